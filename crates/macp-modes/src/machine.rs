@@ -1,0 +1,113 @@
+//! One session's mode state, with its Rust types erased.
+
+use std::sync::Arc;
+
+use macp_types::{
+    Denial, DenialCode, Parties, Refusal,
+    facts::{Facts, Outcome},
+    refuse, rules,
+    wire::Envelope,
+};
+use serde_json::Value;
+
+use crate::{Mode, TimerChange, Turn, spec::Decoder};
+
+/// A session's state in its mode. The methods are those of [`Mode`], over envelopes.
+pub struct ModeState(Box<dyn Machine>);
+
+impl ModeState {
+    pub(crate) fn new<M: Mode>(decoders: Arc<[Decoder<M::Message>]>, rules: &str) -> Self {
+        let rules = rules::read(rules);
+        Self(Box::new(Typed {
+            state: M::default(),
+            rules_readable: rules.is_ok(),
+            rules: rules.unwrap_or_default(),
+            decoders,
+        }))
+    }
+
+    /// Judges a message, and says what accepting it does to the timer.
+    pub fn decide(
+        &self,
+        turn: Turn<'_>,
+        envelope: &Envelope,
+    ) -> Result<Option<TimerChange>, Refusal> {
+        self.0.decide(turn, envelope)
+    }
+
+    /// Folds in an accepted message. Fails, changing nothing, only if it does not decode.
+    pub fn apply(&mut self, turn: Turn<'_>, envelope: &Envelope) -> Result<(), Refusal> {
+        self.0.apply(turn, envelope)
+    }
+
+    pub fn ready(&self, turn: Turn<'_>, outcome: Outcome) -> Result<Facts<'_>, Refusal> {
+        self.0.ready(turn, outcome)
+    }
+
+    /// The state as JSON, for tests and people. Its cost grows with the state.
+    pub fn view(&self, parties: &Parties, resolved: bool) -> Value {
+        let mut view = self.0.view(parties);
+        if let Some(phase) = view.get_mut("phase").filter(|_| resolved) {
+            *phase = "Committed".into();
+        }
+        view
+    }
+}
+
+trait Machine: Send + Sync {
+    fn decide(&self, turn: Turn<'_>, envelope: &Envelope) -> Result<Option<TimerChange>, Refusal>;
+    fn apply(&mut self, turn: Turn<'_>, envelope: &Envelope) -> Result<(), Refusal>;
+    fn ready(&self, turn: Turn<'_>, outcome: Outcome) -> Result<Facts<'_>, Refusal>;
+    fn view(&self, parties: &Parties) -> Value;
+}
+
+struct Typed<M: Mode> {
+    state: M,
+    rules: M::Rules,
+    /// False only for rules that another release stored. Such a session loads, but never resolves.
+    rules_readable: bool,
+    decoders: Arc<[Decoder<M::Message>]>,
+}
+
+impl<M: Mode> Typed<M> {
+    fn decode(&self, envelope: &Envelope) -> Result<M::Message, Refusal> {
+        let Envelope { mode, message_type, payload, .. } = envelope;
+        let decoder = self.decoders.iter().find(|decoder| decoder.message_type == message_type);
+        let unknown = || refuse!(InvalidEnvelope, "{} has no message type {}", mode, message_type);
+        (decoder.ok_or_else(unknown)?.decode)(payload)
+    }
+}
+
+fn under<'a, R>(turn: Turn<'a>, rules: &'a R) -> Turn<'a, R> {
+    Turn { sender: turn.sender, at: turn.at, parties: turn.parties, rules }
+}
+
+impl<M: Mode> Machine for Typed<M> {
+    fn decide(&self, turn: Turn<'_>, envelope: &Envelope) -> Result<Option<TimerChange>, Refusal> {
+        let (turn, message) = (under(turn, &self.rules), self.decode(envelope)?);
+        self.state.decide(&turn, &message)?;
+        Ok(M::timer(&turn, &message))
+    }
+
+    fn apply(&mut self, turn: Turn<'_>, envelope: &Envelope) -> Result<(), Refusal> {
+        let message = self.decode(envelope)?;
+        self.state.apply(&under(turn, &self.rules), message);
+        Ok(())
+    }
+
+    fn ready(&self, turn: Turn<'_>, outcome: Outcome) -> Result<Facts<'_>, Refusal> {
+        if !self.rules_readable {
+            let unreadable = "the mode cannot read the rules of the session's policy";
+            return Err(Refusal::denied(&[Denial::new(DenialCode::InvalidRules, unreadable)]));
+        }
+        self.state.ready(&under(turn, &self.rules), outcome)
+    }
+
+    fn view(&self, parties: &Parties) -> Value {
+        let mut view = serde_json::to_value(&self.state).unwrap_or_default();
+        if let Some(members) = view.as_object_mut() {
+            members.extend(self.state.derived(parties, &self.rules));
+        }
+        view
+    }
+}

@@ -1,0 +1,101 @@
+use macp_types::{
+    AgentId, Parties, Refusal, Timestamp,
+    facts::{Facts, Outcome},
+};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::{Map, Value};
+
+use crate::Spec;
+
+/// The rules of one kind of session. The implementing type is a session's state.
+///
+/// The kernel handles what all modes share: the start, duplicates, deadlines, who may send what,
+/// and the Commitment. A method's cost must not grow with the length of the history.
+pub trait Mode: Default + Serialize + Send + Sync + 'static {
+    /// The part of a policy's `rules` that the mode reads, or [`NoRules`].
+    type Rules: DeserializeOwned + Default + Send + Sync;
+
+    /// The mode's own messages, decoded.
+    type Message;
+
+    /// The mode's name, and its messages.
+    fn spec() -> Spec<Self::Message>;
+
+    /// Refuses to start a session that these parties could not carry out.
+    fn check_parties(_parties: &Parties) -> Result<(), Refusal> {
+        Ok(())
+    }
+
+    /// Judges a message whose sender holds the [`Role`](crate::Role) that its type needs.
+    fn decide(&self, turn: &Turn<'_, Self::Rules>, message: &Self::Message) -> Result<(), Refusal>;
+
+    /// Folds in an accepted message.
+    ///
+    /// This also replays stored history, so it never judges: what one release accepted, every
+    /// later one must load.
+    fn apply(&mut self, turn: &Turn<'_, Self::Rules>, message: Self::Message);
+
+    /// Says whether the session may be resolved with `outcome`, and on what facts.
+    fn ready(&self, turn: &Turn<'_, Self::Rules>, outcome: Outcome) -> Result<Facts<'_>, Refusal>;
+
+    /// What accepting `message` does to the session's one timer.
+    fn timer(_turn: &Turn<'_, Self::Rules>, _message: &Self::Message) -> Option<TimerChange> {
+        None
+    }
+
+    /// Members of the state's JSON that are worked out on demand instead of kept. A `phase` among
+    /// them reads `Committed` once the session is resolved.
+    fn derived(&self, _parties: &Parties, _rules: &Self::Rules) -> Map<String, Value> {
+        Map::new()
+    }
+}
+
+/// The circumstances of one message.
+#[derive(Clone, Copy, Debug)]
+pub struct Turn<'a, Rules = ()> {
+    pub sender: &'a AgentId,
+    /// The server's time of acceptance.
+    pub at: Timestamp,
+    pub parties: &'a Parties,
+    pub rules: &'a Rules,
+}
+
+/// The rules of a mode that reads none.
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+pub struct NoRules {}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum TimerChange {
+    /// Replaces any running timer.
+    Set(Timer),
+    Clear,
+}
+
+/// A message that the server appends, unjudged, once the session has been open for long enough.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Timer {
+    /// Suspended time does not count.
+    pub after_ms: i64,
+    pub sender: AgentId,
+    pub message_type: &'static str,
+    /// Should start with the prefix given to [`Spec::reserve_message_ids`].
+    pub message_id: String,
+    pub payload: Vec<u8>,
+}
+
+/// An object's members, for [`Mode::derived`].
+pub(crate) fn members<const N: usize>(members: [(&str, Value); N]) -> Map<String, Value> {
+    members.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
+}
+
+/// Checks a payload field in which senders may name themselves, and nobody else.
+pub(crate) fn own_name(field: &str, named: &str, sender: &AgentId) -> Result<(), Refusal> {
+    macp_types::ensure!(
+        named.is_empty() || named == sender.as_str(),
+        InvalidEnvelope,
+        "`{field}` names {}, but the sender is {}",
+        named,
+        sender
+    );
+    Ok(())
+}

@@ -1,0 +1,228 @@
+//! Proposal (RFC-MACP-0008): peers trade offers until enough of them accept one.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use macp_types::{
+    AgentId, Parties, Refusal, ensure,
+    facts::{Facts, Outcome},
+    is_blank, mode_id, refuse,
+    rules::{Criterion, ProposalRules},
+    wire::proposal::{
+        AcceptPayload, CounterProposalPayload, ProposalPayload, RejectPayload, WithdrawPayload,
+    },
+};
+use serde::Serialize;
+use serde_json::{Map, Value, json};
+
+use crate::{Mode, Role::Member, Spec, Turn, mode::members};
+
+#[derive(Default, Serialize)]
+pub(crate) struct Negotiation {
+    proposals: BTreeMap<String, Proposal>,
+    /// Each member's one current acceptance, always of a live proposal.
+    accepts: BTreeMap<AgentId, String>,
+    rejections: Vec<Rejection>,
+    /// Live proposals with a terminal rejection.
+    #[serde(skip)]
+    deadlocked: BTreeSet<String>,
+    #[serde(skip)]
+    counter_proposals: u64,
+}
+
+#[derive(Serialize)]
+struct Proposal {
+    proposal_id: String,
+    title: String,
+    summary: String,
+    details: Vec<u8>,
+    tags: Vec<String>,
+    proposer: AgentId,
+    supersedes_proposal_id: Option<String>,
+    disposition: Disposition,
+}
+
+#[derive(PartialEq, Serialize)]
+enum Disposition {
+    Live,
+    Withdrawn,
+}
+
+#[derive(Serialize)]
+struct Rejection {
+    proposal_id: String,
+    sender: AgentId,
+    reason: String,
+    terminal: bool,
+}
+
+pub(crate) enum Message {
+    Proposal(ProposalPayload),
+    Counter(CounterProposalPayload),
+    Accept(AcceptPayload),
+    Reject(RejectPayload),
+    Withdraw(WithdrawPayload),
+}
+
+impl Negotiation {
+    fn unused(&self, id: &str) -> Result<(), Refusal> {
+        ensure!(!is_blank(id), InvalidEnvelope, "`proposal_id` is blank");
+        ensure!(
+            !self.proposals.contains_key(id),
+            InvalidEnvelope,
+            "proposal {} already exists",
+            id
+        );
+        Ok(())
+    }
+
+    fn known(&self, id: &str) -> Result<&Proposal, Refusal> {
+        let unknown = || refuse!(InvalidEnvelope, "no proposal {} in this session", id);
+        self.proposals.get(id).ok_or_else(unknown)
+    }
+
+    fn live(&self, id: &str) -> Result<(), Refusal> {
+        let live = self.known(id)?.disposition == Disposition::Live;
+        ensure!(live, InvalidEnvelope, "proposal {} was withdrawn", id);
+        Ok(())
+    }
+
+    fn add(&mut self, offer: ProposalPayload, proposer: &AgentId, supersedes: Option<String>) {
+        let ProposalPayload { proposal_id, title, summary, details, tags } = offer;
+        let proposal = Proposal {
+            proposal_id: proposal_id.clone(),
+            title,
+            summary,
+            details,
+            tags,
+            proposer: proposer.clone(),
+            supersedes_proposal_id: supersedes,
+            disposition: Disposition::Live,
+        };
+        self.proposals.insert(proposal_id, proposal);
+    }
+
+    /// Whether some proposal is accepted by everyone whom `criterion` names. One that nobody
+    /// accepts is never agreed, even if the criterion names nobody.
+    fn has_agreement(&self, parties: &Parties, criterion: Criterion) -> bool {
+        let mut acceptances = BTreeMap::<&String, usize>::new();
+        for proposal in self.accepts.values() {
+            *acceptances.entry(proposal).or_default() += 1;
+        }
+        let everyone = parties.roster().len();
+        acceptances.into_iter().any(|(id, count)| {
+            let accepts = |agent: &AgentId| self.accepts.get(agent) == Some(id);
+            match criterion {
+                Criterion::AllParties => count == everyone,
+                Criterion::Counterparty => self.proposals.get(id).is_some_and(|proposal| {
+                    count + usize::from(!accepts(&proposal.proposer)) == everyone
+                }),
+                Criterion::Initiator => accepts(parties.initiator()),
+            }
+        })
+    }
+}
+
+impl Mode for Negotiation {
+    type Rules = ProposalRules;
+    type Message = Message;
+
+    fn spec() -> Spec<Message> {
+        Spec::new(mode_id::PROPOSAL, "Proposal Mode", "Peers trade offers until one is agreed.")
+            .message("Proposal", Member, Message::Proposal)
+            .message("CounterProposal", Member, Message::Counter)
+            .message("Accept", Member, Message::Accept)
+            .message("Reject", Member, Message::Reject)
+            .message("Withdraw", Member, Message::Withdraw)
+    }
+
+    fn decide(&self, turn: &Turn<'_, ProposalRules>, message: &Message) -> Result<(), Refusal> {
+        match message {
+            Message::Proposal(proposal) => self.unused(&proposal.proposal_id),
+            Message::Counter(counter) => {
+                self.unused(&counter.proposal_id)?;
+                self.known(&counter.supersedes_proposal_id)?;
+                let limit = turn.rules.counter_proposal.max_rounds;
+                ensure!(
+                    limit == 0 || self.counter_proposals < limit,
+                    InvalidEnvelope,
+                    "the policy's `max_rounds` of {limit} allows no more counter-proposals"
+                );
+                Ok(())
+            }
+            Message::Accept(AcceptPayload { proposal_id, .. })
+            | Message::Reject(RejectPayload { proposal_id, .. }) => self.live(proposal_id),
+            Message::Withdraw(WithdrawPayload { proposal_id: id, .. }) => {
+                let author = &self.known(id)?.proposer;
+                ensure!(author == turn.sender, Forbidden, "only {} may withdraw {}", author, id);
+                self.live(id)
+            }
+        }
+    }
+
+    fn apply(&mut self, turn: &Turn<'_, ProposalRules>, message: Message) {
+        match message {
+            Message::Proposal(offer) => self.add(offer, turn.sender, None),
+            Message::Counter(counter) => {
+                let CounterProposalPayload { proposal_id, title, summary, details, .. } = counter;
+                let offer = ProposalPayload { proposal_id, title, summary, details, tags: vec![] };
+                self.add(offer, turn.sender, Some(counter.supersedes_proposal_id));
+                self.counter_proposals += 1;
+            }
+            Message::Accept(accept) => {
+                self.accepts.insert(turn.sender.clone(), accept.proposal_id);
+            }
+            Message::Reject(RejectPayload { proposal_id, terminal, reason }) => {
+                let terminal = terminal || turn.rules.rejection.terminal_on_any_reject;
+                if terminal {
+                    self.deadlocked.insert(proposal_id.clone());
+                }
+                let sender = turn.sender.clone();
+                self.rejections.push(Rejection { proposal_id, sender, reason, terminal });
+            }
+            Message::Withdraw(WithdrawPayload { proposal_id: id, .. }) => {
+                if let Some(proposal) = self.proposals.get_mut(&id) {
+                    proposal.disposition = Disposition::Withdrawn;
+                }
+                self.accepts.retain(|_, accepted| *accepted != id);
+                self.deadlocked.remove(&id);
+            }
+        }
+    }
+
+    fn ready(
+        &self,
+        turn: &Turn<'_, ProposalRules>,
+        outcome: Outcome,
+    ) -> Result<Facts<'_>, Refusal> {
+        let criterion = turn.rules.acceptance.criterion;
+        if self.has_agreement(turn.parties, criterion) {
+            return Ok(Facts::None);
+        }
+        let who = match criterion {
+            Criterion::AllParties => "every participant",
+            Criterion::Counterparty => "every participant but its author",
+            Criterion::Initiator => "the initiator",
+        };
+        ensure!(outcome == Outcome::Negative, InvalidEnvelope, "no proposal is accepted by {who}");
+        ensure!(
+            !self.deadlocked.is_empty(),
+            InvalidEnvelope,
+            "no terminal rejection stands, and no proposal is accepted by {who}"
+        );
+        Ok(Facts::None)
+    }
+
+    fn derived(&self, parties: &Parties, rules: &ProposalRules) -> Map<String, Value> {
+        let phase = if !self.deadlocked.is_empty() {
+            "TerminalRejected"
+        } else if self.has_agreement(parties, rules.acceptance.criterion) {
+            "Converged"
+        } else {
+            "Negotiating"
+        };
+        let standing = (self.rejections.iter())
+            .filter(|it| it.terminal && self.deadlocked.contains(&it.proposal_id))
+            .map(|it| json!({ "proposal_id": it.proposal_id, "sender": it.sender, "reason": it.reason }));
+        members([("phase", phase.into()), ("terminal_rejections", standing.collect())])
+    }
+}

@@ -1,0 +1,129 @@
+//! JSON that has exactly one meaning.
+
+use std::{borrow::Cow, collections::HashSet, fmt};
+
+use serde::{
+    Deserialize,
+    de::{DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visitor},
+};
+use serde_json::Value;
+
+use crate::Quoted;
+
+/// The deepest nesting of arrays and objects that is read.
+pub const MAX_DEPTH: usize = 128;
+
+/// Checks that `text` is JSON that nests at most [`MAX_DEPTH`] levels and repeats no key.
+///
+/// Parsers disagree on which of two equal keys wins, so a repeated key could show a reviewer one
+/// value and the server another.
+pub fn check(text: &str) -> serde_json::Result<()> {
+    let mut parser = serde_json::Deserializer::from_str(text);
+    parser.disable_recursion_limit();
+    Unambiguous { depth: 0 }.deserialize(&mut parser)?;
+    parser.end()
+}
+
+/// Parses `text` once it passes [`check`].
+pub fn parse<'a, T: Deserialize<'a>>(text: &'a str) -> serde_json::Result<T> {
+    check(text)?;
+    let mut parser = serde_json::Deserializer::from_str(text);
+    parser.disable_recursion_limit();
+    T::deserialize(&mut parser)
+}
+
+/// Parses the text of a file, which an editor may have begun with a byte order mark.
+pub fn parse_file<'a, T: Deserialize<'a>>(text: &'a str) -> serde_json::Result<T> {
+    parse(text.trim_start_matches('\u{feff}'))
+}
+
+/// The RFC 8785 form of `value`.
+#[expect(clippy::missing_panics_doc, clippy::expect_used, reason = "cannot happen")]
+pub fn canonical(value: &Value) -> String {
+    serde_json_canonicalizer::to_string(value)
+        .expect("a `Value` has only string keys and finite numbers")
+}
+
+#[derive(Clone, Copy)]
+struct Unambiguous {
+    depth: usize,
+}
+
+#[derive(Deserialize)]
+struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
+
+impl Unambiguous {
+    fn nested<E: Error>(self) -> Result<Self, E> {
+        if self.depth == MAX_DEPTH {
+            return Err(E::custom(format_args!("nested deeper than {MAX_DEPTH} levels")));
+        }
+        Ok(Self { depth: self.depth + 1 })
+    }
+}
+
+impl<'de> DeserializeSeed<'de> for Unambiguous {
+    type Value = ();
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
+        deserializer.deserialize_any(self)
+    }
+}
+
+macro_rules! accept_scalars {
+    ($($method:ident($($scalar:ty)?))*) => {$(
+        fn $method<E>(self $(, _: $scalar)?) -> Result<(), E> {
+            Ok(())
+        }
+    )*};
+}
+
+impl<'de> Visitor<'de> for Unambiguous {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("JSON")
+    }
+
+    accept_scalars! {
+        visit_unit() visit_bool(bool) visit_i64(i64) visit_u64(u64) visit_f64(f64) visit_str(&str)
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
+        let nested = self.nested()?;
+        while items.next_element_seed(nested)?.is_some() {}
+        Ok(())
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<(), A::Error> {
+        let nested = self.nested()?;
+        let mut seen = HashSet::new();
+        while let Some(Key(key)) = members.next_key()? {
+            if let Some(key) = seen.replace(key) {
+                return Err(Error::custom(format_args!("the key {} is repeated", Quoted(&key))));
+            }
+            members.next_value_seed(nested)?;
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_repeated_key_is_refused_however_it_is_spelled() {
+        let error = check(r#"{"a": [{"k": 1, "\u006b": 2}]}"#).unwrap_err();
+        assert_eq!(error.to_string(), "the key `k` is repeated at line 1 column 24");
+        check(r#"{"k": {"k": 1}, "j": {"k": 2}}"#).unwrap();
+    }
+
+    #[test]
+    fn nesting_stops_at_the_limit() {
+        let nested = |depth| "[".repeat(depth) + &"]".repeat(depth);
+        parse::<Value>(&nested(MAX_DEPTH)).unwrap();
+        for depth in [MAX_DEPTH + 1, 1_000_000] {
+            assert!(check(&nested(depth)).unwrap_err().to_string().contains("deeper than 128"));
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! Governance rules: what a policy's `rules` may say, for each standard mode.
+//!
+//! Each key is declared once, here. Admission checks a policy against the schemas that these types
+//! generate. Deserializing is lenient about unknown keys, because a stored policy is never checked
+//! again and a policy for `*` holds the keys of every mode.
+
+mod decision;
+mod definition;
+mod others;
+
+use schemars::{JsonSchema, Schema, generate::SchemaSettings};
+use serde::{Deserialize, Deserializer, Serialize, de::DeserializeOwned, de::Error};
+use serde_json::{Value, json};
+
+pub use decision::*;
+pub use definition::PolicyDefinition;
+pub use others::*;
+
+use crate::mode_id;
+
+/// Reads a policy's `rules` text, where an empty string means no rules.
+pub fn read<R: DeserializeOwned + Default>(rules: &str) -> serde_json::Result<R> {
+    if rules.is_empty() { Ok(R::default()) } else { crate::json::parse(rules) }
+}
+
+/// The modes that have rules of their own, with the schema of each.
+pub fn schemas() -> [(&'static str, Schema); 5] {
+    fn of<R: JsonSchema>() -> Schema {
+        let settings = SchemaSettings::draft2020_12().with(|it| it.inline_subschemas = true);
+        settings.into_generator().into_root_schema_for::<R>()
+    }
+    [
+        (mode_id::DECISION, of::<DecisionRules>()),
+        (mode_id::PROPOSAL, of::<ProposalRules>()),
+        (mode_id::TASK, of::<TaskRules>()),
+        (mode_id::HANDOFF, of::<HandoffRules>()),
+        (mode_id::QUORUM, of::<QuorumRules>()),
+    ]
+}
+
+/// The schema for a policy whose mode is `*`: the union of all [`schemas`].
+pub fn any_mode_schema() -> Schema {
+    fn merge(into: &mut Value, from: Value) {
+        if let (Value::Object(into), Value::Object(from)) = (into, from) {
+            for (key, value) in from {
+                if let Some(present) = into.get_mut(&key) {
+                    merge(present, value);
+                } else {
+                    into.insert(key, value);
+                }
+            }
+        }
+    }
+    let mut union = json!({
+        "title": "AnyModeRules",
+        "description": "Rules of a policy for every mode. Each mode reads only its own keys.",
+    });
+    for (_, schema) in schemas() {
+        merge(&mut union, schema.to_value());
+    }
+    // Only the value `false` refuses everything, so a failure here fails closed.
+    union.try_into().unwrap_or(Schema::from(false))
+}
+
+/// Who may send a Commitment.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[schemars(transform = closed, transform = roles_required)]
+pub struct CommitmentRules {
+    pub authority: Authority,
+    /// The sender ids that may commit under `designated_role`.
+    pub designated_roles: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Authority {
+    #[default]
+    InitiatorOnly,
+    AnyParticipant,
+    DesignatedRole,
+}
+
+/// Refuses undefined keys, other than annotations, which start with `_` or `$`.
+fn closed(schema: &mut Schema) {
+    schema.insert("patternProperties".to_owned(), json!({ "^[_$]": true }));
+    schema.insert("additionalProperties".to_owned(), json!(false));
+}
+
+/// Adds requirements that hold only while `key` has one value.
+fn when(schema: &mut Schema, key: &str, cases: &[(&str, Value)]) {
+    let conditions = cases.iter().map(|(value, then)| {
+        json!({ "if": { "properties": { key: { "const": value } }, "required": [key] }, "then": then })
+    });
+    schema.insert("allOf".to_owned(), conditions.collect());
+}
+
+fn roles_required(schema: &mut Schema) {
+    let roles = json!({
+        "required": ["designated_roles"],
+        "properties": { "designated_roles": { "minItems": 1 } },
+    });
+    when(schema, "authority", &[("designated_role", roles)]);
+}
+
+/// Reads an integer as JSON Schema defines one, where `2.0` counts.
+fn whole<'de, D: Deserializer<'de>, T: From<u64>>(deserializer: D) -> Result<T, D::Error> {
+    let number = serde_json::Number::deserialize(deserializer)?;
+    #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "it saturates")]
+    let from_float = || number.as_f64().filter(|n| *n >= 0.0 && n.fract() == 0.0).map(|n| n as u64);
+    let whole = number.as_u64().or_else(from_float);
+    whole.map(T::from).ok_or_else(|| Error::custom("expected a whole number"))
+}
