@@ -74,6 +74,21 @@ impl ModeDef {
         }
     }
 
+    /// A mode known only by its descriptor. Its listed messages pass unread, and a valid Commitment
+    /// resolves a session at any time.
+    pub fn passthrough(descriptor: ModeDescriptor) -> Self {
+        let listed: Arc<[String]> = descriptor.message_types.as_slice().into();
+        Self {
+            shape: Arc::new(Shape { passthrough: true, ..Shape::new(descriptor) }),
+            check_start: |_, _| Ok(()),
+            open: Arc::new(move |_| ModeState::passthrough(listed.clone())),
+        }
+    }
+
+    pub fn is_passthrough(&self) -> bool {
+        self.shape.passthrough
+    }
+
     pub fn name(&self) -> &str {
         &self.shape.descriptor.mode
     }
@@ -118,6 +133,7 @@ impl ModeDef {
                     sender
                 );
             }
+            None if self.shape.passthrough && parties.roster().is_empty() => {}
             None if self.shape.forbids_unknown_types => {
                 return Err(refuse!(Forbidden, "{} has no message type {}", self.name(), name));
             }

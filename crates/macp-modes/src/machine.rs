@@ -26,6 +26,10 @@ impl ModeState {
         }))
     }
 
+    pub(crate) fn passthrough(listed: Arc<[String]>) -> Self {
+        Self(Box::new(Passthrough { listed }))
+    }
+
     /// Judges a message, and says what accepting it does to the timer.
     pub fn decide(
         &self,
@@ -71,10 +75,8 @@ struct Typed<M: Mode> {
 
 impl<M: Mode> Typed<M> {
     fn decode(&self, envelope: &Envelope) -> Result<M::Message, Refusal> {
-        let Envelope { mode, message_type, payload, .. } = envelope;
-        let decoder = self.decoders.iter().find(|decoder| decoder.message_type == message_type);
-        let unknown = || refuse!(InvalidEnvelope, "{} has no message type {}", mode, message_type);
-        (decoder.ok_or_else(unknown)?.decode)(payload)
+        let decoder = self.decoders.iter().find(|it| it.message_type == envelope.message_type);
+        (decoder.ok_or_else(|| unknown_type(envelope))?.decode)(&envelope.payload)
     }
 }
 
@@ -110,4 +112,34 @@ impl<M: Mode> Machine for Typed<M> {
         }
         view
     }
+}
+
+struct Passthrough {
+    listed: Arc<[String]>,
+}
+
+impl Machine for Passthrough {
+    fn decide(&self, _: Turn<'_>, envelope: &Envelope) -> Result<Option<TimerChange>, Refusal> {
+        if self.listed.contains(&envelope.message_type) {
+            Ok(None)
+        } else {
+            Err(unknown_type(envelope))
+        }
+    }
+
+    fn apply(&mut self, _: Turn<'_>, _: &Envelope) -> Result<(), Refusal> {
+        Ok(())
+    }
+
+    fn ready(&self, _: Turn<'_>, _: Outcome) -> Result<Facts<'_>, Refusal> {
+        Ok(Facts::None)
+    }
+
+    fn view(&self, _: &Parties) -> Value {
+        Value::Null
+    }
+}
+
+fn unknown_type(Envelope { mode, message_type, .. }: &Envelope) -> Refusal {
+    refuse!(InvalidEnvelope, "{} has no message type {}", mode, message_type)
 }

@@ -33,6 +33,20 @@ pub(crate) struct Shape {
     pub(crate) allows_empty_roster: bool,
     pub(crate) forbids_unknown_types: bool,
     pub(crate) reserved_id_prefix: Option<&'static str>,
+    pub(crate) passthrough: bool,
+}
+
+impl Shape {
+    pub(crate) fn new(descriptor: ModeDescriptor) -> Self {
+        Self {
+            descriptor,
+            messages: Vec::new(),
+            allows_empty_roster: false,
+            forbids_unknown_types: false,
+            reserved_id_prefix: None,
+            passthrough: false,
+        }
+    }
 }
 
 pub(crate) struct MessageType {
@@ -59,14 +73,7 @@ impl<M: 'static> Spec<M> {
             schema_uris: [("proto".into(), "buf.build/multiagentcoordinationprotocol/macp".into())]
                 .into(),
         };
-        let shape = Shape {
-            descriptor,
-            messages: Vec::new(),
-            allows_empty_roster: false,
-            forbids_unknown_types: false,
-            reserved_id_prefix: None,
-        };
-        Self { shape, decoders: Vec::new() }
+        Self { shape: Shape::new(descriptor), decoders: Vec::new() }
     }
 
     /// Changes the descriptor that clients discover.

@@ -1,0 +1,164 @@
+//! Sending to, controlling and reading a session.
+
+use std::sync::Arc;
+
+use macp_types::{
+    Refusal, SessionId, Timestamp, ensure, refuse,
+    wire::{Ack, Envelope, SessionState},
+};
+
+use super::{
+    Engine,
+    transact::{Expect, Loaded},
+};
+use crate::{
+    auth::Identity,
+    kernel::{self, Acked, Control, Plan, Scope, Session},
+};
+
+impl Engine {
+    /// Judges an envelope and, if it is accepted, stores it before answering.
+    ///
+    /// A failed authentication is passed in because the protocol checks the envelope's shape first.
+    pub async fn send(
+        self: &Arc<Self>,
+        caller: Result<Arc<Identity>, Refusal>,
+        envelope: Envelope,
+    ) -> Ack {
+        let (session_id, message_id) = (envelope.session_id.clone(), envelope.message_id.clone());
+        let outcome = self.submit(caller, envelope).await;
+        self.ack(session_id, message_id, outcome)
+    }
+
+    /// Cancels, suspends or resumes a session. Only a state that forbids it is refused in the Ack.
+    pub async fn control(
+        self: &Arc<Self>,
+        caller: &Identity,
+        session_id: String,
+        control: Control,
+        reason: String,
+    ) -> Result<Ack, Refusal> {
+        let (size, limit) = (reason.len(), self.limits.payload_bytes);
+        ensure!(
+            size <= limit,
+            PayloadTooLarge,
+            "the reason is {size} bytes, over the limit of {limit}"
+        );
+        let (id, actor) = (existing_id(&session_id)?, caller.actor.clone());
+        let outcome = self.transact(&id, Expect::Stored, move |loaded, world| {
+            match loaded.found().and_then(|it| it.check_owner(&actor.sender).map(|()| it)) {
+                Ok(session) => session.control(world.now, &actor, control, &reason).map(Ok),
+                Err(refusal) => Plan::answer(Err(refusal)),
+            }
+        });
+        Ok(self.ack(session_id, String::new(), outcome.await?))
+    }
+
+    /// Looks at a session on behalf of one of its readers.
+    pub async fn read_session<T: Send + 'static>(
+        self: &Arc<Self>,
+        caller: &Arc<Identity>,
+        session_id: &str,
+        look: impl Fn(&Session) -> T + Send + Sync + 'static,
+    ) -> Result<T, Refusal> {
+        let caller = caller.clone();
+        self.transact(&existing_id(session_id)?, Expect::Stored, move |loaded, _| {
+            Plan::answer(loaded.readable_by(&caller).map(&look))
+        })
+        .await
+    }
+
+    async fn submit(
+        self: &Arc<Self>,
+        caller: Result<Arc<Identity>, Refusal>,
+        mut envelope: Envelope,
+    ) -> Result<Acked, Refusal> {
+        let scope = kernel::check_envelope(&envelope, &self.limits)?;
+        let caller = caller?;
+        let (sender, claimed) = (caller.sender(), &mut envelope.sender);
+        if claimed.is_empty() {
+            claimed.push_str(sender);
+        }
+        ensure!(
+            sender == claimed,
+            Unauthenticated,
+            "the credential is {}'s, not {}'s",
+            sender,
+            claimed
+        );
+
+        let now = self.clock.now();
+        let rate = if scope == Scope::NewSession { &self.start_rate } else { &self.message_rate };
+        rate.count(sender, now)?;
+
+        match scope {
+            Scope::Ambient => {
+                kernel::check_ambient(&envelope)?;
+                Ok(Acked { at: now, state: SessionState::Open, duplicate: false })
+            }
+            Scope::NewSession => {
+                let id = SessionId::parse(&envelope.session_id)?;
+                self.transact(&id, Expect::New, move |loaded, world| {
+                    kernel::decide_start(loaded.session.as_ref(), world, &caller.actor, &envelope)
+                })
+                .await
+            }
+            Scope::Session => {
+                let id = existing_id(&envelope.session_id)?;
+                self.transact(&id, Expect::Stored, move |loaded, world| match loaded.found() {
+                    Ok(session) => session.decide(world, &caller.actor, &envelope),
+                    Err(refusal) => Plan::answer(Err(refusal)),
+                })
+                .await
+            }
+        }
+    }
+
+    fn ack(&self, session_id: String, message_id: String, outcome: Result<Acked, Refusal>) -> Ack {
+        match outcome {
+            Ok(Acked { at, state, duplicate }) => Ack {
+                ok: true,
+                duplicate,
+                message_id,
+                session_id,
+                accepted_at_unix_ms: at.0,
+                session_state: state.into(),
+                error: None,
+            },
+            Err(refusal) => refused_ack(session_id, message_id, self.clock.now(), refusal),
+        }
+    }
+}
+
+pub fn refused_ack(
+    session_id: String,
+    message_id: String,
+    now: Timestamp,
+    refusal: Refusal,
+) -> Ack {
+    let error = Some(refusal.into_error(&session_id, &message_id));
+    Ack { message_id, session_id, accepted_at_unix_ms: now.0, error, ..Ack::default() }
+}
+
+impl Loaded {
+    fn found(&self) -> Result<&Session, Refusal> {
+        let missing = || not_found(self.head.stream().session_id().as_deref().unwrap_or_default());
+        self.session.as_ref().ok_or_else(missing)
+    }
+
+    pub(super) fn readable_by(&self, caller: &Identity) -> Result<&Session, Refusal> {
+        let session = self.found()?;
+        let reads = caller.may_read(session.parties());
+        ensure!(reads, Forbidden, "{} is not a participant of this session", caller.sender());
+        Ok(session)
+    }
+}
+
+/// No session can have started under an id that is not valid.
+pub(super) fn existing_id(session_id: &str) -> Result<SessionId, Refusal> {
+    SessionId::parse(session_id).map_err(|_| not_found(session_id))
+}
+
+fn not_found(session_id: &str) -> Refusal {
+    refuse!(SessionNotFound, "no session {}", session_id)
+}

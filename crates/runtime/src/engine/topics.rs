@@ -1,0 +1,106 @@
+//! Tells a session's subscribers that its stream has grown.
+//!
+//! A subscriber is only a cursor into the log. The last few events are kept here, once for all
+//! subscribers, to spare those who keep up a read. One who falls behind costs no memory.
+
+use std::{
+    collections::{HashMap, VecDeque},
+    sync::Arc,
+};
+
+use macp_types::SessionId;
+use parking_lot::Mutex;
+use prost::Message;
+use tokio::sync::watch;
+
+use crate::kernel::SessionEvent;
+
+/// The tail holds the latest event, and earlier ones up to this size.
+const TAIL_BYTES: usize = 64 * 1024;
+
+#[derive(Clone, Default)]
+pub(super) struct Topics(Arc<Mutex<HashMap<SessionId, watch::Sender<Tail>>>>);
+
+/// A stream's latest events, without gaps.
+#[derive(Default)]
+pub(super) struct Tail {
+    events: VecDeque<Arc<SessionEvent>>,
+    bytes: usize,
+    /// The position of the last of them.
+    end: u64,
+    /// The highest ordinal published.
+    pub(super) ordinal: u64,
+}
+
+pub(super) struct Listener {
+    pub(super) tail: watch::Receiver<Tail>,
+    id: SessionId,
+    topics: Topics,
+}
+
+impl Topics {
+    pub(super) fn listen(&self, id: &SessionId) -> Listener {
+        let tail = self.0.lock().entry(id.clone()).or_default().subscribe();
+        Listener { tail, id: id.clone(), topics: self.clone() }
+    }
+
+    pub(super) fn publish(&self, id: &SessionId, position: u64, event: SessionEvent) {
+        self.update(id, |tail| tail.push(position, event));
+    }
+
+    /// Sends subscribers to the log, which may hold records that were not published.
+    pub(super) fn wake(&self, id: &SessionId) {
+        self.update(id, Tail::clear);
+    }
+
+    fn update(&self, id: &SessionId, change: impl FnOnce(&mut Tail)) {
+        // Cloned out, so that waking a thousand subscribers does not hold up other sessions.
+        let topic = self.0.lock().get(id).cloned();
+        if let Some(topic) = topic {
+            topic.send_modify(change);
+        }
+    }
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        let mut topics = self.topics.0.lock();
+        // Let go under the lock, or two listeners leaving together could each count the other.
+        self.tail = watch::Sender::default().subscribe();
+        if topics.get(&self.id).is_some_and(watch::Sender::is_closed) {
+            topics.remove(&self.id);
+        }
+    }
+}
+
+impl Tail {
+    /// The events after `position`, if the tail has some and none is missing.
+    pub(super) fn after(&self, position: u64) -> Option<impl Iterator<Item = &Arc<SessionEvent>>> {
+        let wanted = usize::try_from(self.end.checked_sub(position)?).ok().filter(|n| *n > 0)?;
+        Some(self.events.range(self.events.len().checked_sub(wanted)?..))
+    }
+
+    fn push(&mut self, position: u64, event: SessionEvent) {
+        if position != self.end + 1 {
+            self.clear();
+        }
+        while self.bytes > TAIL_BYTES
+            && let Some(oldest) = self.events.pop_front()
+        {
+            self.bytes -= size(&oldest);
+        }
+        self.end = position;
+        self.ordinal = event.envelope().map_or(self.ordinal, |(ordinal, _)| ordinal);
+        self.bytes += size(&event);
+        self.events.push_back(Arc::new(event));
+    }
+
+    fn clear(&mut self) {
+        self.events.clear();
+        self.bytes = 0;
+    }
+}
+
+fn size(event: &SessionEvent) -> usize {
+    256 + event.envelope().map_or(0, |(_, envelope)| envelope.encoded_len())
+}

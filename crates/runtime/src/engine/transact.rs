@@ -1,0 +1,192 @@
+//! The one path by which a session is read or changed: load, decide, append, apply, publish.
+
+use std::sync::Arc;
+
+use macp_types::{Refusal, SessionId, refuse};
+
+use super::{
+    Engine, MAX_ATTEMPTS,
+    cache::{Lease, Weigh},
+    finish::finish,
+};
+use crate::{
+    kernel::{Lifecycle, Plan, Session, SessionEvent, World},
+    log::{Damage, Head, Record, StreamId},
+    store::{Index, Page, StoreError, Write},
+};
+
+/// A session's stream, folded up to `head`.
+pub(super) struct Loaded {
+    pub(super) head: Head,
+    pub(super) session: Option<Session>,
+    /// The size of the records folded in.
+    stored_bytes: usize,
+}
+
+impl Weigh for Loaded {
+    /// A session keeps at most its payloads, and some bookkeeping for each message and participant.
+    fn bytes(&self) -> usize {
+        let records = usize::try_from(self.head.position()).unwrap_or(usize::MAX);
+        let members = self.session.as_ref().map_or(0, |session| session.parties().roster().len());
+        2048 + self.stored_bytes + 256 * records + 128 * members
+    }
+}
+
+/// What to assume about a session that is not in memory.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Expect {
+    Stored,
+    /// Skips the read. The append's condition catches a wrong guess.
+    New,
+}
+
+impl Engine {
+    /// Runs `decide` on a session whose due events are recorded, and carries out its plan.
+    ///
+    /// `decide` runs again whenever what it saw turns out to have been stale.
+    pub(super) async fn transact<Reply: Send + 'static>(
+        self: &Arc<Self>,
+        id: &SessionId,
+        expect: Expect,
+        decide: impl Fn(&Loaded, World<'_>) -> Plan<Reply> + Send + Sync + 'static,
+    ) -> Result<Reply, Refusal> {
+        let lease = self.cache.lease(id).await;
+        let (engine, id) = (self.clone(), id.clone());
+        finish(async move { engine.transact_leased(lease, &id, expect, decide).await }).await
+    }
+
+    async fn transact_leased<Reply>(
+        &self,
+        mut lease: Lease<Loaded>,
+        id: &SessionId,
+        expect: Expect,
+        decide: impl Fn(&Loaded, World<'_>) -> Plan<Reply>,
+    ) -> Result<Reply, Refusal> {
+        // The state goes back only with a reply. After any failure it is dropped, and the next
+        // caller learns from the log what really happened.
+        let cached = lease.state.take();
+        let mut confirmed = cached.is_some() && !self.store.is_shared();
+        let must_load = cached.is_none() && expect == Expect::Stored;
+        let mut loaded = cached.unwrap_or_else(|| Loaded::empty(id));
+        if must_load {
+            self.catch_up(id, &mut loaded).await?;
+            confirmed = true;
+        }
+
+        for _ in 0..MAX_ATTEMPTS {
+            let (now, policies) = (loaded.head.now(self.clock.now()), self.policies.snapshot());
+            let (reply, records, elsewhere) =
+                match loaded.session.as_ref().and_then(|it| it.due(now)) {
+                    Some(due) => (None, vec![due], Vec::new()),
+                    None => {
+                        let world = World {
+                            now,
+                            limits: &self.limits,
+                            modes: &self.modes,
+                            policies: &policies,
+                        };
+                        let plan = decide(&loaded, world);
+                        (Some(plan.reply), plan.records, plan.elsewhere)
+                    }
+                };
+            let sound = if records.is_empty() && elsewhere.is_empty() {
+                confirmed
+            } else {
+                self.commit(id, &mut loaded, records, elsewhere).await?
+            };
+            if !sound {
+                self.catch_up(id, &mut loaded).await?;
+                confirmed = true;
+            } else if let Some(reply) = reply {
+                *lease.state = loaded.session.is_some().then_some(loaded);
+                return reply;
+            }
+        }
+        Err(refuse!(InternalError, "session {} kept changing while this request was judged", id))
+    }
+
+    /// Appends, applies and publishes. False if a stream had moved on, and nothing was written.
+    async fn commit(
+        &self,
+        id: &SessionId,
+        loaded: &mut Loaded,
+        records: Vec<Record<SessionEvent>>,
+        mut writes: Vec<Write>,
+    ) -> Result<bool, Refusal> {
+        let mut head = loaded.head.clone();
+        let write =
+            Write { index: loaded.index_after(&records), ..Write::records(&mut head, &records) };
+        let bytes: usize = write.records.iter().map(|sealed| sealed.body.len()).sum();
+        writes.push(write);
+        match self.store.append(writes).await {
+            Ok(()) => {}
+            Err(StoreError::Conflict(stream)) => {
+                if stream != *head.stream() {
+                    self.policies.refresh().await?;
+                }
+                return Ok(false);
+            }
+            Err(error) => {
+                self.topics.wake(id);
+                return Err(error.into());
+            }
+        }
+
+        let first = loaded.head.position() + 1;
+        loaded.head = head;
+        loaded.stored_bytes += bytes;
+        for (position, record) in (first..).zip(records) {
+            let applied = Session::apply(&mut loaded.session, &record, &self.modes);
+            self.topics.publish(id, position, record.event);
+            applied.map_err(|fault| reported(loaded.head.damage_here(fault)))?;
+        }
+        Ok(true)
+    }
+
+    /// Folds in whatever the log holds beyond `loaded`.
+    async fn catch_up(&self, id: &SessionId, loaded: &mut Loaded) -> Result<(), Refusal> {
+        let before = loaded.head.position();
+        loop {
+            let page = self.store.read(loaded.head.stream(), loaded.head.position()).await?;
+            if !loaded.fold(&page, self).map_err(reported)? {
+                break;
+            }
+        }
+        if self.store.is_shared() {
+            self.policies.refresh().await?;
+            if loaded.head.position() > before {
+                self.topics.wake(id);
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Loaded {
+    fn empty(id: &SessionId) -> Self {
+        Self { head: Head::start(StreamId::session(id)), session: None, stored_bytes: 0 }
+    }
+
+    fn fold(&mut self, page: &Page, engine: &Engine) -> Result<bool, Damage> {
+        self.stored_bytes += page.records.iter().map(|sealed| sealed.body.len()).sum::<usize>();
+        page.open(&mut self.head, |head, record| {
+            Session::apply(&mut self.session, &record, &engine.modes)
+                .map_err(|it| head.damage_here(it))
+        })
+    }
+
+    /// The stream's index entry once `records` are applied, if they change it.
+    fn index_after(&self, records: &[Record<SessionEvent>]) -> Option<Index> {
+        let index = |lifecycle: &Lifecycle| Index { due: lifecycle.next_due() };
+        let mut lifecycle = self.session.as_ref().map(Session::lifecycle).unwrap_or_default();
+        let before = index(&lifecycle);
+        records.iter().for_each(|record| lifecycle.apply(record));
+        Some(index(&lifecycle)).filter(|after| *after != before)
+    }
+}
+
+/// Tells the operator of damage, as well as the caller.
+pub(super) fn reported(damage: Damage) -> Refusal {
+    tracing::error!("{damage}");
+    damage.into()
+}

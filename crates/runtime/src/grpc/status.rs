@@ -1,0 +1,46 @@
+//! Refusals as gRPC statuses, and back.
+
+use macp_types::{ErrorCode, Refusal};
+use tonic::{Code, Status, metadata::MetadataValue};
+
+const CODE_KEY: &str = "macp-error-code";
+const DETAILS_KEY: &str = "macp-error-details-bin";
+
+pub(super) fn status(refusal: Refusal) -> Status {
+    #[expect(clippy::enum_glob_use, reason = "a table reads better without the prefix")]
+    use ErrorCode::*;
+    let code = match refusal.code {
+        InvalidEnvelope
+        | InvalidRequest
+        | InvalidSessionId
+        | InvalidPolicyDefinition
+        | ModeNotSupported
+        | UnsupportedProtocolVersion => Code::InvalidArgument,
+        Unauthenticated => Code::Unauthenticated,
+        Forbidden | PolicyDenied | Unauthorized => Code::PermissionDenied,
+        SessionNotFound | UnknownPolicyVersion | AgentNotFound => Code::NotFound,
+        SessionNotOpen | RegistryReadOnly | HistoryUnavailable | ReceiptUnavailable => {
+            Code::FailedPrecondition
+        }
+        SessionAlreadyExists | DuplicateMessage => Code::AlreadyExists,
+        PayloadTooLarge | RateLimited | StreamLagged => Code::ResourceExhausted,
+        InternalError => Code::Internal,
+    };
+    let mut status = Status::new(code, refusal.message);
+    status.metadata_mut().insert(CODE_KEY, MetadataValue::from_static(refusal.code.as_str()));
+    if !refusal.details.is_empty() {
+        status.metadata_mut().insert_bin(DETAILS_KEY, MetadataValue::from_bytes(&refusal.details));
+    }
+    status
+}
+
+/// The refusal that a status carries. One without the protocol's code is a transport failure.
+pub fn refusal_of(status: &Status) -> Option<Refusal> {
+    let code = ErrorCode::parse(status.metadata().get(CODE_KEY)?.to_str().ok()?)?;
+    let details = status.metadata().get_bin(DETAILS_KEY).and_then(|it| it.to_bytes().ok());
+    Some(Refusal {
+        code,
+        message: status.message().to_owned(),
+        details: details.unwrap_or_default().into(),
+    })
+}

@@ -1,0 +1,105 @@
+//! What a session's stream holds. These types and their tags are part of the store's format.
+
+use macp_types::wire::{Envelope, ModeDescriptor, PolicyDescriptor, SessionState, message_type};
+use prost::{Message, Oneof};
+
+use crate::log::event_enum;
+
+event_enum! {
+    pub enum SessionEvent {
+        /// Always and only the first.
+        Started(Box<Started>) = 1,
+        Accepted(Box<Accepted>) = 2,
+        Suspended(Reason) = 3,
+        Resumed(Resumed) = 4,
+        Cancelled(Reason) = 5,
+        Expired(Reason) = 6,
+    }
+}
+
+/// Holds all that the session is bound to, so that replaying it consults no registry or setting.
+#[derive(Clone, PartialEq, Message)]
+pub struct Started {
+    #[prost(message, required, tag = 1)]
+    pub envelope: Envelope,
+    #[prost(message, required, tag = 2)]
+    pub policy: PolicyDescriptor,
+    #[prost(message, required, tag = 3)]
+    pub mode: ModeDescriptor,
+    /// The mode was known only by its descriptor.
+    #[prost(bool, tag = 4)]
+    pub passthrough: bool,
+    #[prost(int64, tag = 5)]
+    pub deadline_unix_ms: i64,
+    #[prost(int64, tag = 6)]
+    pub max_suspend_ms: i64,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Accepted {
+    /// As it was sent, but for an empty `sender`, which is filled in.
+    #[prost(message, required, tag = 1)]
+    pub envelope: Envelope,
+    /// The envelope's number among those accepted. The SessionStart is 1.
+    #[prost(uint64, tag = 2)]
+    pub ordinal: u64,
+    #[prost(oneof = "TimerEvent", tags = "3, 4")]
+    pub timer: Option<TimerEvent>,
+}
+
+/// What an accepted envelope did to the mode's timer.
+#[derive(Clone, PartialEq, Oneof)]
+pub enum TimerEvent {
+    #[prost(message, tag = 3)]
+    Set(Box<TimerSet>),
+    #[prost(message, tag = 4)]
+    Cleared(()),
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct TimerSet {
+    #[prost(int64, tag = 1)]
+    pub after_ms: i64,
+    /// What the server will append, once it has a timestamp.
+    #[prost(message, required, tag = 2)]
+    pub envelope: Envelope,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Reason {
+    #[prost(string, tag = 1)]
+    pub reason: String,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Resumed {
+    #[prost(string, tag = 1)]
+    pub reason: String,
+    /// The time that the session had left when it was suspended.
+    #[prost(int64, tag = 2)]
+    pub banked_ms: i64,
+}
+
+impl SessionEvent {
+    /// The envelope that this event adds to the session's history, with its ordinal.
+    pub fn envelope(&self) -> Option<(u64, &Envelope)> {
+        match self {
+            Self::Started(started) => Some((1, &started.envelope)),
+            Self::Accepted(accepted) => Some((accepted.ordinal, &accepted.envelope)),
+            _ => None,
+        }
+    }
+
+    /// The state that this event leaves its session in.
+    pub fn state(&self) -> SessionState {
+        match self {
+            Self::Accepted(it) if it.envelope.message_type == message_type::COMMITMENT => {
+                SessionState::Resolved
+            }
+            Self::Started(_) | Self::Accepted(_) | Self::Resumed(_) => SessionState::Open,
+            Self::Suspended(_) => SessionState::Suspended,
+            Self::Cancelled(_) => SessionState::Cancelled,
+            Self::Expired(_) => SessionState::Expired,
+        }
+    }
+}

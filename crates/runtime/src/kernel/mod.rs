@@ -1,0 +1,119 @@
+//! The protocol's rules for sessions and registries. Pure: it is told the time, and does no I/O.
+//!
+//! Deciding judges an input and returns a [`Plan`] without changing anything. Applying folds a
+//! record in, live or in recovery, and never judges.
+
+mod commitment;
+mod envelope;
+mod event;
+mod lifecycle;
+mod policies;
+mod session;
+mod start;
+
+use macp_modes::{ModeDef, Modes};
+use macp_types::{Refusal, Timestamp, refuse, wire::SessionState};
+
+pub use envelope::{Scope, check_ambient, check_envelope};
+pub use event::*;
+pub use lifecycle::{Control, Lifecycle, MAX_RESUMES};
+pub use policies::{Policies, PolicyEvent};
+pub use session::Session;
+pub use start::decide_start;
+
+use crate::{
+    log::{Event, Head, Record},
+    store::Write,
+};
+
+/// What to answer, once everything here has been appended in one transaction.
+#[derive(Debug)]
+pub struct Plan<Reply> {
+    pub reply: Result<Reply, Refusal>,
+    /// For the stream that was decided on.
+    pub records: Vec<Record<SessionEvent>>,
+    /// For other streams: records, or positions that the decision relied on.
+    pub elsewhere: Vec<Write>,
+}
+
+impl<Reply> Plan<Reply> {
+    /// Records nothing.
+    pub fn answer(reply: Result<Reply, Refusal>) -> Self {
+        Self { reply, records: Vec::new(), elsewhere: Vec::new() }
+    }
+
+    pub fn record(record: Record<SessionEvent>, reply: Result<Reply, Refusal>) -> Self {
+        Self { reply, records: vec![record], elsewhere: Vec::new() }
+    }
+
+    /// The same records, with another reply.
+    pub fn map<T>(
+        self,
+        reply: impl FnOnce(Result<Reply, Refusal>) -> Result<T, Refusal>,
+    ) -> Plan<T> {
+        Plan { reply: reply(self.reply), records: self.records, elsewhere: self.elsewhere }
+    }
+
+    fn or_refusal(plan: Result<Self, Refusal>) -> Self {
+        plan.unwrap_or_else(|refusal| Self::answer(Err(refusal)))
+    }
+}
+
+/// What a successful Ack says.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Acked {
+    pub at: Timestamp,
+    pub state: SessionState,
+    pub duplicate: bool,
+}
+
+/// The bounds that the kernel holds input to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limits {
+    pub payload_bytes: usize,
+    pub ttl_ms: i64,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self { payload_bytes: 1024 * 1024, ttl_ms: 24 * 60 * 60 * 1000 }
+    }
+}
+
+/// State that is folded from one stream and always held in memory.
+pub trait Registry: Clone + Default + Send + Sync + 'static {
+    type Event: Event + Send + Sync;
+    const STREAM: &str;
+
+    fn apply(&mut self, record: Record<Self::Event>);
+}
+
+/// A registry as of one position in its stream.
+#[derive(Clone, Debug)]
+pub struct Snapshot<R> {
+    pub head: Head,
+    /// A damaged registry refuses whatever depends on it, and nothing else.
+    pub state: Result<R, Refusal>,
+}
+
+impl<R> Snapshot<R> {
+    pub fn state(&self) -> Result<&R, Refusal> {
+        self.state.as_ref().map_err(Clone::clone)
+    }
+}
+
+/// Everything outside a session that deciding depends on.
+#[derive(Clone, Copy)]
+pub struct World<'a> {
+    pub now: Timestamp,
+    pub limits: &'a Limits,
+    pub modes: &'a Modes,
+    pub policies: &'a Snapshot<Policies>,
+}
+
+impl World<'_> {
+    fn mode(&self, name: &str) -> Result<&ModeDef, Refusal> {
+        let unknown = || refuse!(ModeNotSupported, "mode {} is not registered", name);
+        self.modes.get(name).ok_or_else(unknown)
+    }
+}

@@ -1,0 +1,82 @@
+//! The registry of governance policies.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use macp_policy::{built_in, built_in_policies};
+use macp_types::{Refusal, ensure, mode_id, refuse, wire::PolicyDescriptor};
+use prost::Message;
+
+use super::Registry;
+use crate::log::{Record, event_enum};
+
+/// The registry is held in memory, and `ListPolicies` returns it whole.
+const MAX_POLICIES: usize = 10_000;
+const MAX_REGISTRY_BYTES: usize = 32 * 1024 * 1024;
+
+event_enum! {
+    pub enum PolicyEvent {
+        Registered(PolicyDescriptor) = 1,
+        /// Holds the id. Sessions keep the copy that they started with.
+        Unregistered(String) = 2,
+    }
+}
+
+/// The built-in policies, and those that have been registered.
+#[derive(Clone, Debug, Default)]
+pub struct Policies {
+    registered: BTreeMap<Arc<str>, Arc<PolicyDescriptor>>,
+}
+
+impl Registry for Policies {
+    type Event = PolicyEvent;
+    const STREAM: &str = "registry/policies";
+
+    fn apply(&mut self, record: Record<PolicyEvent>) {
+        match record.event {
+            PolicyEvent::Registered(policy) => {
+                let policy = PolicyDescriptor { registered_at_unix_ms: record.at.0, ..policy };
+                self.registered.insert(policy.policy_id.as_str().into(), Arc::new(policy));
+            }
+            PolicyEvent::Unregistered(id) => {
+                self.registered.remove(id.as_str());
+            }
+        }
+    }
+}
+
+impl Policies {
+    pub fn get(&self, id: &str) -> Result<&PolicyDescriptor, Refusal> {
+        let found = built_in(id).or_else(|| self.registered.get(id).map(AsRef::as_ref));
+        found.ok_or_else(|| refuse!(UnknownPolicyVersion, "policy {} is not registered", id))
+    }
+
+    /// The policies that can bind in `mode`, or all if it is empty, sorted by id.
+    pub fn list(&self, mode: &str) -> Vec<PolicyDescriptor> {
+        let all = built_in_policies().iter().chain(self.registered.values().map(AsRef::as_ref));
+        let binds =
+            |it: &&PolicyDescriptor| mode.is_empty() || it.mode == mode || it.mode == mode_id::ANY;
+        let mut list: Vec<_> = all.filter(binds).cloned().collect();
+        list.sort_by(|a, b| a.policy_id.cmp(&b.policy_id));
+        list
+    }
+
+    pub fn register(&self, policy: &PolicyDescriptor) -> Result<PolicyEvent, Refusal> {
+        macp_policy::admit(policy)?;
+        let id = &policy.policy_id;
+        ensure!(self.get(id).is_err(), InvalidRequest, "policy {} is already registered", id);
+        let bytes: usize = self.registered.values().map(|it| it.encoded_len()).sum();
+        ensure!(
+            self.registered.len() < MAX_POLICIES
+                && bytes + policy.encoded_len() <= MAX_REGISTRY_BYTES,
+            InvalidRequest,
+            "the registry is full at {MAX_POLICIES} policies or {MAX_REGISTRY_BYTES} bytes; unregister some"
+        );
+        Ok(PolicyEvent::Registered(PolicyDescriptor { registered_at_unix_ms: 0, ..policy.clone() }))
+    }
+
+    pub fn unregister(&self, id: &str) -> Result<PolicyEvent, Refusal> {
+        ensure!(built_in(id).is_none(), InvalidRequest, "policy {} is built in", id);
+        self.get(id)?;
+        Ok(PolicyEvent::Unregistered(id.to_owned()))
+    }
+}

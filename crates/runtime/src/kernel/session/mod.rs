@@ -1,0 +1,187 @@
+//! A session: what its records add up to.
+
+mod decide;
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use macp_modes::{ModeDef, ModeState, Modes, Turn};
+use macp_policy::Governance;
+use macp_types::{
+    AgentId, Parties, Timestamp,
+    wire::{
+        Envelope, ParticipantActivity, SessionMetadata, SessionStartPayload, SessionState,
+        decode_payload, message_type,
+    },
+};
+use serde_json::Value;
+
+use super::{Accepted, Lifecycle, SessionEvent, Started, TimerEvent, commitment::Versions};
+use crate::log::Record;
+
+/// Why a record that is intact cannot be applied. It completes "record 3 ...".
+pub(crate) type Fault = &'static str;
+
+const UNDECODABLE: Fault = "holds a payload that this release cannot decode";
+
+pub struct Session {
+    id: String,
+    started_at: Timestamp,
+    context_id: String,
+    extension_keys: Vec<String>,
+    parties: Parties,
+    versions: Versions,
+    governance: Governance,
+    mode: ModeDef,
+    mode_state: ModeState,
+    lifecycle: Lifecycle,
+    /// What the mode's timer appends when it fires.
+    timer_envelope: Option<Box<Envelope>>,
+    /// The ids of accepted envelopes.
+    seen: HashSet<Box<str>>,
+    ordinal: u64,
+    activity: BTreeMap<AgentId, Activity>,
+    resolution: Option<Vec<u8>>,
+}
+
+#[derive(Default)]
+struct Activity {
+    messages: u32,
+    last_at: Timestamp,
+}
+
+impl Session {
+    /// Advances a stream's session by one stored record. The first record creates it.
+    ///
+    /// Call this only once the append has succeeded. Any sooner, the retry of a failed write would
+    /// look like a duplicate, and be acknowledged though nothing was kept.
+    pub fn apply(
+        session: &mut Option<Self>,
+        record: &Record<SessionEvent>,
+        modes: &Modes,
+    ) -> Result<(), Fault> {
+        let session = match (session, &record.event) {
+            (unborn @ None, SessionEvent::Started(started)) => {
+                unborn.insert(Self::new(started, record.at, modes)?)
+            }
+            (None, _) | (Some(_), SessionEvent::Started(_)) => return Err("is out of place"),
+            (Some(session), _) => session,
+        };
+        session.lifecycle.apply(record);
+        if let SessionEvent::Accepted(accepted) = &record.event {
+            session.accept(accepted, record)?;
+        }
+        if let Some((ordinal, envelope)) = record.event.envelope() {
+            session.ordinal = ordinal;
+            session.seen.insert(envelope.message_id.as_str().into());
+            if let Some(actor) = &record.actor {
+                let activity = session.activity.entry(actor.sender.clone()).or_default();
+                *activity =
+                    Activity { messages: activity.messages.saturating_add(1), last_at: record.at };
+            }
+        }
+        Ok(())
+    }
+
+    fn new(started: &Started, at: Timestamp, modes: &Modes) -> Result<Self, Fault> {
+        let Started { envelope, policy, mode: descriptor, .. } = started;
+        let start: SessionStartPayload =
+            decode_payload(&envelope.payload).map_err(|_| UNDECODABLE)?;
+        // A session outlives its mode: without the mode's code, its history can still be read.
+        let mode = (modes.get(&descriptor.mode).filter(|_| !started.passthrough).cloned())
+            .unwrap_or_else(|| ModeDef::passthrough(descriptor.clone()));
+        Ok(Self {
+            id: envelope.session_id.clone(),
+            started_at: at,
+            context_id: start.context_id,
+            extension_keys: start.extensions.into_keys().collect(),
+            parties: Parties::new(AgentId::new(&envelope.sender), start.participants),
+            versions: Versions {
+                mode: descriptor.mode_version.clone(),
+                configuration: start.configuration_version,
+                policy: policy.policy_id.clone(),
+            },
+            governance: Governance::bind(policy, mode.name()),
+            mode_state: mode.open(&policy.rules),
+            mode,
+            lifecycle: Lifecycle::default(),
+            timer_envelope: None,
+            seen: HashSet::new(),
+            ordinal: 0,
+            activity: BTreeMap::new(),
+            resolution: None,
+        })
+    }
+
+    fn accept(&mut self, accepted: &Accepted, record: &Record<SessionEvent>) -> Result<(), Fault> {
+        let envelope = &accepted.envelope;
+        match &accepted.timer {
+            Some(TimerEvent::Set(timer)) => {
+                self.timer_envelope = Some(timer.envelope.clone().into())
+            }
+            Some(TimerEvent::Cleared(())) => self.timer_envelope = None,
+            None => {}
+        }
+        match envelope.message_type.as_str() {
+            message_type::COMMITMENT => self.resolution = Some(envelope.payload.clone()),
+            message_type::PROGRESS => {}
+            _ => {
+                let actor = record.actor.as_ref();
+                let sender =
+                    actor.map_or_else(|| AgentId::new(&envelope.sender), |it| it.sender.clone());
+                let turn =
+                    Turn { sender: &sender, at: record.at, parties: &self.parties, rules: &() };
+                self.mode_state.apply(turn, envelope).map_err(|_| UNDECODABLE)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn state(&self) -> SessionState {
+        self.lifecycle.state()
+    }
+
+    pub fn lifecycle(&self) -> Lifecycle {
+        self.lifecycle
+    }
+
+    pub fn parties(&self) -> &Parties {
+        &self.parties
+    }
+
+    /// The payload of the Commitment that resolved the session, byte for byte.
+    pub fn resolution(&self) -> Option<&[u8]> {
+        self.resolution.as_deref()
+    }
+
+    /// The mode's state as JSON.
+    pub fn mode_view(&self) -> Value {
+        self.mode_state.view(&self.parties, self.resolution.is_some())
+    }
+
+    pub fn seen_message_ids(&self) -> BTreeSet<&str> {
+        self.seen.iter().map(AsRef::as_ref).collect()
+    }
+
+    pub fn metadata(&self) -> SessionMetadata {
+        let activity = self.activity.iter().map(|(agent, activity)| ParticipantActivity {
+            participant_id: agent.to_string(),
+            last_message_at_unix_ms: activity.last_at.0,
+            message_count: activity.messages,
+        });
+        SessionMetadata {
+            session_id: self.id.clone(),
+            mode: self.mode.name().to_owned(),
+            state: self.state().into(),
+            started_at_unix_ms: self.started_at.0,
+            expires_at_unix_ms: self.lifecycle.deadline().0,
+            mode_version: self.versions.mode.clone(),
+            configuration_version: self.versions.configuration.clone(),
+            policy_version: self.versions.policy.clone(),
+            participants: self.parties.roster().iter().map(AgentId::to_string).collect(),
+            participant_activity: activity.collect(),
+            initiator: self.parties.initiator().to_string(),
+            context_id: self.context_id.clone(),
+            extension_keys: self.extension_keys.clone(),
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! Judging a SessionStart.
+
+use std::collections::HashSet;
+
+use macp_modes::ModeDef;
+use macp_policy::DEFAULT_POLICY_ID;
+use macp_types::{
+    MAX_PARTICIPANTS, Parties, Refusal, Timestamp, ensure, is_blank, mode_id, refuse,
+    wire::{Envelope, SessionStartPayload, SessionState, decode_payload},
+};
+
+use super::{Acked, Plan, Session, SessionEvent, Started, World};
+use crate::{
+    log::{Actor, Record},
+    store::Write,
+};
+
+/// A start's timestamp sets its deadline, so one from the future would outlive the longest TTL.
+const MAX_SKEW_MS: i64 = 5 * 60 * 1000;
+
+/// What a `max_suspend_ms` of 0 binds: seven days.
+const DEFAULT_MAX_SUSPEND_MS: i64 = 7 * 24 * 60 * 60 * 1000;
+
+/// Judges a SessionStart, given the session that already has its id, if one does.
+pub fn decide_start(
+    existing: Option<&Session>,
+    world: World<'_>,
+    actor: &Actor,
+    envelope: &Envelope,
+) -> Plan<Acked> {
+    let Some(session) = existing else { return Plan::or_refusal(start(world, actor, envelope)) };
+    let taken = || refuse!(SessionAlreadyExists, "session {} already exists", envelope.session_id);
+    Plan::answer(session.duplicate(envelope, world.now).ok_or_else(taken))
+}
+
+fn start(world: World<'_>, actor: &Actor, envelope: &Envelope) -> Result<Plan<Acked>, Refusal> {
+    let mode = world.mode(&envelope.mode)?;
+    ensure!(!envelope.payload.is_empty(), InvalidEnvelope, "a SessionStart needs a payload");
+    let start: SessionStartPayload = decode_payload(&envelope.payload)?;
+    let deadline = deadline(world, envelope, start.ttl_ms)?;
+    check_terms(mode, &start)?;
+
+    let named = start.policy_version.as_str();
+    let policy_id = if named.is_empty() { DEFAULT_POLICY_ID } else { named };
+    let mut relied_on = Vec::new();
+    let policy = if let Some(built_in) = macp_policy::built_in(policy_id) {
+        built_in
+    } else {
+        relied_on.push(Write::assertion(&world.policies.head));
+        world.policies.state()?.get(policy_id)?
+    };
+    ensure!(
+        policy.mode == mode_id::ANY || policy.mode == mode.name(),
+        InvalidPolicyDefinition,
+        "policy {} is for {}, not for {}",
+        policy_id,
+        policy.mode,
+        mode.name()
+    );
+    mode.check_start(&Parties::new(actor.sender.clone(), &start.participants), &policy.rules)?;
+    mode.check_message_id(&envelope.message_id)?;
+
+    let started = Started {
+        envelope: envelope.clone(),
+        policy: policy.clone(),
+        mode: mode.descriptor().clone(),
+        passthrough: mode.is_passthrough(),
+        deadline_unix_ms: deadline.0,
+        max_suspend_ms: if start.max_suspend_ms > 0 {
+            start.max_suspend_ms
+        } else {
+            DEFAULT_MAX_SUSPEND_MS
+        },
+    };
+    let event = SessionEvent::Started(Box::new(started));
+    Ok(Plan {
+        reply: Ok(Acked { at: world.now, state: SessionState::Open, duplicate: false }),
+        records: vec![Record { at: world.now, actor: Some(actor.clone()), event }],
+        elsewhere: relied_on,
+    })
+}
+
+fn deadline(world: World<'_>, envelope: &Envelope, ttl_ms: i64) -> Result<Timestamp, Refusal> {
+    let longest = world.limits.ttl_ms;
+    let in_range = (1..=longest).contains(&ttl_ms);
+    ensure!(in_range, InvalidEnvelope, "`ttl_ms` is {ttl_ms}, but must be from 1 to {longest}");
+
+    let sent = if envelope.timestamp_unix_ms > 0 {
+        Timestamp(envelope.timestamp_unix_ms)
+    } else {
+        world.now
+    };
+    let skew = sent.since(world.now);
+    ensure!(
+        skew <= MAX_SKEW_MS,
+        InvalidEnvelope,
+        "the timestamp is {skew} ms ahead of the server's clock, over the {MAX_SKEW_MS} ms of skew allowed"
+    );
+    Ok(sent.plus(ttl_ms))
+}
+
+fn check_terms(mode: &ModeDef, start: &SessionStartPayload) -> Result<(), Refusal> {
+    let listed = start.participants.len();
+    ensure!(
+        listed <= MAX_PARTICIPANTS,
+        InvalidEnvelope,
+        "{listed} participants are over the limit of {MAX_PARTICIPANTS}"
+    );
+    if !mode.is_passthrough() {
+        ensure!(!is_blank(&start.mode_version), InvalidEnvelope, "`mode_version` is blank");
+        let configuration = &start.configuration_version;
+        ensure!(!is_blank(configuration), InvalidEnvelope, "`configuration_version` is blank");
+        ensure!(
+            listed > 0 || mode.allows_empty_roster(),
+            InvalidEnvelope,
+            "`participants` is empty"
+        );
+        let mut seen = HashSet::with_capacity(listed);
+        for participant in start.participants.iter().map(|participant| participant.trim()) {
+            ensure!(!participant.is_empty(), InvalidEnvelope, "a participant is blank");
+            ensure!(seen.insert(participant), InvalidEnvelope, "{} is listed twice", participant);
+        }
+        ensure!(start.max_suspend_ms >= 0, InvalidEnvelope, "`max_suspend_ms` is negative");
+    }
+    let (asked, served) = (&start.mode_version, &mode.descriptor().mode_version);
+    ensure!(
+        asked.is_empty() || asked == served,
+        ModeNotSupported,
+        "{} is served in version {}, not {}",
+        mode.name(),
+        served,
+        asked
+    );
+    Ok(())
+}

@@ -1,0 +1,153 @@
+//! How records become stored bytes, and how those are checked on the way back.
+
+use macp_types::{AgentId, Refusal, Timestamp, refuse};
+use prost::Message;
+use sha2::{Digest, Sha256};
+
+use super::{Actor, Event, Record, StreamId};
+
+/// SHA-256.
+pub type Hash = [u8; 32];
+
+/// A record as a store holds it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Sealed {
+    /// Counted from 1.
+    pub position: u64,
+    /// Covers the stream's name, the position and the body, which holds the previous hash.
+    pub hash: Hash,
+    pub body: Vec<u8>,
+}
+
+#[derive(Message)]
+struct Body {
+    /// Empty in a stream's first record.
+    #[prost(bytes, tag = 1)]
+    previous_hash: Vec<u8>,
+    #[prost(int64, tag = 2)]
+    at_unix_ms: i64,
+    /// Empty for the server.
+    #[prost(string, tag = 3)]
+    sender: String,
+    /// Empty when it is the sender.
+    #[prost(string, tag = 4)]
+    person: String,
+    #[prost(bytes, tag = 5)]
+    event: Vec<u8>,
+}
+
+/// A stream's stored records are not the ones that were appended.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("stream {stream} is damaged: record {position} {fault}")]
+pub struct Damage {
+    pub stream: StreamId,
+    pub position: u64,
+    pub fault: &'static str,
+}
+
+impl From<Damage> for Refusal {
+    fn from(Damage { stream, position, fault }: Damage) -> Self {
+        refuse!(InternalError, "stream {} is damaged: record {position} {fault}", stream.as_str())
+    }
+}
+
+/// The place in a stream up to which records have been written or read.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Head {
+    stream: StreamId,
+    position: u64,
+    hash: Option<Hash>,
+    at: Timestamp,
+}
+
+impl Head {
+    /// Before the first record.
+    pub fn start(stream: StreamId) -> Self {
+        Self::after(stream, 0)
+    }
+
+    /// For reading from the middle, where the link to the record before cannot be checked.
+    pub fn after(stream: StreamId, position: u64) -> Self {
+        Self { stream, position, hash: None, at: Timestamp(i64::MIN) }
+    }
+
+    pub fn stream(&self) -> &StreamId {
+        &self.stream
+    }
+
+    pub fn position(&self) -> u64 {
+        self.position
+    }
+
+    /// The time for the next record: the clock's, unless the clock has gone backwards.
+    pub fn now(&self, clock: Timestamp) -> Timestamp {
+        clock.max(self.at)
+    }
+
+    /// Chains `record` on, and moves past it.
+    pub fn seal(&mut self, record: &Record<impl Event>) -> Sealed {
+        let actor = record.actor.as_ref();
+        let person = actor.filter(|actor| actor.person != actor.sender);
+        let body = Body {
+            previous_hash: self.hash.map(Vec::from).unwrap_or_default(),
+            at_unix_ms: record.at.0,
+            sender: actor.map(|actor| actor.sender.to_string()).unwrap_or_default(),
+            person: person.map(|actor| actor.person.to_string()).unwrap_or_default(),
+            event: record.event.to_bytes(),
+        }
+        .encode_to_vec();
+        let hash = self.hash_of_next(&body);
+        self.advance(hash, record.at);
+        Sealed { position: self.position, hash, body }
+    }
+
+    /// Checks that `sealed` is the next record, intact, and moves past it.
+    pub fn open<E: Event>(&mut self, sealed: &Sealed) -> Result<Record<E>, Damage> {
+        if sealed.position != self.position + 1 {
+            return Err(self.damage_ahead("is missing"));
+        }
+        if sealed.hash != self.hash_of_next(&sealed.body) {
+            return Err(self.damage_ahead("does not match its hash"));
+        }
+        let unreadable = || self.damage_ahead("cannot be read by this release");
+        let body = Body::decode(sealed.body.as_slice()).map_err(|_| unreadable())?;
+        if self.hash.is_some_and(|hash| hash != *body.previous_hash) {
+            return Err(self.damage_ahead("does not follow from the record before it"));
+        }
+        let event = E::from_bytes(&body.event).ok_or_else(unreadable)?;
+        let actor = (!body.sender.is_empty()).then(|| {
+            let sender = AgentId::new(body.sender);
+            let person =
+                if body.person.is_empty() { sender.clone() } else { AgentId::new(body.person) };
+            Actor { sender, person }
+        });
+        let at = Timestamp(body.at_unix_ms);
+        self.advance(sealed.hash, at);
+        Ok(Record { at, actor, event })
+    }
+
+    /// A fault in the record that comes next.
+    pub fn damage_ahead(&self, fault: &'static str) -> Damage {
+        Damage { stream: self.stream.clone(), position: self.position + 1, fault }
+    }
+
+    /// A fault in the record just passed.
+    pub fn damage_here(&self, fault: &'static str) -> Damage {
+        Damage { stream: self.stream.clone(), position: self.position, fault }
+    }
+
+    fn advance(&mut self, hash: Hash, at: Timestamp) {
+        (self.position, self.hash, self.at) = (self.position + 1, Some(hash), at);
+    }
+
+    fn hash_of_next(&self, body: &[u8]) -> Hash {
+        let name = self.stream.as_str();
+        Sha256::new_with_prefix("macp-log/1")
+            .chain_update((name.len() as u64).to_be_bytes())
+            .chain_update(name)
+            .chain_update((self.position + 1).to_be_bytes())
+            .chain_update(body)
+            .finalize()
+            .into()
+    }
+}

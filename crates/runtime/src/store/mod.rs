@@ -1,0 +1,115 @@
+//! Where the log is kept. A store holds bytes; what they mean is the kernel's business.
+
+mod sqlite;
+
+use async_trait::async_trait;
+use macp_types::{ErrorCode, Refusal, Timestamp};
+
+pub use sqlite::{OpenError, SqliteStore};
+
+use crate::log::{Damage, Event, Head, Record, Sealed, StreamId};
+
+#[async_trait]
+pub trait Store: Send + Sync + 'static {
+    /// Makes all of `writes` or none, and returns once they are synced.
+    ///
+    /// After an error other than [`StoreError::Conflict`], the outcome is unknown.
+    async fn append(&self, writes: Vec<Write>) -> Result<(), StoreError>;
+
+    /// The records of `stream` that follow position `after`: at least one if any do, and no more
+    /// than fit a page.
+    async fn read(&self, stream: &StreamId, after: u64) -> Result<Page, StoreError>;
+
+    /// Up to `limit` streams whose deadline is `now` or earlier, the most overdue first.
+    async fn due(&self, now: Timestamp, limit: u32) -> Result<Vec<StreamId>, StoreError>;
+
+    /// Takes a deadline that cannot be handled out of the way of the others, until a later time.
+    async fn postpone(&self, stream: &StreamId, until: Timestamp) -> Result<(), StoreError>;
+
+    /// Whether other servers append to this store too, so that what this one has cached may be stale.
+    fn is_shared(&self) -> bool;
+
+    /// The name that the store was given when it was made.
+    fn runtime_id(&self) -> &str;
+}
+
+/// One stream's part of an append. An append names a stream at most once.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Write {
+    pub stream: StreamId,
+    /// The position that the stream must be at, which is 0 for one that does not exist.
+    pub expected: u64,
+    /// With none, the write only asserts the position.
+    pub records: Vec<Sealed>,
+    /// The stream's index entry, if the records change it.
+    pub index: Option<Index>,
+}
+
+impl Write {
+    /// Makes an append depend on a stream still being at `head`.
+    pub fn assertion(head: &Head) -> Self {
+        Self {
+            stream: head.stream().clone(),
+            expected: head.position(),
+            records: vec![],
+            index: None,
+        }
+    }
+
+    /// Chains `records` on at `head`, which moves past them.
+    pub fn records(head: &mut Head, records: &[Record<impl Event>]) -> Self {
+        let mut write = Self::assertion(head);
+        write.records.extend(records.iter().map(|record| head.seal(record)));
+        write
+    }
+}
+
+/// What a store knows of a stream without reading it. It can be rebuilt from the records.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Index {
+    /// When the stream next needs attention.
+    pub due: Option<Timestamp>,
+}
+
+/// Consecutive records of a stream, and the position of its last one, from one snapshot.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Page {
+    pub records: Vec<Sealed>,
+    pub end: u64,
+}
+
+impl Page {
+    /// Checks the page's records from `head` on and hands each to `each`. Says whether more follow.
+    pub fn open<E: Event>(
+        &self,
+        head: &mut Head,
+        mut each: impl FnMut(&Head, Record<E>) -> Result<(), Damage>,
+    ) -> Result<bool, Damage> {
+        for sealed in &self.records {
+            let record = head.open(sealed)?;
+            each(head, record)?;
+        }
+        if head.position() > self.end {
+            return Err(head.damage_here("lies past the stream's recorded end"));
+        }
+        if head.position() < self.end && self.records.is_empty() {
+            return Err(head.damage_ahead("is missing"));
+        }
+        Ok(head.position() < self.end)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum StoreError {
+    /// Nothing was written. Read what is new, and decide again.
+    #[error("stream {0} is not at the expected position")]
+    Conflict(StreamId),
+    #[error("the store failed: {0}")]
+    Failed(String),
+}
+
+impl From<StoreError> for Refusal {
+    fn from(error: StoreError) -> Self {
+        Self::new(ErrorCode::InternalError, error.to_string())
+    }
+}

@@ -1,0 +1,25 @@
+CREATE TABLE meta (
+    name  TEXT PRIMARY KEY,
+    value TEXT NOT NULL
+) STRICT;
+
+-- The log. `sequence` is the order of commits across all streams, so a commit dirties only the
+-- table's last pages however many sessions it spans.
+CREATE TABLE records (
+    sequence INTEGER PRIMARY KEY,
+    stream   INTEGER NOT NULL,
+    position INTEGER NOT NULL,
+    hash     BLOB NOT NULL,
+    body     BLOB NOT NULL
+) STRICT;
+CREATE UNIQUE INDEX records_by_stream ON records (stream, position);
+
+-- Names are random but keys ascend, which keeps the index entries of live streams together.
+-- `position` is the stream's end: appends are conditional on it, and it shows up a lost tail.
+CREATE TABLE streams (
+    key      INTEGER PRIMARY KEY,
+    name     TEXT NOT NULL UNIQUE,
+    position INTEGER NOT NULL,
+    due_at   INTEGER
+) STRICT;
+CREATE INDEX streams_by_deadline ON streams (due_at) WHERE due_at IS NOT NULL;

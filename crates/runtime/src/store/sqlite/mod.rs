@@ -1,0 +1,123 @@
+//! The embedded store: one SQLite file, written by one thread.
+
+mod open;
+mod queries;
+mod writer;
+
+use std::{
+    fs::File,
+    path::Path,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+};
+
+use async_trait::async_trait;
+use macp_types::Timestamp;
+use rusqlite::Connection;
+use tokio::sync::Mutex;
+
+pub use open::OpenError;
+
+use super::{Page, Store, StoreError, Write};
+use crate::log::StreamId;
+use writer::Writer;
+
+/// Reads run beside the writer, and beside each other up to this number.
+const READERS: usize = 4;
+
+type SharedConnection = Arc<Mutex<Connection>>;
+
+pub struct SqliteStore {
+    // Fields drop in order: the last connection to close folds the WAL into the database, which a
+    // reader cannot do, and only then may another server take the lock.
+    readers: Vec<SharedConnection>,
+    writer: Writer,
+    writable: SharedConnection,
+    next_reader: AtomicUsize,
+    runtime_id: String,
+    _lock: Option<File>,
+}
+
+impl SqliteStore {
+    /// Opens the store in `folder`, making both if need be.
+    pub fn open(folder: &Path) -> Result<Self, OpenError> {
+        let lock = open::lock(folder)?;
+        let writable = open::writable(folder)?;
+        let readers = (0..READERS).map(|_| open::reader(folder)).collect::<Result<_, _>>()?;
+        Self::new(writable, readers, Some(lock))
+    }
+
+    /// A store that lasts only as long as this value.
+    pub fn in_memory() -> Result<Self, OpenError> {
+        Self::new(open::in_memory()?, Vec::new(), None)
+    }
+
+    fn new(
+        writable: Connection,
+        readers: Vec<Connection>,
+        lock: Option<File>,
+    ) -> Result<Self, OpenError> {
+        let runtime_id = queries::runtime_id(&writable)?;
+        let writable = Arc::new(Mutex::new(writable));
+        Ok(Self {
+            readers: readers.into_iter().map(|reader| Arc::new(Mutex::new(reader))).collect(),
+            writer: Writer::start(writable.clone())?,
+            writable,
+            next_reader: AtomicUsize::new(0),
+            runtime_id,
+            _lock: lock,
+        })
+    }
+
+    fn reader(&self) -> &SharedConnection {
+        let turn = self.next_reader.fetch_add(1, Ordering::Relaxed) % READERS;
+        self.readers.get(turn).unwrap_or(&self.writable)
+    }
+}
+
+/// Runs blocking work off the async threads.
+async fn run<T: Send + 'static>(
+    connection: &SharedConnection,
+    work: impl FnOnce(&mut Connection) -> rusqlite::Result<T> + Send + 'static,
+) -> Result<T, StoreError> {
+    let mut connection = connection.clone().lock_owned().await;
+    let done = tokio::task::spawn_blocking(move || work(&mut connection)).await;
+    Ok(done.map_err(|error| StoreError::Failed(error.to_string()))??)
+}
+
+#[async_trait]
+impl Store for SqliteStore {
+    async fn append(&self, writes: Vec<Write>) -> Result<(), StoreError> {
+        self.writer.append(writes).await
+    }
+
+    async fn read(&self, stream: &StreamId, after: u64) -> Result<Page, StoreError> {
+        let stream = stream.clone();
+        run(self.reader(), move |db| queries::read(db, &stream, after)).await
+    }
+
+    async fn due(&self, now: Timestamp, limit: u32) -> Result<Vec<StreamId>, StoreError> {
+        run(self.reader(), move |db| queries::due(db, now, limit)).await
+    }
+
+    async fn postpone(&self, stream: &StreamId, until: Timestamp) -> Result<(), StoreError> {
+        let stream = stream.clone();
+        run(&self.writable, move |db| queries::postpone(db, &stream, until)).await
+    }
+
+    fn is_shared(&self) -> bool {
+        false
+    }
+
+    fn runtime_id(&self) -> &str {
+        &self.runtime_id
+    }
+}
+
+impl From<rusqlite::Error> for StoreError {
+    fn from(error: rusqlite::Error) -> Self {
+        Self::Failed(error.to_string())
+    }
+}

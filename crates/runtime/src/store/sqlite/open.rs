@@ -1,0 +1,117 @@
+//! Finding, locking, creating and migrating the database.
+
+use std::{
+    fs::{DirBuilder, File, TryLockError},
+    io,
+    path::Path,
+};
+
+use rusqlite::{Connection, OpenFlags};
+
+const DATABASE_FILE: &str = "macp.db";
+const LOCK_FILE: &str = "macp.lock";
+
+/// Marks the file as ours. It spells `MACP`.
+const APPLICATION_ID: u32 = 0x4d41_4350;
+
+/// Entry `n` takes a store from format `n` to format `n + 1`. A released entry never changes.
+const MIGRATIONS: [&str; 1] = [include_str!("format_1.sql")];
+
+/// What the reference server keeps in its data folder, with its file and RocksDB backends.
+const REFERENCE_FILES: [&str; 3] = ["storage_version.json", "sessions", "rocksdb"];
+
+#[derive(Debug, thiserror::Error)]
+pub enum OpenError {
+    #[error(
+        "another macp server is using it; stop that one, or set MACP_DATA_DIR to another folder"
+    )]
+    Locked,
+    #[error(
+        "it holds `{0}` of the reference server, whose format macp does not read; \
+         let that server's open sessions end, then set MACP_DATA_DIR to a new folder"
+    )]
+    ReferenceFormat(&'static str),
+    #[error(
+        "it is in format {0}, and this release reads up to format {known}; upgrade macp",
+        known = MIGRATIONS.len()
+    )]
+    NewerFormat(u32),
+    #[error(
+        "its {DATABASE_FILE} is another program's database; set MACP_DATA_DIR to another folder"
+    )]
+    Foreign,
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error(transparent)]
+    Sqlite(#[from] rusqlite::Error),
+}
+
+/// Makes the folder ours. The system lets go of the lock when the process ends, however it ends.
+pub(super) fn lock(folder: &Path) -> Result<File, OpenError> {
+    if let Some(found) = REFERENCE_FILES.into_iter().find(|name| folder.join(name).exists()) {
+        return Err(OpenError::ReferenceFormat(found));
+    }
+    let mut builder = DirBuilder::new();
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+    builder.recursive(true).create(folder)?;
+
+    let file = File::create(folder.join(LOCK_FILE))?;
+    match file.try_lock() {
+        Ok(()) => Ok(file),
+        Err(TryLockError::WouldBlock) => Err(OpenError::Locked),
+        Err(TryLockError::Error(error)) => Err(error.into()),
+    }
+}
+
+pub(super) fn writable(folder: &Path) -> Result<Connection, OpenError> {
+    let path = folder.join(DATABASE_FILE);
+    // A read-only connection looks first, so that a store which is refused stays untouched.
+    let format = if path.exists() { format(&reader(folder)?)? } else { 0 };
+    let mut db = Connection::open(path)?;
+    db.pragma_update(None, "journal_mode", "WAL")?;
+    // Acknowledged means synced. On macOS only `fullfsync` reaches the disk.
+    db.pragma_update(None, "synchronous", "FULL")?;
+    db.pragma_update(None, "fullfsync", true)?;
+    // Rarer checkpoints write each hot page back fewer times. In pages of 4 KiB.
+    db.pragma_update(None, "wal_autocheckpoint", 8192)?;
+    // Negative means KiB.
+    db.pragma_update(None, "cache_size", -16 * 1024)?;
+    migrate(&mut db, format)?;
+    Ok(db)
+}
+
+pub(super) fn reader(folder: &Path) -> Result<Connection, OpenError> {
+    let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+    Ok(Connection::open_with_flags(folder.join(DATABASE_FILE), flags)?)
+}
+
+pub(super) fn in_memory() -> Result<Connection, OpenError> {
+    let mut db = Connection::open_in_memory()?;
+    migrate(&mut db, 0)?;
+    Ok(db)
+}
+
+fn format(db: &Connection) -> Result<u32, OpenError> {
+    let pragma = |name| db.pragma_query_value(None, name, |row| row.get::<_, u32>(0));
+    let is_empty = pragma("schema_version")? == 0;
+    match pragma("user_version")? {
+        _ if !is_empty && pragma("application_id")? != APPLICATION_ID => Err(OpenError::Foreign),
+        format if format as usize > MIGRATIONS.len() => Err(OpenError::NewerFormat(format)),
+        format => Ok(format),
+    }
+}
+
+fn migrate(db: &mut Connection, from: u32) -> rusqlite::Result<()> {
+    let transaction = db.transaction()?;
+    for (format, migration) in (1_u32..).zip(MIGRATIONS).skip(from as usize) {
+        transaction.execute_batch(migration)?;
+        transaction.pragma_update(None, "user_version", format)?;
+    }
+    if from == 0 {
+        transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
+        let runtime_id = format!("macp-{}", uuid::Uuid::new_v4());
+        transaction.execute("INSERT INTO meta VALUES ('runtime_id', ?)", [runtime_id])?;
+    }
+    transaction.commit()
+}

@@ -1,0 +1,123 @@
+//! Group commit: whatever queues up during one sync shares the next.
+
+use std::{io, thread};
+
+use rusqlite::{Connection, ErrorCode, TransactionBehavior};
+use tokio::sync::{mpsc, oneshot};
+
+use super::{SharedConnection, queries};
+use crate::store::{StoreError, Write};
+
+/// The most appends in one commit, and the most that queue for the next. Others wait their turn.
+const BATCH: usize = 512;
+
+type Outcome = Result<(), StoreError>;
+
+struct Job {
+    writes: Vec<Write>,
+    done: oneshot::Sender<Outcome>,
+}
+
+pub(super) struct Writer {
+    running: Option<(mpsc::Sender<Job>, thread::JoinHandle<()>)>,
+}
+
+impl Writer {
+    pub(super) fn start(db: SharedConnection) -> io::Result<Self> {
+        let (queue, mut jobs) = mpsc::channel::<Job>(BATCH);
+        let thread = thread::Builder::new().name("sqlite-writer".into()).spawn(move || {
+            let mut batch = Vec::new();
+            while jobs.blocking_recv_many(&mut batch, BATCH) > 0 {
+                let outcomes = commit(&mut db.blocking_lock(), &batch);
+                for (job, outcome) in batch.drain(..).zip(outcomes) {
+                    // The caller may have gone.
+                    let _ = job.done.send(outcome);
+                }
+            }
+        })?;
+        Ok(Self { running: Some((queue, thread)) })
+    }
+
+    pub(super) async fn append(&self, writes: Vec<Write>) -> Outcome {
+        let stopped = || StoreError::Failed("its writer has stopped".into());
+        let (queue, _) = self.running.as_ref().ok_or_else(stopped)?;
+        let (done, outcome) = oneshot::channel();
+        queue.send(Job { writes, done }).await.map_err(|_| stopped())?;
+        outcome.await.map_err(|_| stopped())?
+    }
+}
+
+impl Drop for Writer {
+    fn drop(&mut self) {
+        if let Some((queue, thread)) = self.running.take() {
+            drop(queue);
+            let _ = thread.join();
+        }
+    }
+}
+
+fn commit(db: &mut Connection, batch: &[Job]) -> Vec<Outcome> {
+    let together = |db: &mut Connection| {
+        let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        let outcomes = batch.iter().map(|job| append(&transaction, &job.writes));
+        let outcomes = outcomes.collect::<rusqlite::Result<Vec<_>>>()?;
+        transaction.commit().map(|()| outcomes)
+    };
+    match together(db) {
+        Ok(outcomes) => outcomes,
+        // These come from the rows of one damaged stream, which must not fail its neighbours.
+        Err(error)
+            if batch.len() > 1
+                && matches!(
+                    error.sqlite_error_code(),
+                    Some(ErrorCode::ConstraintViolation | ErrorCode::DatabaseCorrupt)
+                ) =>
+        {
+            batch.chunks(1).flat_map(|alone| commit(db, alone)).collect()
+        }
+        Err(error) => {
+            tracing::error!(%error, appends = batch.len(), "a commit failed");
+            vec![Err(error.into()); batch.len()]
+        }
+    }
+}
+
+/// Checks every expectation before writing anything, so a conflict leaves nothing to undo.
+fn append(db: &Connection, writes: &[Write]) -> rusqlite::Result<Outcome> {
+    let mut keys = Vec::with_capacity(writes.len());
+    for write in writes {
+        let (key, position) = queries::locate(db, &write.stream)?.unzip();
+        if position.unwrap_or(0) != write.expected {
+            return Ok(Err(StoreError::Conflict(write.stream.clone())));
+        }
+        keys.push(key);
+    }
+    for (write, key) in writes.iter().zip(keys) {
+        let Some(last) = write.records.last() else { continue };
+        let key = move_end(db, write, key, last.position.cast_signed())?;
+        let mut insert = db.prepare_cached(
+            "INSERT INTO records (stream, position, hash, body) VALUES (?, ?, ?, ?)",
+        )?;
+        for record in &write.records {
+            insert.execute((key, record.position.cast_signed(), record.hash, &record.body))?;
+        }
+    }
+    Ok(Ok(()))
+}
+
+/// Records a stream's new end and index entry, and returns its key.
+fn move_end(db: &Connection, write: &Write, key: Option<i64>, end: i64) -> rusqlite::Result<i64> {
+    let due = write.index.as_ref().and_then(|index| index.due).map(|due| due.0);
+    let Some(key) = key else {
+        return db
+            .prepare_cached("INSERT INTO streams (name, position, due_at) VALUES (?, ?, ?)")?
+            .insert((write.stream.as_str(), end, due));
+    };
+    if write.index.is_some() {
+        db.prepare_cached("UPDATE streams SET position = ?, due_at = ? WHERE key = ?")?
+            .execute((end, due, key))?;
+    } else {
+        db.prepare_cached("UPDATE streams SET position = ? WHERE key = ?")?.execute((end, key))?;
+    }
+    Ok(key)
+}
