@@ -1,1 +1,39 @@
-fn main() {}
+//! Development tasks: `cargo xtask --help`.
+
+mod bench;
+mod cargo;
+mod conformance;
+mod schemas;
+
+use clap::Parser;
+
+/// Development tasks
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Run every test that needs nothing outside the checkout
+    Test,
+    /// Generate the JSON Schemas in schemas/
+    Schemas {
+        /// Change nothing, and fail if a file is stale
+        #[arg(long)]
+        check: bool,
+    },
+    /// Run scenarios and test vectors, and report on each group
+    Conformance(conformance::Args),
+    /// Measure the release build
+    Bench(bench::Args),
+}
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+#[tokio::main]
+async fn main() -> anyhow::Result<()> {
+    match Task::parse() {
+        Task::Test => cargo::run(cargo::cargo().args(["test", "--workspace", "--locked"])),
+        Task::Schemas { check } => schemas::run(check),
+        Task::Conformance(args) => conformance::run(args).await,
+        Task::Bench(args) => bench::run(args).await,
+    }
+}

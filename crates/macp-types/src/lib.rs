@@ -1,12 +1,14 @@
 //! The vocabulary of the Multi-Agent Coordination Protocol (MACP): wire messages, ids, refusals,
-//! governance rules and the commitment hash. It does no I/O and needs no async runtime.
+//! governance rules, hashes and receipts. It does no I/O and needs no async runtime.
 
 pub mod canonical;
 pub mod commitment;
 pub mod facts;
 pub mod json;
+pub mod receipt;
 pub mod rules;
 pub mod schema;
+pub mod signing;
 pub mod wire;
 
 mod error_code;

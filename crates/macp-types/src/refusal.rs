@@ -78,6 +78,17 @@ impl Refusal {
     }
 }
 
+impl From<MacpError> for Refusal {
+    /// A code outside the registry is taken as `INTERNAL_ERROR`, and kept in the message.
+    fn from(MacpError { code, message, details, .. }: MacpError) -> Self {
+        let (code, message) = match ErrorCode::parse(&code) {
+            Some(code) => (code, message),
+            None => (ErrorCode::InternalError, format!("{}: {message}", Quoted(&code))),
+        };
+        Self { code, message, details }
+    }
+}
+
 /// One reason for which a policy denies a Commitment.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Denial {

@@ -1,3 +1,5 @@
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
 
 /// Milliseconds since the Unix epoch. Arithmetic saturates, because clients choose the operands.
@@ -15,5 +17,31 @@ impl Timestamp {
     /// The milliseconds from `earlier` to this time.
     pub fn since(self, earlier: Self) -> i64 {
         self.0.saturating_sub(earlier.0)
+    }
+
+    #[must_use]
+    pub fn whole_second(self) -> Self {
+        self.plus(-self.0.rem_euclid(1000))
+    }
+
+    /// Reads an RFC 3339 time. Digits past the millisecond are cut.
+    pub fn parse(text: &str) -> Option<Self> {
+        // The parser also takes the compact and shortened forms of ISO 8601, which RFC 3339 does not.
+        let separators = [(4, "-"), (7, "-"), (13, ":"), (16, ":")];
+        let extended = separators.iter().all(|&(at, mark)| text.get(at..=at) == Some(mark));
+        let time =
+            text.parse::<jiff::Timestamp>().ok().filter(|_| extended && !text.contains('['))?;
+        time.as_nanosecond().div_euclid(1_000_000).try_into().ok().map(Self)
+    }
+}
+
+/// RFC 3339 in UTC. A client may send any 64-bit time; one out of range shows as the nearest in it.
+impl fmt::Display for Timestamp {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const YEAR_1: i64 = -62_135_596_800_000;
+        let millis = self.0.clamp(YEAR_1, jiff::Timestamp::MAX.as_millisecond());
+        let time = jiff::Timestamp::from_millisecond(millis).unwrap_or(jiff::Timestamp::MAX);
+        let digits = if millis % 1000 == 0 { 0 } else { 3 };
+        write!(f, "{time:.digits$}")
     }
 }

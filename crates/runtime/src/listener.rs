@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 use tonic::{body::Body, codegen::Service};
 
 /// A peer that has vanished without closing its connection is found out by a ping.
-const PING_INTERVAL: Duration = Duration::from_secs(60);
+const PING_INTERVAL: Duration = Duration::from_mins(1);
 
 /// Lets a shortage of file descriptors pass, instead of spinning on it.
 const ACCEPT_BACKOFF: Duration = Duration::from_millis(100);

@@ -10,7 +10,7 @@ use super::{
     Codec, ENVELOPE_PAYLOAD, ENVELOPE_TIME, JsonError, POLICY_RULES,
     scalar::{self, Encoded},
 };
-use crate::{Quoted, json};
+use crate::{Quoted, Timestamp, json};
 
 /// An object's members, unparsed so that no number is rounded on the way.
 type Members<'a> = BTreeMap<String, &'a RawValue>;
@@ -130,14 +130,8 @@ impl Codec<'_> {
 fn timestamp(envelope: &Members<'_>) -> Result<Encoded, JsonError> {
     let Some(value) = envelope.get("timestamp") else { return Ok(Encoded::signed(0)) };
     let text: String = expect(value, "an RFC 3339 time")?;
-    // The parser also takes the compact and shortened forms of ISO 8601, which RFC 3339 does not.
-    let separators = [(4, "-"), (7, "-"), (13, ":"), (16, ":")];
-    let extended = separators.iter().all(|&(at, mark)| text.get(at..=at) == Some(mark));
-    let time = text.parse::<jiff::Timestamp>().ok().filter(|_| extended && !text.contains('['));
-    let millis =
-        time.and_then(|time| i64::try_from(time.as_nanosecond().div_euclid(1_000_000)).ok());
     let problem = || JsonError::new(format!("{} is not an RFC 3339 time", Quoted(&text)));
-    millis.map(Encoded::signed).ok_or_else(problem)
+    Timestamp::parse(&text).map(|time| Encoded::signed(time.0)).ok_or_else(problem)
 }
 
 pub(super) fn expect<'a, T: Deserialize<'a>>(

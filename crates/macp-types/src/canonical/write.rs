@@ -7,7 +7,7 @@ use prost_reflect::{
 use serde_json::{Map, Value};
 
 use super::{Codec, ENVELOPE_PAYLOAD, ENVELOPE_TIME, POLICY_RULES};
-use crate::rules;
+use crate::{Timestamp, rules};
 
 /// The largest integer that every JSON reader holds exactly.
 const MAX_SAFE_INTEGER: u64 = (1 << 53) - 1;
@@ -25,7 +25,9 @@ impl Codec<'_> {
                 continue;
             }
             let (name, value) = match (field.full_name(), &*message.get_field(&field)) {
-                (ENVELOPE_TIME, Field::I64(millis)) => ("timestamp", rfc3339(*millis).into()),
+                (ENVELOPE_TIME, Field::I64(millis)) => {
+                    ("timestamp", Timestamp(*millis).to_string().into())
+                }
                 (ENVELOPE_PAYLOAD, Field::Bytes(bytes)) => self.payload_member(message, bytes),
                 (POLICY_RULES, Field::String(text)) => (
                     "rules",
@@ -103,13 +105,4 @@ fn key_text(key: &MapKey) -> String {
         MapKey::U64(key) => key.to_string(),
         MapKey::String(key) => key.clone(),
     }
-}
-
-/// A client may send any 64-bit time. One that RFC 3339 cannot write becomes the nearest it can.
-fn rfc3339(millis: i64) -> String {
-    const YEAR_1: i64 = -62_135_596_800_000;
-    let millis = millis.clamp(YEAR_1, jiff::Timestamp::MAX.as_millisecond());
-    let time = jiff::Timestamp::from_millisecond(millis).unwrap_or(jiff::Timestamp::MAX);
-    let digits = if millis % 1000 == 0 { 0 } else { 3 };
-    format!("{time:.digits$}")
 }

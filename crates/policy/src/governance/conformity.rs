@@ -91,7 +91,9 @@ fn check_members(
 
 /// Applies an `if` and `then` whose condition is that one key has one value.
 fn check_condition(condition: &Value, object: &Value, path: &str, problems: &mut Vec<Problem>) {
-    for (key, test) in condition["if"]["properties"].as_object().into_iter().flatten() {
+    for (key, test) in
+        condition.pointer("/if/properties").and_then(Value::as_object).into_iter().flatten()
+    {
         let Some(name) = test["const"].as_str().filter(|name| object[key] == *name) else {
             continue;
         };

@@ -119,10 +119,10 @@ impl Count<'_> {
                 (approving > rejecting, because)
             }
             Algorithm::Unanimous => {
-                let approves =
+                let in_favour =
                     |it: &&AgentId| self.tally.voters.get(*it).is_some_and(|it| it.approvals > 0);
                 let members = self.parties.roster().len();
-                let approvers = self.parties.roster().iter().filter(approves).count();
+                let approvers = self.parties.roster().iter().filter(in_favour).count();
                 let because =
                     format!("not unanimous: {approvers} of {members} for, {rejecting} against");
                 (approvers == members && rejecting == 0.0, because)

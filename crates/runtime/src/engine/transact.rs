@@ -75,20 +75,15 @@ impl Engine {
 
         for _ in 0..MAX_ATTEMPTS {
             let (now, policies) = (loaded.head.now(self.clock.now()), self.policies.snapshot());
-            let (reply, records, elsewhere) =
-                match loaded.session.as_ref().and_then(|it| it.due(now)) {
-                    Some(due) => (None, vec![due], Vec::new()),
-                    None => {
-                        let world = World {
-                            now,
-                            limits: &self.limits,
-                            modes: &self.modes,
-                            policies: &policies,
-                        };
-                        let plan = decide(&loaded, world);
-                        (Some(plan.reply), plan.records, plan.elsewhere)
-                    }
-                };
+            let due = loaded.session.as_ref().and_then(|it| it.due(now));
+            let (reply, records, elsewhere) = if let Some(due) = due {
+                (None, vec![due], Vec::new())
+            } else {
+                let world =
+                    World { now, limits: &self.limits, modes: &self.modes, policies: &policies };
+                let plan = decide(&loaded, world);
+                (Some(plan.reply), plan.records, plan.elsewhere)
+            };
             let sound = if records.is_empty() && elsewhere.is_empty() {
                 confirmed
             } else {
@@ -180,7 +175,9 @@ impl Loaded {
         let index = |lifecycle: &Lifecycle| Index { due: lifecycle.next_due() };
         let mut lifecycle = self.session.as_ref().map(Session::lifecycle).unwrap_or_default();
         let before = index(&lifecycle);
-        records.iter().for_each(|record| lifecycle.apply(record));
+        for record in records {
+            lifecycle.apply(record);
+        }
         Some(index(&lifecycle)).filter(|after| *after != before)
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures_util::{StreamExt, stream};
-#[expect(clippy::wildcard_imports, reason = "every request and response is used")]
+
 use macp_types::wire::*;
 use macp_types::{ErrorCode, Refusal, refuse};
 use tokio_util::sync::CancellationToken;

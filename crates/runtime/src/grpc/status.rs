@@ -7,7 +7,6 @@ const CODE_KEY: &str = "macp-error-code";
 const DETAILS_KEY: &str = "macp-error-details-bin";
 
 pub(super) fn status(refusal: Refusal) -> Status {
-    #[expect(clippy::enum_glob_use, reason = "a table reads better without the prefix")]
     use ErrorCode::*;
     let code = match refusal.code {
         InvalidEnvelope

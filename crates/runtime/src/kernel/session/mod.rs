@@ -116,7 +116,7 @@ impl Session {
         let envelope = &accepted.envelope;
         match &accepted.timer {
             Some(TimerEvent::Set(timer)) => {
-                self.timer_envelope = Some(timer.envelope.clone().into())
+                self.timer_envelope = Some(timer.envelope.clone().into());
             }
             Some(TimerEvent::Cleared(())) => self.timer_envelope = None,
             None => {}

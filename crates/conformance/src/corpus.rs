@@ -1,0 +1,166 @@
+//! Folders of scenarios and vectors, and the report of running them.
+
+use std::{collections::BTreeMap, fmt, fs, path::Path};
+
+use anyhow::{Context, ensure};
+use macp_modes::Modes;
+use macp_types::json;
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::{InProcess, Outcome, Run, Scenario, Target, Unverified, vectors::Vector};
+
+/// The `*.json` files under some folders, each grouped by the folder that holds it.
+#[derive(Default)]
+pub struct Corpus(Vec<Case>);
+
+struct Case {
+    group: String,
+    name: String,
+    content: Content,
+}
+
+enum Content {
+    Scenario(Box<Scenario>),
+    Vector(Vector),
+}
+
+/// What became of each case, by group and name.
+#[derive(Debug, Default)]
+pub struct Report(pub BTreeMap<String, Vec<(String, Run)>>);
+
+impl Corpus {
+    pub fn load(folders: &[impl AsRef<Path>]) -> anyhow::Result<Self> {
+        let mut corpus = Self::default();
+        for folder in folders.iter().map(AsRef::as_ref) {
+            let before = corpus.0.len();
+            corpus.add(folder)?;
+            ensure!(corpus.0.len() > before, "{} holds no *.json file", folder.display());
+        }
+        Ok(corpus)
+    }
+
+    fn add(&mut self, folder: &Path) -> anyhow::Result<()> {
+        let entries =
+            fs::read_dir(folder).with_context(|| format!("cannot read {}", folder.display()))?;
+        let mut paths =
+            entries.map(|entry| Ok(entry?.path())).collect::<anyhow::Result<Vec<_>>>()?;
+        paths.sort();
+        for path in paths {
+            if path.is_dir() {
+                self.add(&path)?;
+            } else if path.extension().is_some_and(|extension| extension == "json") {
+                self.0.push(Case {
+                    group: folder
+                        .canonicalize()?
+                        .file_name()
+                        .unwrap_or_default()
+                        .display()
+                        .to_string(),
+                    name: path.file_stem().unwrap_or_default().display().to_string(),
+                    content: Content::read(&path).with_context(|| path.display().to_string())?,
+                });
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs each scenario on an engine of its own, and checks each vector.
+    pub async fn run_in_process(&self, modes: &Modes) -> anyhow::Result<Report> {
+        let vectors: Vec<_> = self.0.iter().filter_map(|case| case.content.vector()).collect();
+        let mut report = Report::default();
+        for case in &self.0 {
+            let run = match &case.content {
+                Content::Scenario(scenario) => {
+                    scenario.run(&InProcess::new(modes.clone()).await?, modes).await
+                }
+                Content::Vector(vector) => {
+                    let outcome = match vector.check(&vectors) {
+                        Ok(()) => Outcome::Passed(Vec::new()),
+                        Err(error) => Outcome::Failed(format!("{error:#}")),
+                    };
+                    Run { outcome, transcript: String::new() }
+                }
+            };
+            report.add(case, run);
+        }
+        Ok(report)
+    }
+
+    /// Runs the scenarios against a server. Vectors say nothing about one, and are left out.
+    pub async fn run(&self, target: &dyn Target, modes: &Modes) -> Report {
+        let mut report = Report::default();
+        for case in &self.0 {
+            if let Content::Scenario(scenario) = &case.content {
+                report.add(case, scenario.run(target, modes).await);
+            }
+        }
+        report
+    }
+}
+
+impl Content {
+    fn read(path: &Path) -> anyhow::Result<Self> {
+        let json: Value = json::parse_file(&fs::read_to_string(path)?)?;
+        Ok(if json.get("messages").is_some() {
+            Self::Scenario(Box::new(Scenario::from_json(json)?))
+        } else {
+            Self::Vector(Vector::deserialize(json)?)
+        })
+    }
+
+    fn vector(&self) -> Option<&Vector> {
+        if let Self::Vector(vector) = self { Some(vector) } else { None }
+    }
+}
+
+impl Report {
+    fn add(&mut self, case: &Case, run: Run) {
+        self.0.entry(case.group.clone()).or_default().push((case.name.clone(), run));
+    }
+
+    /// Whether nothing failed, and something ran.
+    pub fn is_success(&self) -> bool {
+        let outcomes = || self.0.values().flatten().map(|(_, run)| &run.outcome);
+        outcomes().any(|it| matches!(it, Outcome::Passed(_)))
+            && !outcomes().any(|it| matches!(it, Outcome::Failed(_)))
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let row = |f: &mut fmt::Formatter<'_>, group: &str, runs: &[&(String, Run)]| {
+            let count = |test: &dyn Fn(&Outcome) -> bool| {
+                runs.iter().filter(|it| test(&it.1.outcome)).count()
+            };
+            let lacking =
+                |what| count(&|it| matches!(it, Outcome::Passed(all) if all.contains(&what)));
+            writeln!(
+                f,
+                "{group:<18}{:>7}{:>8}{:>22}{:>23}{:>19}",
+                count(&|it| matches!(it, Outcome::Passed(_))),
+                count(&|it| matches!(it, Outcome::Failed(_))),
+                count(&|it| *it == Outcome::NeedsClock),
+                lacking(Unverified::ModeState),
+                lacking(Unverified::Replay),
+            )
+        };
+        writeln!(
+            f,
+            "{:<18} passed  failed  skipped: needs clock  unverified: mode state  unverified: replay",
+            "group"
+        )?;
+        for (group, runs) in &self.0 {
+            row(f, group, &Vec::from_iter(runs))?;
+        }
+        row(f, "total", &self.0.values().flatten().collect::<Vec<_>>())?;
+        for (group, runs) in &self.0 {
+            for (name, run) in runs {
+                if let Outcome::Failed(cause) = &run.outcome {
+                    writeln!(f, "FAILED {group}/{name}: {cause}")?;
+                }
+            }
+        }
+        Ok(())
+    }
+}

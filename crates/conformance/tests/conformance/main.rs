@@ -1,0 +1,6 @@
+#![cfg(test)]
+
+mod admission;
+mod properties;
+mod runner;
+mod scenarios;

@@ -1,0 +1,90 @@
+//! The `macp` binary, as an operator runs it.
+
+use std::sync::{Arc, Mutex};
+
+use macp_conformance::{
+    Remote, SCENARIOS, ServerProcess, Target,
+    corpus::Corpus,
+    sample::{DecisionSession, LEAD},
+};
+use macp_modes::Modes;
+use macp_runtime::grpc::with_token;
+use macp_types::{ErrorCode, wire::UnregisterPolicyRequest};
+use tokio::task::JoinSet;
+
+use crate::support::{accept, code, eventually, send, serve, unanimous};
+
+#[tokio::test]
+async fn every_scenario_that_needs_no_clock_passes() {
+    let data = tempfile::tempdir().unwrap();
+    let server = ServerProcess::start(&mut serve(data.path())).unwrap();
+    let remote = Remote::connect(&server.grpc_url()).await.unwrap();
+    let report = Corpus::load(&[SCENARIOS]).unwrap().run(&remote, &Modes::built_in()).await;
+    assert!(report.is_success(), "{report}");
+}
+
+#[tokio::test]
+async fn kill_9_under_load_loses_nothing_that_was_acknowledged() {
+    let data = tempfile::tempdir().unwrap();
+    let server = ServerProcess::start(&mut serve(data.path())).unwrap();
+    let remote = Remote::connect(&server.grpc_url()).await.unwrap();
+
+    let governed = DecisionSession { policy: "policy.gone".into(), ..DecisionSession::random() };
+    remote.register_policy(LEAD, unanimous(&governed.policy)).await.unwrap();
+    accept(&remote, governed.whole().into_iter().take(5)).await;
+    let unregister =
+        with_token(LEAD, UnregisterPolicyRequest { policy_id: governed.policy.clone() });
+    assert!(remote.client().unregister_policy(unregister.unwrap()).await.unwrap().get_ref().ok);
+
+    let acknowledged = Arc::new(Mutex::new(Vec::new()));
+    let mut clients = JoinSet::new();
+    for _ in 0..16 {
+        let (remote, acknowledged) = (remote.clone(), acknowledged.clone());
+        clients.spawn(async move {
+            for session in std::iter::repeat_with(DecisionSession::random).take(10_000) {
+                for (count, envelope) in (1..).zip(session.whole()) {
+                    let Ok(ack) = remote.send(&envelope.sender.clone(), envelope).await else {
+                        return;
+                    };
+                    assert!(ack.ok);
+                    acknowledged.lock().unwrap().push((session.clone(), count));
+                }
+            }
+        });
+    }
+    eventually(async {
+        while acknowledged.lock().unwrap().len() < 600 {
+            tokio::task::yield_now().await;
+        }
+    })
+    .await;
+    drop(server);
+    clients.join_all().await;
+
+    let server = ServerProcess::start(&mut serve(data.path())).unwrap();
+    let remote = Remote::connect(&server.grpc_url()).await.unwrap();
+    let acknowledged = std::mem::take(&mut *acknowledged.lock().unwrap());
+    for (session, count) in acknowledged {
+        let history = remote.history(LEAD, &session.id).await.unwrap();
+        assert!(history.len() >= count && session.whole().starts_with(&history));
+    }
+    assert_eq!(code(send(&remote, governed.commitment()).await), ErrorCode::PolicyDenied);
+    accept(&remote, [governed.vote(LEAD, "APPROVE"), governed.commitment()]).await;
+}
+
+#[test]
+fn a_bad_setting_stops_start_up_and_is_named() {
+    let data = tempfile::tempdir().unwrap();
+    for (name, value) in [
+        ("MACP_ALLOW_INSECURE", "0"),
+        ("MACP_BIND_ADDR", "localhost"),
+        ("MACP_MAX_PAYLOAD_BYTES", "0"),
+        ("MACP_MESSAGE_LIMIT_PER_MINUTE", "many"),
+        ("MACP_STORAGE_BACKEND", "redis"),
+    ] {
+        let error = ServerProcess::start(serve(data.path()).env(name, value)).err().expect(name);
+        assert!(error.to_string().contains(name), "{error}");
+    }
+    let server = ServerProcess::start(serve(data.path()).env("MACP_COLOUR", "blue")).unwrap();
+    assert!(server.log().contains("`MACP_COLOUR` is not a setting"));
+}

@@ -1,0 +1,110 @@
+use std::{fs, path::Path, sync::Arc};
+
+use macp_conformance::{
+    InProcess, Target,
+    sample::{DecisionSession, LEAD},
+};
+use macp_runtime::{
+    engine::{Clock, Options},
+    store::{OpenError, SqliteStore, Store},
+};
+use macp_types::{ErrorCode, wire::SessionState};
+
+use crate::support::{accept, send, unanimous};
+
+async fn open(folder: &Path) -> InProcess {
+    InProcess::on(Arc::new(SqliteStore::open(folder).unwrap()), Options::default()).await.unwrap()
+}
+
+fn tamper(folder: &Path, sql: &str) {
+    rusqlite::Connection::open(folder.join("macp.db")).unwrap().execute_batch(sql).unwrap();
+}
+
+#[tokio::test]
+async fn passes_the_store_suite() {
+    let folder = tempfile::tempdir().unwrap();
+    crate::store::suite(Arc::new(SqliteStore::open(folder.path()).unwrap())).await;
+    crate::store::suite(Arc::new(SqliteStore::in_memory().unwrap())).await;
+}
+
+#[test]
+fn one_server_at_a_time_keeps_the_same_name() {
+    let folder = tempfile::tempdir().unwrap();
+    let first = SqliteStore::open(folder.path()).unwrap();
+    assert!(matches!(SqliteStore::open(folder.path()), Err(OpenError::Locked)));
+    let name = first.runtime_id().to_owned();
+    drop(first);
+    assert_eq!(SqliteStore::open(folder.path()).unwrap().runtime_id(), name);
+}
+
+#[test]
+fn what_is_not_ours_to_read_is_refused_untouched() {
+    for (sql, cause) in [
+        ("PRAGMA user_version = 99", "it is in format 99"),
+        ("PRAGMA application_id = 1", "another program's database"),
+    ] {
+        let folder = tempfile::tempdir().unwrap();
+        drop(SqliteStore::open(folder.path()).unwrap());
+        tamper(folder.path(), sql);
+        let before = fs::read(folder.path().join("macp.db")).unwrap();
+        let error = SqliteStore::open(folder.path()).err().unwrap().to_string();
+        assert!(error.contains(cause), "{error}");
+        assert!(fs::read(folder.path().join("macp.db")).unwrap() == before);
+    }
+
+    let folder = tempfile::tempdir().unwrap();
+    fs::create_dir(folder.path().join("sessions")).unwrap();
+    assert!(matches!(SqliteStore::open(folder.path()), Err(OpenError::ReferenceFormat(_))));
+    assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
+}
+
+#[tokio::test]
+async fn damage_is_reported_for_its_stream_alone() {
+    for (sql, cause) in [
+        (
+            "UPDATE records SET body = unhex(hex(body) || '00') WHERE sequence = 2",
+            "record 2 does not match its hash",
+        ),
+        ("UPDATE records SET hash = x'00' WHERE sequence = 1", "record 1 does not match its hash"),
+        ("DELETE FROM records WHERE sequence = 2", "record 2 is missing"),
+        ("DELETE FROM records WHERE sequence = 3", "record 3 is missing"),
+        ("UPDATE streams SET position = 2 WHERE key = 1", "record 3 lies past"),
+    ] {
+        let folder = tempfile::tempdir().unwrap();
+        let [damaged, sound] = [(); 2].map(|()| DecisionSession::random());
+        let server = open(folder.path()).await;
+        for session in [&damaged, &sound] {
+            accept(&server, session.whole().into_iter().take(3)).await;
+        }
+        drop(server);
+        tamper(folder.path(), sql);
+
+        let server = open(folder.path()).await;
+        for envelope in [damaged.commitment(), damaged.start()] {
+            let refusal = send(&server, envelope).await.unwrap_err();
+            assert_eq!(refusal.code, ErrorCode::InternalError);
+            assert!(
+                refusal.message.contains(&damaged.id) && refusal.message.contains(cause),
+                "{refusal}"
+            );
+        }
+        accept(&server, [sound.vote("agent://b", "APPROVE")]).await;
+
+        server.clock.set(server.clock.now().plus(sound.ttl_ms + 1));
+        server.engine.handle_deadlines().await.unwrap();
+        server.clock.set(InProcess::EPOCH);
+        assert_eq!(server.state(LEAD, &sound.id).await.unwrap(), SessionState::Expired);
+    }
+}
+
+#[tokio::test]
+async fn a_damaged_registry_refuses_only_what_depends_on_it() {
+    let folder = tempfile::tempdir().unwrap();
+    open(folder.path()).await.register_policy(LEAD, unanimous("policy.ours")).await.unwrap();
+    tamper(folder.path(), "UPDATE records SET body = x''");
+
+    let server = open(folder.path()).await;
+    let governed = DecisionSession { policy: "policy.ours".into(), ..DecisionSession::random() };
+    assert!(send(&server, governed.start()).await.unwrap_err().message.contains("is damaged"));
+    accept(&server, DecisionSession::random().whole()).await;
+}

@@ -1,0 +1,53 @@
+//! Keeps `schemas/` equal to what the Rust types generate.
+
+use std::{
+    collections::BTreeMap,
+    fs, io,
+    path::{Path, PathBuf},
+};
+
+use anyhow::ensure;
+use macp_conformance::Scenario;
+use macp_types::schema;
+
+pub(crate) fn run(check: bool) -> anyhow::Result<()> {
+    let folder = crate::cargo::root().join("schemas");
+    let mut wanted = BTreeMap::new();
+    for (stem, schema) in
+        schema::all().into_iter().chain([("scenario".into(), schema::for_type::<Scenario>())])
+    {
+        let mut json = schema.to_value();
+        json.sort_all_objects();
+        wanted.insert(folder.join(format!("{stem}.schema.json")), format!("{json:#}\n"));
+    }
+
+    let mut stale = Vec::new();
+    for path in files(&folder)?.into_iter().filter(|path| !wanted.contains_key(path)) {
+        if !check {
+            fs::remove_file(&path)?;
+        }
+        stale.push(path);
+    }
+    for (path, text) in wanted {
+        if fs::read_to_string(&path).ok().as_ref() != Some(&text) {
+            if !check {
+                fs::create_dir_all(path.parent().unwrap_or(&folder))?;
+                fs::write(&path, text)?;
+            }
+            stale.push(path);
+        }
+    }
+    ensure!(!check || stale.is_empty(), "run `cargo xtask schemas` to renew {stale:#?}");
+    Ok(())
+}
+
+fn files(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut found = Vec::new();
+    if folder.exists() {
+        for entry in fs::read_dir(folder)? {
+            let path = entry?.path();
+            found.extend(if path.is_dir() { files(&path)? } else { vec![path] });
+        }
+    }
+    Ok(found)
+}
