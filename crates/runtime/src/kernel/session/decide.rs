@@ -67,10 +67,12 @@ impl Session {
         let acked = |state| Ok(Acked { at: now, state, duplicate: false });
         let Some(event) = self.lifecycle.control(control, reason) else {
             let state = self.state();
-            return Plan::answer(if control == Control::Cancel {
-                acked(state)
-            } else {
-                Err(self.not_open())
+            return Plan::answer(match (control, state) {
+                (Control::Cancel, _) => acked(state),
+                (_, SessionState::Open) => {
+                    Err(refuse!(SessionNotOpen, "session {} is not suspended", self.id))
+                }
+                _ => Err(self.not_open()),
             });
         };
         let reply = match event.state() {
