@@ -17,6 +17,10 @@ pub(crate) struct Args {
     /// process, then a fresh build of macp]
     #[arg(long, value_name = "URL")]
     target: Option<String>,
+
+    /// The target speaks the HTTP binding, and not gRPC
+    #[arg(long, requires = "target")]
+    http: bool,
 }
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
@@ -32,7 +36,9 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
         passed &= report.is_success();
     };
     if let Some(url) = &args.target {
-        show(url, corpus.run(&Remote::connect(url).await?, &modes).await);
+        let remote =
+            if args.http { Remote::http(url, &modes)? } else { Remote::connect(url).await? };
+        show(url, corpus.run(&remote, &modes).await);
     } else {
         show("In process", corpus.run_in_process(&modes).await?);
         let data = tempfile::tempdir()?;
@@ -41,6 +47,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
             data.path(),
         ))?;
         show("Over gRPC", corpus.run(&Remote::connect(&server.grpc_url()).await?, &modes).await);
+        show("Over HTTP", corpus.run(&Remote::http(&server.http_url(), &modes)?, &modes).await);
     }
     ensure!(passed, "a case failed, or none could run");
     Ok(())

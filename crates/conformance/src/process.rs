@@ -14,16 +14,16 @@ use anyhow::{Context, bail};
 pub struct ServerProcess {
     child: Child,
     log: Arc<Mutex<String>>,
-    grpc_addr: String,
 }
 
 impl ServerProcess {
-    /// `macp serve` in dev mode on a free port, with no rate limits and no inherited settings.
+    /// `macp serve` in dev mode on free ports, with no rate limits and no inherited settings.
     pub fn command(binary: impl AsRef<OsStr>, data_dir: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(binary);
         command.arg("serve").env_clear().env("MACP_DATA_DIR", data_dir).envs([
             ("MACP_ALLOW_INSECURE", "1"),
             ("MACP_BIND_ADDR", "127.0.0.1:0"),
+            ("MACP_HTTP_BIND_ADDR", "127.0.0.1:0"),
             ("MACP_SESSION_START_LIMIT_PER_MINUTE", "1000000000"),
             ("MACP_MESSAGE_LIMIT_PER_MINUTE", "1000000000"),
         ]);
@@ -35,15 +35,13 @@ impl ServerProcess {
         let mut child = command.stdin(Stdio::null()).stderr(Stdio::piped()).spawn()?;
         let mut lines = BufReader::new(child.stderr.take().context("no stderr")?).lines();
         let mut log = String::new();
-        let grpc_addr = loop {
+        // It is the last listener to start.
+        while !log.contains("gRPC is listening on") {
             let Some(line) = lines.next().transpose()? else {
                 bail!("the server stopped ({}): {log}", child.wait()?);
             };
             log.extend([&line, "\n"]);
-            if let Some((_, address)) = line.split_once("gRPC is listening on ") {
-                break address.to_owned();
-            }
-        };
+        }
         let log = Arc::new(Mutex::new(log));
         let kept = log.clone();
         thread::spawn(move || {
@@ -51,11 +49,22 @@ impl ServerProcess {
                 kept.lock().unwrap_or_else(PoisonError::into_inner).extend([&line, "\n"]);
             }
         });
-        Ok(Self { child, log, grpc_addr })
+        Ok(Self { child, log })
     }
 
     pub fn grpc_url(&self) -> String {
-        format!("http://{}", self.grpc_addr)
+        format!("http://{}", self.address("gRPC is"))
+    }
+
+    pub fn http_url(&self) -> String {
+        format!("http://{}", self.address("HTTP is"))
+    }
+
+    /// The address in the log's line "`subject` listening on".
+    pub fn address(&self, subject: &str) -> String {
+        let log = self.log();
+        let (_, rest) = log.split_once(&format!("{subject} listening on ")).unwrap_or_default();
+        rest.split(['\n', '"']).next().unwrap_or_default().to_owned()
     }
 
     /// What the server has written to stderr so far.

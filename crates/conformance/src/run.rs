@@ -243,7 +243,7 @@ impl Runner<'_> {
             message_type: usual.message_type,
             message_id: own.message_id.unwrap_or(usual.message_id),
             session_id: if session_id == "$fresh" {
-                Uuid::new_v4().to_string()
+                format!("{}-{number}", self.session_id)
             } else {
                 session_id
             },

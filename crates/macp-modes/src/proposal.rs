@@ -35,7 +35,6 @@ struct Proposal {
     title: String,
     summary: String,
     details: Vec<u8>,
-    tags: Vec<String>,
     proposer: AgentId,
     supersedes_proposal_id: Option<String>,
     disposition: Disposition,
@@ -87,13 +86,13 @@ impl Negotiation {
     }
 
     fn add(&mut self, offer: ProposalPayload, proposer: &AgentId, supersedes: Option<String>) {
-        let ProposalPayload { proposal_id, title, summary, details, tags } = offer;
+        // No rule reads the tags, and many short ones would take far more memory than their bytes.
+        let ProposalPayload { proposal_id, title, summary, details, tags: _ } = offer;
         let proposal = Proposal {
             proposal_id: proposal_id.clone(),
             title,
             summary,
             details,
-            tags,
             proposer: proposer.clone(),
             supersedes_proposal_id: supersedes,
             disposition: Disposition::Live,

@@ -73,6 +73,28 @@ error_codes! {
 }
 
 impl ErrorCode {
+    /// The status that the HTTP binding answers with.
+    pub fn http_status(self) -> u16 {
+        use ErrorCode::*;
+        match self {
+            InvalidEnvelope
+            | InvalidRequest
+            | InvalidSessionId
+            | InvalidPolicyDefinition
+            | ModeNotSupported
+            | UnsupportedProtocolVersion => 400,
+            Unauthenticated => 401,
+            Forbidden | PolicyDenied | Unauthorized => 403,
+            SessionNotFound | UnknownPolicyVersion | AgentNotFound => 404,
+            SessionNotOpen | RegistryReadOnly | HistoryUnavailable | ReceiptUnavailable
+            | SessionAlreadyExists | DuplicateMessage => 409,
+            PayloadTooLarge => 413,
+            RateLimited => 429,
+            InternalError => 500,
+            StreamLagged => 503,
+        }
+    }
+
     pub fn parse(name: &str) -> Option<Self> {
         Self::ALL.iter().copied().find(|code| code.as_str() == name)
     }

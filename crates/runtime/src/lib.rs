@@ -6,12 +6,23 @@
 //! ```
 
 pub mod auth;
+pub mod cli;
+pub mod client;
 pub mod config;
 pub mod engine;
-pub mod grpc;
 pub mod kernel;
+pub mod keys;
 pub mod log;
 pub mod server;
 pub mod store;
+pub mod telemetry;
 
+mod api;
+mod files;
+mod grpc;
+mod http;
 mod listener;
+mod metrics;
+mod outbound;
+mod reload;
+mod tls;

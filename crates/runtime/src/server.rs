@@ -2,76 +2,183 @@
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use macp_modes::Modes;
 use tokio::net::TcpListener;
-use tokio_util::{
-    sync::{CancellationToken, DropGuard},
-    task::TaskTracker,
-};
+use tokio_util::{sync::DropGuard, task::TaskTracker};
 
 use crate::{
+    api::Api,
     auth::Authenticator,
     config::Config,
     engine::Engine,
-    grpc,
-    listener::Listener,
+    grpc, http,
+    listener::{Handler, Listener},
     store::{SqliteStore, Store},
+    tls::Tls,
 };
+
+const METRICS_CONNECTIONS: u32 = 64;
 
 /// A server that is accepting requests. Dropping it stops it without waiting.
 pub struct Server {
+    api: Arc<Api>,
     grpc_addr: SocketAddr,
-    stop: DropGuard,
+    http_addr: Option<SocketAddr>,
+    metrics_addr: Option<SocketAddr>,
     tasks: TaskTracker,
-    drain: Duration,
+    stop: DropGuard,
 }
 
 impl Server {
     /// Opens the store and starts listening.
     pub async fn start(config: &Config, modes: Modes) -> anyhow::Result<Self> {
         config.check()?;
-        let socket = TcpListener::bind(config.bind_addr)
+        let auth = Authenticator::new(&config.auth, config.is_insecure())?;
+        let tls = config.listen.tls_cert_path.as_ref().zip(config.listen.tls_key_path.as_ref());
+        let tls =
+            tls.map(|(certificate, key)| Tls::load(certificate, key).map(Arc::new)).transpose()?;
+        check_security(config, tls.is_some(), &auth)?;
+        let options = config.engine_options(modes)?;
+
+        let (grpc_socket, grpc_addr) = bind(config.listen.bind_addr, "MACP_BIND_ADDR").await?;
+        let (http_socket, http_addr) =
+            bind_if(config.http_bind_addr(), "MACP_HTTP_BIND_ADDR").await?.unzip();
+        let (metrics_socket, metrics_addr) =
+            bind_if(config.listen.metrics_addr, "MACP_METRICS_ADDR").await?.unzip();
+
+        let store = open_store(config)?;
+        let keys =
+            config.keys.load((!config.storage.memory_only).then_some(&config.storage.data_dir))?;
+        let engine = Engine::open(store, Arc::new(keys), options)
             .await
-            .with_context(|| format!("cannot listen on {} (MACP_BIND_ADDR)", config.bind_addr))?;
-        let grpc_addr = socket.local_addr()?;
-        let engine = Engine::open(open_store(config)?, config.engine_options(modes)).await?;
+            .map_err(|it| anyhow::anyhow!(it.message))?;
+        let api = Api::new(engine.clone(), auth, config.clone());
+        let stop = api.stopping.clone().drop_guard();
+        let server =
+            Self { api, grpc_addr, http_addr, metrics_addr, tasks: TaskTracker::new(), stop };
+        let api = &server.api;
 
-        let (stopping, tasks) = (CancellationToken::new(), TaskTracker::new());
-        tasks.spawn(stopping.clone().run_until_cancelled_owned(engine.clone().keep_deadlines()));
-        let service = grpc::service(engine, Arc::new(Authenticator::Dev), stopping.clone());
-        let listener =
-            Listener { socket, streams_per_connection: config.max_concurrent_streams.get() };
-        tasks.spawn(listener.serve(service, stopping.clone()));
-        tasks.close();
+        server.tasks.spawn(api.stopping.clone().run_until_cancelled_owned(engine.keep_up()));
+        if let Some(socket) = metrics_socket {
+            server.listen(
+                "Metrics are",
+                socket,
+                Arc::new(http::metrics_router(api)),
+                None,
+                METRICS_CONNECTIONS,
+                true,
+            )?;
+        }
+        if let Some(socket) = http_socket {
+            server.listen(
+                "HTTP is",
+                socket,
+                Arc::new(http::router(api)),
+                tls.clone(),
+                config.http.http_max_connections.get(),
+                true,
+            )?;
+        }
+        let service = Arc::new(grpc::Service::new(api.clone())?);
+        let reporter = service.clone();
+        server.tasks.spawn(async move { reporter.report_health().await });
+        server.listen(
+            "gRPC is",
+            grpc_socket,
+            service,
+            tls,
+            config.limits.max_connections.get(),
+            false,
+        )?;
+        server.tasks.close();
+        Ok(server)
+    }
 
-        tracing::warn!(
-            "dev mode: traffic is not encrypted, and any token is believed to name its sender"
+    fn listen(
+        &self,
+        subject: &str,
+        socket: TcpListener,
+        handler: Arc<impl Handler>,
+        tls: Option<Arc<Tls>>,
+        max_connections: u32,
+        queues: bool,
+    ) -> anyhow::Result<()> {
+        tracing::info!("{subject} listening on {}", socket.local_addr()?);
+        self.tasks.spawn(
+            Listener { api: self.api.clone(), handler, tls, max_connections, queues }.serve(socket),
         );
-        tracing::info!("gRPC is listening on {grpc_addr}");
-        let drain = Duration::from_secs(config.shutdown_drain_secs);
-        Ok(Self { grpc_addr, stop: stopping.drop_guard(), tasks, drain })
+        Ok(())
+    }
+
+    pub fn engine(&self) -> &Arc<Engine> {
+        &self.api.engine
     }
 
     pub fn grpc_addr(&self) -> SocketAddr {
         self.grpc_addr
     }
 
+    pub fn http_addr(&self) -> Option<SocketAddr> {
+        self.http_addr
+    }
+
+    pub fn metrics_addr(&self) -> Option<SocketAddr> {
+        self.metrics_addr
+    }
+
     /// Stops accepting, ends open streams, and lets the requests under way finish.
     pub async fn shutdown(self) {
         drop(self.stop);
-        if tokio::time::timeout(self.drain, self.tasks.wait()).await.is_err() {
+        let drain = Duration::from_secs(self.api.config.listen.shutdown_drain_secs.into());
+        if tokio::time::timeout(drain, self.tasks.wait()).await.is_err() {
             tracing::warn!("some connections were still open after MACP_SHUTDOWN_DRAIN_SECS");
         }
     }
 }
 
+fn check_security(config: &Config, has_tls: bool, auth: &Authenticator) -> anyhow::Result<()> {
+    const OPT_OUT: &str = "for local development pass --dev, or opt out with MACP_ALLOW_INSECURE=1";
+    if !has_tls {
+        ensure!(
+            config.is_insecure(),
+            "refusing to start without TLS: set MACP_TLS_CERT_PATH and MACP_TLS_KEY_PATH; {OPT_OUT}"
+        );
+        tracing::warn!("TLS is off: traffic and credentials are not encrypted");
+    }
+    if auth.is_dev() {
+        ensure!(
+            config.is_insecure(),
+            "refusing to start without credentials: set MACP_AUTH_TOKENS_FILE or MACP_AUTH_ISSUER; {OPT_OUT}"
+        );
+        tracing::warn!("dev mode: any token is believed to name its sender");
+    }
+    Ok(())
+}
+
+async fn bind(address: SocketAddr, setting: &str) -> anyhow::Result<(TcpListener, SocketAddr)> {
+    let socket = TcpListener::bind(address)
+        .await
+        .with_context(|| format!("cannot listen on {address} ({setting})"))?;
+    let address = socket.local_addr()?;
+    Ok((socket, address))
+}
+
+async fn bind_if(
+    address: Option<SocketAddr>,
+    setting: &str,
+) -> anyhow::Result<Option<(TcpListener, SocketAddr)>> {
+    futures_util::future::OptionFuture::from(address.map(|it| bind(it, setting))).await.transpose()
+}
+
 fn open_store(config: &Config) -> anyhow::Result<Arc<dyn Store>> {
-    if config.memory_only {
+    let folder = &config.storage.data_dir;
+    if config.storage.memory_only {
         tracing::warn!("MACP_MEMORY_ONLY is set: all history is lost when the server stops");
         return Ok(Arc::new(SqliteStore::in_memory()?));
     }
-    let store = SqliteStore::open(&config.data_dir)
-        .with_context(|| format!("cannot use the data folder {}", config.data_dir.display()))?;
+    let store = SqliteStore::open(folder).with_context(|| {
+        format!("cannot use the data folder {} (MACP_DATA_DIR)", folder.display())
+    })?;
     Ok(Arc::new(store))
 }

@@ -7,6 +7,7 @@ use macp_runtime::{
     auth::Identity,
     engine::{Delivery, Engine, ManualClock, Options},
     kernel::{Control, Lifecycle, Session},
+    keys::Keys,
     store::{SqliteStore, Store},
 };
 use macp_types::{
@@ -17,11 +18,12 @@ use serde_json::Value;
 
 use super::Target;
 
-/// The real engine on a clock that moves only when it is set, with no rate limits.
+/// The real engine on a clock that moves only when it is set, with fixed keys and no rate limits.
 pub struct InProcess {
     pub engine: Arc<Engine>,
     pub clock: Arc<ManualClock>,
     store: Arc<dyn Store>,
+    keys: Arc<Keys>,
     options: Options,
 }
 
@@ -53,15 +55,16 @@ impl InProcess {
             messages_per_minute: u32::MAX,
             ..options
         };
-        let engine = Engine::open(store.clone(), options.clone()).await?;
-        Ok(Self { engine, clock, store, options })
+        let keys = Arc::new(Keys::from_secrets(&[1; 32], &[2; 32])?);
+        let engine = Engine::open(store.clone(), keys.clone(), options.clone()).await?;
+        Ok(Self { engine, clock, store, keys, options })
     }
 
     /// Another engine on the same store and clock, which knows only what the log holds.
     pub async fn restarted(&self) -> Result<Self, Refusal> {
-        let (store, options) = (self.store.clone(), self.options.clone());
-        let engine = Engine::open(store.clone(), options.clone()).await?;
-        Ok(Self { engine, clock: self.clock.clone(), store, options })
+        let (store, keys, options) = (self.store.clone(), self.keys.clone(), self.options.clone());
+        let engine = Engine::open(store.clone(), keys.clone(), options.clone()).await?;
+        Ok(Self { engine, clock: self.clock.clone(), store, keys, options })
     }
 
     pub async fn view(&self, agent: &str, session_id: &str) -> Result<SessionView, Refusal> {

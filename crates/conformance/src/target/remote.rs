@@ -1,47 +1,63 @@
+use std::time::Duration;
+
 use anyhow::{Context, ensure};
 use async_trait::async_trait;
-use futures_util::stream;
+use futures_util::TryStreamExt;
+use macp_modes::Modes;
 use macp_runtime::{
-    grpc::{Client, refusal_of, with_token},
+    client::{Client, ClientError, Rpc},
     kernel::Control,
 };
-
-use macp_types::wire::*;
+use macp_types::wire::{stream_session_response::Response, *};
 use serde_json::Value;
-use tonic::{Response, Status};
 
 use super::Target;
 
-/// A server in dev mode, where an agent's token is its name.
+/// Over HTTP a live session's replay has no end. Once the envelopes that its senders account for
+/// have come, this much silence is taken for one.
+const SILENCE: Duration = Duration::from_millis(20);
+
+/// A server on which an agent's token is its name, as in dev mode.
 #[derive(Clone)]
-pub struct Remote(Client);
+pub struct Remote(pub Client);
 
 impl Remote {
+    /// Over gRPC.
     pub async fn connect(url: &str) -> anyhow::Result<Self> {
-        let channel = tonic::transport::Endpoint::from_shared(url.to_owned())?.connect().await;
-        Ok(Self(Client::new(channel.with_context(|| format!("cannot connect to {url}"))?)))
+        Ok(Self(Client::grpc(url, None).await?))
     }
 
-    pub fn client(&self) -> Client {
-        self.0.clone()
+    pub fn http(base_url: &str, modes: &Modes) -> anyhow::Result<Self> {
+        Ok(Self(Client::http(base_url, None, modes.clone())?))
+    }
+
+    pub async fn call<R: Rpc>(&self, agent: &str, request: R) -> anyhow::Result<R::Reply> {
+        self.0.with_token(agent).call(request).await.map_err(unwrap_error)
+    }
+
+    async fn metadata(&self, agent: &str, session_id: &str) -> anyhow::Result<SessionMetadata> {
+        let reply =
+            self.call(agent, GetSessionRequest { session_id: session_id.to_owned() }).await?;
+        reply.metadata.context("the reply has no metadata")
     }
 }
 
-fn answer<T>(reply: Result<Response<T>, Status>) -> anyhow::Result<T> {
-    reply.map(Response::into_inner).map_err(|status| match refusal_of(&status) {
-        Some(refusal) => refusal.into(),
-        None => status.into(),
-    })
+fn unwrap_error(error: ClientError) -> anyhow::Error {
+    match error {
+        ClientError::Refused(refusal) => refusal.into(),
+        ClientError::Transport(error) => error,
+    }
 }
 
 #[async_trait]
 impl Target for Remote {
     async fn register_policy(&self, agent: &str, policy: PolicyDescriptor) -> anyhow::Result<()> {
-        let request = RegisterPolicyRequest { policy_descriptor: Some(policy.clone()) };
-        let reply = answer(self.client().register_policy(with_token(agent, request)?).await)?;
+        let reply = self
+            .call(agent, RegisterPolicyRequest { policy_descriptor: Some(policy.clone()) })
+            .await?;
         if !reply.ok {
-            let request = GetPolicyRequest { policy_id: policy.policy_id.clone() };
-            let found = answer(self.client().get_policy(with_token(agent, request)?).await);
+            let found =
+                self.call(agent, GetPolicyRequest { policy_id: policy.policy_id.clone() }).await;
             let meaning =
                 |it: PolicyDescriptor| (it.schema_version, it.rules.parse::<Value>().ok());
             let found = found.ok().and_then(|it| it.policy_descriptor);
@@ -51,8 +67,10 @@ impl Target for Remote {
     }
 
     async fn send(&self, agent: &str, envelope: Envelope) -> anyhow::Result<Ack> {
-        let request = with_token(agent, SendRequest { envelope: Some(envelope) })?;
-        answer(self.client().send(request).await)?.ack.context("the reply has no Ack")
+        self.call(agent, SendRequest { envelope: Some(envelope) })
+            .await?
+            .ack
+            .context("the reply has no Ack")
     }
 
     async fn control(
@@ -61,66 +79,61 @@ impl Target for Remote {
         session_id: &str,
         control: Control,
     ) -> anyhow::Result<Ack> {
-        let (mut client, session_id, reason) =
-            (self.client(), session_id.to_owned(), String::new());
+        let (session_id, reason) = (session_id.to_owned(), String::new());
         let ack = match control {
             Control::Cancel => {
-                answer(
-                    client
-                        .cancel_session(with_token(
-                            agent,
-                            CancelSessionRequest { session_id, reason },
-                        )?)
-                        .await,
-                )?
-                .ack
+                self.call(agent, CancelSessionRequest { session_id, reason }).await?.ack
             }
             Control::Suspend => {
-                answer(
-                    client
-                        .suspend_session(with_token(
-                            agent,
-                            SuspendSessionRequest { session_id, reason },
-                        )?)
-                        .await,
-                )?
-                .ack
+                self.call(agent, SuspendSessionRequest { session_id, reason }).await?.ack
             }
             Control::Resume => {
-                answer(
-                    client
-                        .resume_session(with_token(
-                            agent,
-                            ResumeSessionRequest { session_id, reason },
-                        )?)
-                        .await,
-                )?
-                .ack
+                self.call(agent, ResumeSessionRequest { session_id, reason }).await?.ack
             }
         };
         ack.context("the reply has no Ack")
     }
 
     async fn state(&self, agent: &str, session_id: &str) -> anyhow::Result<SessionState> {
-        let request = with_token(agent, GetSessionRequest { session_id: session_id.to_owned() })?;
-        let reply = answer(self.client().get_session(request).await)?;
-        Ok(reply.metadata.context("the reply has no metadata")?.state())
+        Ok(self.metadata(agent, session_id).await?.state())
     }
 
     async fn history(&self, agent: &str, session_id: &str) -> anyhow::Result<Vec<Envelope>> {
+        let at_least = if self.0.is_grpc() {
+            usize::MAX
+        } else {
+            self.metadata(agent, session_id)
+                .await?
+                .participant_activity
+                .iter()
+                .map(|it| it.message_count as usize)
+                .sum()
+        };
         let subscribe = StreamSessionRequest {
             subscribe_session_id: session_id.to_owned(),
             ..Default::default()
         };
-        // Closing our half of the stream makes the server end its own after the replay.
-        let request = with_token(agent, stream::iter([subscribe]))?;
-        let mut frames = answer(self.client().stream_session(request).await)?;
+        let mut frames = self.0.with_token(agent).watch(subscribe).await.map_err(unwrap_error)?;
         let mut history = Vec::new();
-        while let Some(frame) = answer(frames.message().await.map(Response::new))? {
-            if let Some(stream_session_response::Response::Envelope(envelope)) = frame.response {
-                history.push(envelope);
+        loop {
+            let frame = if history.len() < at_least {
+                frames.try_next().await
+            } else {
+                tokio::time::timeout(SILENCE, frames.try_next()).await.unwrap_or(Ok(None))
+            };
+            match frame {
+                Ok(Some(StreamSessionResponse {
+                    response: Some(Response::Envelope(envelope)),
+                })) => history.push(envelope),
+                Err(ClientError::Refused(it))
+                    if it.code == macp_types::ErrorCode::SessionNotOpen =>
+                {
+                    return Ok(history);
+                }
+                Ok(Some(_)) => {}
+                Ok(None) => return Ok(history),
+                Err(error) => return Err(unwrap_error(error)),
             }
         }
-        Ok(history)
     }
 }

@@ -43,15 +43,8 @@ impl Problem {
 
 impl fmt::Display for Problems {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        /// More would not fit the header that carries a gRPC status.
-        const SHOWN: usize = 20;
-
         for (index, Problem { path, message }) in self.0.iter().enumerate() {
-            match index {
-                0 => write!(f, "{path}: {message}")?,
-                SHOWN => return write!(f, "; and {} more", self.0.len() - SHOWN),
-                _ => write!(f, "; {path}: {message}")?,
-            }
+            write!(f, "{}{path}: {message}", if index == 0 { "" } else { "; " })?;
         }
         Ok(())
     }

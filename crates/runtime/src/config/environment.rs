@@ -1,9 +1,12 @@
-//! `MACP_*` variables that are not settings of ours.
+//! Reading the environment, and `MACP_*` variables that are not settings of ours.
 
-use std::ffi::OsString;
+use std::{env, ffi::OsString};
 
 use anyhow::bail;
-use clap::CommandFactory;
+use clap::{
+    Arg, Command, CommandFactory, Parser,
+    error::{ContextKind, ContextValue},
+};
 use macp_types::Quoted;
 
 use super::Config;
@@ -13,19 +16,10 @@ const NEEDLESS: [(&str, &str); 4] = [
     ("MACP_STRICT_RECOVERY", "damage is always reported"),
     ("MACP_CHECKPOINT_INTERVAL", "a message costs the same without checkpoints"),
     ("MACP_CLEANUP_INTERVAL_SECS", "deadlines are handled within a second"),
-    ("MACP_COMPACT_TERMINAL_LOGS", "history is kept"),
-];
-
-/// Variables that would leave the server less safe than its operator believes, were they ignored.
-const UNSUPPORTED_PREFIXES: [&str; 8] = [
-    "MACP_AUTH_",
-    "MACP_TLS_",
-    "MACP_HTTP_",
-    "MACP_RECEIPT_",
-    "MACP_POLICIES_",
-    "MACP_METRICS_ADDR",
-    "MACP_SESSION_DISK_RETENTION_SECS",
-    "MACP_DATABASE_URL",
+    (
+        "MACP_COMPACT_TERMINAL_LOGS",
+        "history is kept until MACP_SESSION_DISK_RETENTION_SECS has passed",
+    ),
 ];
 
 /// Stops at a variable that cannot be honoured, and returns a warning for each that is ignored.
@@ -44,7 +38,7 @@ pub fn check_environment(
             if !matches!(&*value, "file" | "sqlite") {
                 bail!("{name} is {}, but macp keeps its store in SQLite; unset it", Quoted(&value));
             }
-        } else if UNSUPPORTED_PREFIXES.iter().any(|prefix| name.starts_with(prefix)) {
+        } else if name == "MACP_DATABASE_URL" {
             bail!("{name} is set, but this release cannot honour it; unset it to run without");
         } else if let Some((_, reason)) = NEEDLESS.iter().find(|(needless, _)| *needless == name) {
             warnings.push(format!("{name} has no effect: {reason}"));
@@ -55,9 +49,31 @@ pub fn check_environment(
     Ok(warnings)
 }
 
+/// Parses the process's arguments and environment, or exits with a message that names the variable.
+pub fn parse_with_environment<P: Parser>() -> P {
+    let mut command = tidy(P::command());
+    let matches = command.try_get_matches_from_mut(env::args_os());
+    matches.and_then(|it| P::from_arg_matches(&it)).unwrap_or_else(|mut error| {
+        if let Some(variable) = variable_of(&error) {
+            let tip = format!("this is the setting {variable}");
+            error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
+        }
+        error.exit()
+    })
+}
+
+/// An empty variable counts as unset, and `--help` shows no variable's value, which may be secret.
+fn tidy(command: Command) -> Command {
+    let is_empty =
+        |arg: &Arg| arg.get_env().and_then(env::var_os).is_some_and(|value| value.is_empty());
+    command
+        .mut_args(|arg| if is_empty(&arg) { arg.env(None) } else { arg.hide_env_values(true) })
+        .mut_subcommands(tidy)
+}
+
 /// The variable behind the flag that a parse error is about.
-pub fn variable_of(error: &clap::Error) -> Option<String> {
-    let shown = error.get(clap::error::ContextKind::InvalidArg)?.to_string();
+fn variable_of(error: &clap::Error) -> Option<String> {
+    let shown = error.get(ContextKind::InvalidArg)?.to_string();
     let flag = shown.strip_prefix("--")?.split([' ', '[', '=']).next();
     let settings = Config::command();
     let setting = settings.get_arguments().find(|arg| arg.get_long() == flag)?;

@@ -1,77 +1,44 @@
 //! The server's settings. Each is a flag of `macp serve` and a `MACP_*` variable; the flag wins.
 
 mod environment;
+mod policy_files;
+mod sections;
 
 use std::{
     ffi::OsString,
-    net::SocketAddr,
-    num::{NonZeroU32, NonZeroUsize},
-    path::PathBuf,
+    net::{Ipv4Addr, SocketAddr},
 };
 
-use anyhow::ensure;
-use clap::{ArgAction, Parser, builder::BoolishValueParser, value_parser};
+use anyhow::{Context, ensure};
+use clap::{Arg, CommandFactory, FromArgMatches, Parser};
 use macp_modes::Modes;
 
-pub use environment::{check_environment, variable_of};
+pub use environment::{check_environment, parse_with_environment};
+pub use policy_files::PolicyFiles;
+pub use sections::{LimitSettings, ListenSettings, StorageSettings};
 
+pub use crate::{
+    auth::AuthSettings,
+    http::{BaseUrl, HttpSettings},
+    keys::KeySettings,
+};
 use crate::{engine, kernel::Limits};
 
-#[derive(Clone, Debug, Parser)]
+#[derive(Clone, Parser)]
 #[non_exhaustive]
 pub struct Config {
-    /// Run for local development: no TLS, any token names its sender, loopback only
-    #[arg(long)]
-    pub dev: bool,
-
-    /// Allow running without TLS and without credentials
-    #[arg(long, env = "MACP_ALLOW_INSECURE", action = ArgAction::SetTrue, value_parser = BoolishValueParser::new())]
-    pub allow_insecure: bool,
-
-    /// Where gRPC listens
-    #[arg(long, env = "MACP_BIND_ADDR", value_name = "IP:PORT", default_value = "127.0.0.1:50051")]
-    pub bind_addr: SocketAddr,
-
-    /// The folder that holds the store
-    #[arg(long, env = "MACP_DATA_DIR", value_name = "DIR", default_value = ".macp-data")]
-    pub data_dir: PathBuf,
-
-    /// Keep nothing on disk
-    #[arg(long, env = "MACP_MEMORY_ONLY", action = ArgAction::SetTrue, value_parser = BoolishValueParser::new())]
-    pub memory_only: bool,
-
-    /// Roughly the most memory that idle sessions keep
-    #[arg(long, env = "MACP_CACHE_BYTES", value_name = "BYTES", default_value = "67108864")]
-    pub cache_bytes: usize,
-
-    /// The largest payload of an envelope
-    #[arg(long, env = "MACP_MAX_PAYLOAD_BYTES", value_name = "BYTES", default_value = "1048576")]
-    pub max_payload_bytes: NonZeroUsize,
-
-    /// The longest `ttl_ms` of a session
-    #[arg(long, env = "MACP_MAX_TTL_MS", value_name = "MS", default_value = "86400000", value_parser = value_parser!(i64).range(1..))]
-    pub max_ttl_ms: i64,
-
-    /// How many sessions one sender may start in a minute
-    #[arg(
-        long,
-        env = "MACP_SESSION_START_LIMIT_PER_MINUTE",
-        value_name = "N",
-        default_value = "60"
-    )]
-    pub session_start_limit_per_minute: NonZeroU32,
-
-    /// How many other messages one sender may send in a minute
-    #[arg(long, env = "MACP_MESSAGE_LIMIT_PER_MINUTE", value_name = "N", default_value = "600")]
-    pub message_limit_per_minute: NonZeroU32,
-
-    /// How many calls one connection may have open
-    #[arg(long, env = "MACP_MAX_CONCURRENT_STREAMS", value_name = "N", default_value = "128")]
-    pub max_concurrent_streams: NonZeroU32,
-
-    /// How long requests under way get to finish when the server stops
-    #[arg(long, env = "MACP_SHUTDOWN_DRAIN_SECS", value_name = "SECS", default_value = "10")]
-    pub shutdown_drain_secs: u64,
+    #[command(flatten)]
+    pub listen: ListenSettings,
+    #[command(flatten)]
+    pub http: HttpSettings,
+    #[command(flatten)]
+    pub auth: AuthSettings,
+    #[command(flatten)]
+    pub storage: StorageSettings,
+    #[command(flatten)]
+    pub keys: KeySettings,
+    #[command(flatten)]
+    pub limits: LimitSettings,
 }
 
 impl Config {
@@ -79,36 +46,101 @@ impl Config {
     pub fn from_flags(
         flags: impl IntoIterator<Item = impl Into<OsString>>,
     ) -> Result<Self, clap::Error> {
-        let command = <Self as clap::CommandFactory>::command().mut_args(|arg| arg.env(None));
-        let flags = flags.into_iter().map(Into::<OsString>::into);
-        clap::FromArgMatches::from_arg_matches(
-            &command.no_binary_name(true).try_get_matches_from(flags)?,
+        let command = Self::command()
+            .mut_args(|arg| arg.env(None))
+            .no_binary_name(true)
+            .args_override_self(true);
+        Self::from_arg_matches(
+            &command.try_get_matches_from(flags.into_iter().map(Into::<OsString>::into))?,
         )
     }
 
-    /// Refuses settings that are unsafe together.
+    pub(crate) fn is_insecure(&self) -> bool {
+        self.listen.dev || self.listen.allow_insecure
+    }
+
+    pub(crate) fn http_bind_addr(&self) -> Option<SocketAddr> {
+        self.http.http_bind_addr.or(self.listen.dev.then_some((Ipv4Addr::LOCALHOST, 8080).into()))
+    }
+
+    pub(crate) fn max_body_bytes(&self) -> usize {
+        self.http.http_max_body_bytes.unwrap_or(self.least_body_bytes())
+    }
+
+    /// Room for the largest payload in base64, and for the rest of its envelope.
+    fn least_body_bytes(&self) -> usize {
+        self.limits.max_payload_bytes.get().saturating_mul(4).div_ceil(3) + 64 * 1024
+    }
+
+    /// Refuses settings that do not go together.
     pub(crate) fn check(&self) -> anyhow::Result<()> {
+        let ListenSettings { dev, bind_addr, metrics_addr, tls_cert_path, tls_key_path, .. } =
+            &self.listen;
+        for (setting, address) in [
+            ("MACP_BIND_ADDR", Some(*bind_addr)),
+            ("MACP_HTTP_BIND_ADDR", self.http_bind_addr()),
+            ("MACP_METRICS_ADDR", *metrics_addr),
+        ] {
+            ensure!(
+                !dev || address.is_none_or(|it| it.ip().is_loopback()),
+                "--dev listens on loopback only, and {setting} is not"
+            );
+        }
         ensure!(
-            self.dev || self.allow_insecure,
-            "refusing to start without TLS and credentials; to run without them, \
-             pass --dev or set MACP_ALLOW_INSECURE=1"
+            tls_cert_path.is_some() == tls_key_path.is_some(),
+            "TLS needs both MACP_TLS_CERT_PATH and MACP_TLS_KEY_PATH"
         );
         ensure!(
-            !self.dev || self.bind_addr.ip().is_loopback(),
-            "--dev listens on loopback only, but MACP_BIND_ADDR is {}",
-            self.bind_addr
+            self.is_insecure() || self.http.http_public_url.as_ref().is_none_or(BaseUrl::is_https),
+            "MACP_HTTP_PUBLIC_URL must be an https URL"
+        );
+        let least = self.least_body_bytes();
+        ensure!(
+            self.max_body_bytes() >= least,
+            "MACP_HTTP_MAX_BODY_BYTES must be at least {least}, to fit the largest payload"
         );
         Ok(())
     }
 
-    pub(crate) fn engine_options(&self, modes: Modes) -> engine::Options {
-        engine::Options {
+    pub(crate) fn engine_options(&self, modes: Modes) -> anyhow::Result<engine::Options> {
+        let (limits, storage) = (&self.limits, &self.storage);
+        let policies = storage
+            .policies_dir
+            .as_deref()
+            .map(|folder| PolicyFiles::read(folder)?.into_policies());
+        Ok(engine::Options {
             modes,
-            limits: Limits { payload_bytes: self.max_payload_bytes.get(), ttl_ms: self.max_ttl_ms },
-            cache_bytes: self.cache_bytes,
-            starts_per_minute: self.session_start_limit_per_minute.get(),
-            messages_per_minute: self.message_limit_per_minute.get(),
+            limits: Limits {
+                payload_bytes: limits.max_payload_bytes.get(),
+                ttl_ms: limits.max_ttl_ms,
+                history_bytes: limits.max_history_bytes.get(),
+            },
+            cache_bytes: storage.cache_bytes,
+            starts_per_minute: limits.session_start_limit_per_minute.get(),
+            messages_per_minute: limits.message_limit_per_minute.get(),
+            fixed_policies: policies.transpose().context("MACP_POLICIES_DIR")?,
+            listed_ms: i64::from(storage.session_retention_secs) * 1000,
+            retention_ms: Some(i64::from(storage.session_disk_retention_secs) * 1000)
+                .filter(|ms| *ms > 0),
+            runtime_id: self.keys.runtime_id.clone(),
+            accept_new_keys: self.keys.accept_new_keys,
             ..engine::Options::default()
-        }
+        })
+    }
+}
+
+/// A flag whose variable is `1` or `0`.
+pub(crate) trait Switch {
+    fn switch(self, _: ()) -> Self;
+}
+
+impl Switch for Arg {
+    /// The reference server reads `true` as off, so taking it either way could surprise someone.
+    fn switch(self, (): ()) -> Self {
+        self.default_value("0").default_missing_value("1").value_parser(|text: &str| match text {
+            "1" => Ok(true),
+            "0" => Ok(false),
+            _ => Err("a switch is 1 or 0"),
+        })
     }
 }

@@ -1,54 +1,113 @@
-//! Records expiries and fires timers in sessions that nobody is touching.
+//! What happens to sessions that nobody is touching: expiries, timers and the end of retention.
 
 use std::{sync::Arc, time::Duration};
 
-use futures_util::{StreamExt, stream};
-use macp_types::Refusal;
+use futures_util::future::join_all;
+use macp_types::{Refusal, SessionId};
 
 use super::{Engine, transact::Expect};
-use crate::{kernel::Plan, log::StreamId};
+use crate::{
+    kernel::Plan,
+    log::{Damage, StreamId},
+};
 
 /// Well inside the second within which a deadline is recorded and published.
-const TICK: Duration = Duration::from_millis(100);
+const DEADLINE_TICK: Duration = Duration::from_millis(100);
+const RETENTION_TICK: Duration = Duration::from_secs(1);
 
-/// How many deadlines are handled at once, and so share a commit.
-const BATCH: u16 = 256;
+/// How many streams are handled at once, and so share a commit.
+const BATCH: u32 = 256;
 
-/// A stream that cannot be handled, such as a damaged one, is left alone for this long.
-const RETRY_AFTER_MS: i64 = 30_000;
+/// A damaged stream is left alone for this long.
+const DAMAGE_PAUSE_MS: i64 = 60_000;
 
 impl Engine {
-    /// Handles deadlines as they fall due. It never returns.
-    pub async fn keep_deadlines(self: Arc<Self>) {
-        loop {
-            if let Err(refusal) = self.handle_deadlines().await {
-                tracing::error!("deadlines cannot be handled: {}", refusal.message);
-            }
-            tokio::time::sleep(TICK).await;
-        }
+    /// Handles deadlines and retention as they fall due. It never returns.
+    pub async fn keep_up(self: Arc<Self>) {
+        tokio::join!(
+            repeat("deadlines", DEADLINE_TICK, || self.handle_deadlines()),
+            repeat("retention", RETENTION_TICK, || self.apply_retention()),
+        );
     }
 
     /// Handles every deadline that is due now.
     pub async fn handle_deadlines(self: &Arc<Self>) -> Result<(), Refusal> {
         loop {
-            let due = self.store.due(self.clock.now(), BATCH.into()).await?;
-            let more = due.len() == usize::from(BATCH);
-            let handled = stream::iter(due).map(|stream| self.handle(stream));
-            let handled: Vec<_> = handled.buffer_unordered(BATCH.into()).collect().await;
-            handled.into_iter().collect::<Result<(), _>>()?;
-            if !more {
+            let due = self.store.due(self.now(), BATCH).await?;
+            self.handle_all(&due, |id| async move {
+                // Every transaction first records what is due, so this one need do nothing more.
+                self.transact(&id, Expect::Stored, |loaded, _| {
+                    Plan::answer(Ok(loaded.session.is_some()))
+                })
+                .await
+            })
+            .await?;
+            if due.len() < BATCH as usize {
                 return Ok(());
             }
         }
     }
 
-    async fn handle(self: &Arc<Self>, stream: StreamId) -> Result<(), Refusal> {
-        // Every transaction first records what is due, so this one need do nothing more.
-        if let Some(id) = stream.session_id()
-            && self.transact(&id, Expect::Stored, |_, _| Plan::answer(Ok(()))).await.is_ok()
-        {
-            return Ok(());
+    /// Deletes the history of every session that ended longer ago than history is retained.
+    pub async fn apply_retention(self: &Arc<Self>) -> Result<(), Refusal> {
+        let Some(retention_ms) = self.retention_ms else { return Ok(()) };
+        loop {
+            let old = self.store.inactive(self.now().plus(-retention_ms), BATCH).await?;
+            self.handle_all(&old, |id| async move {
+                self.transact(&id, Expect::Stored, |loaded, world| {
+                    let record = loaded.session.as_ref().and_then(|it| it.discard(world.now));
+                    record.map_or(Plan::answer(Ok(false)), |record| Plan::record(record, Ok(true)))
+                })
+                .await
+            })
+            .await?;
+            if old.len() < BATCH as usize {
+                return Ok(());
+            }
         }
-        Ok(self.store.postpone(&stream, self.clock.now().plus(RETRY_AFTER_MS)).await?)
+    }
+
+    /// Sets aside the streams that `handle` can do nothing with, so that they hold up no others.
+    async fn handle_all<F: Future<Output = Result<bool, Refusal>>>(
+        &self,
+        streams: &[StreamId],
+        handle: impl Fn(SessionId) -> F,
+    ) -> Result<(), Refusal> {
+        let handle = &handle;
+        let one = |stream: StreamId| async move {
+            let handled = match stream.session_id() {
+                Some(id) => handle(id).await,
+                None => Ok(false),
+            };
+            match handled {
+                Ok(true) => Ok(()),
+                Err(refusal) if !Damage::is_cause_of(&refusal) => Err(refusal),
+                Ok(false) | Err(_) => {
+                    Ok(self.store.postpone(&stream, self.now().plus(DAMAGE_PAUSE_MS)).await?)
+                }
+            }
+        };
+        join_all(streams.iter().cloned().map(one)).await.into_iter().collect()
+    }
+}
+
+/// Runs `work` again and again, and logs only the first of a run of failures.
+pub(super) async fn repeat<F: Future<Output = Result<(), Refusal>>>(
+    what: &str,
+    pause: Duration,
+    work: impl Fn() -> F,
+) {
+    let mut failing = false;
+    loop {
+        let outcome = work().await;
+        match &outcome {
+            Err(refusal) if !failing => {
+                tracing::error!("{what} cannot be handled for now: {}", refusal.message)
+            }
+            Ok(()) if failing => tracing::info!("{what} can be handled again"),
+            _ => {}
+        }
+        failing = outcome.is_err();
+        tokio::time::sleep(pause).await;
     }
 }

@@ -2,37 +2,45 @@
 //!
 //! Every transport is a thin skin over the methods of [`Engine`].
 
+mod audit;
 mod cache;
 mod clock;
 mod deadlines;
-mod discovery;
+mod feed;
 mod finish;
-mod policies;
+mod listing;
 mod rate;
+mod registries;
 mod registry;
 mod sessions;
+mod signals;
 mod subscription;
 mod topics;
 mod transact;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Instant};
 
 use macp_modes::Modes;
-use macp_types::Refusal;
+use macp_types::{Refusal, Timestamp, wire::PolicyDescriptor};
+use tokio::sync::{Semaphore, watch};
 
 pub use clock::{Clock, ManualClock, SystemClock};
-pub use sessions::refused_ack;
 pub use subscription::{Delivery, Subscription};
 
 use crate::{
-    kernel::{Limits, Policies},
-    store::Store,
+    kernel::{Extensions, Limits, Policies},
+    keys::{KeyLedger, Keys},
+    metrics::Metrics,
+    store::{Store, StoreError, Write},
 };
 
 /// How often a decision is made again after a conflict, before its caller is told to retry.
 const MAX_ATTEMPTS: usize = 64;
 
-/// Everything about an engine but its store.
+/// How many sessions of more than a page load at once. They hold memory that the cache cannot count yet.
+const LONG_LOADS: usize = 2;
+
+/// Everything about an engine but its store and its keys.
 #[derive(Clone)]
 pub struct Options {
     pub modes: Modes,
@@ -44,6 +52,16 @@ pub struct Options {
     pub starts_per_minute: u32,
     /// For each sender, not counting starts.
     pub messages_per_minute: u32,
+    /// Admitted policies that take the place of the registry, which is then read-only.
+    pub fixed_policies: Option<Vec<PolicyDescriptor>>,
+    /// How long a session stays in lists after it ends.
+    pub listed_ms: i64,
+    /// How long a session's history is kept after it ends, if not forever.
+    pub retention_ms: Option<i64>,
+    /// The name in receipts, if not the one that the store was made with.
+    pub runtime_id: Option<String>,
+    /// Starts even if keys that the store was used with are gone.
+    pub accept_new_keys: bool,
 }
 
 impl Default for Options {
@@ -55,35 +73,69 @@ impl Default for Options {
             cache_bytes: 64 * 1024 * 1024,
             starts_per_minute: 60,
             messages_per_minute: 600,
+            fixed_policies: None,
+            listed_ms: 60 * 60 * 1000,
+            retention_ms: None,
+            runtime_id: None,
+            accept_new_keys: false,
         }
     }
 }
 
 pub struct Engine {
     store: Arc<dyn Store>,
+    keys: Arc<Keys>,
     modes: Modes,
     clock: Arc<dyn Clock>,
     limits: Limits,
+    listed_ms: i64,
+    retention_ms: Option<i64>,
+    runtime_id: String,
     cache: cache::Cache<transact::Loaded>,
+    long_loads: Semaphore,
     topics: topics::Topics,
+    signals: signals::Signals,
+    /// Says that the store's feed may have grown.
+    announcements: watch::Sender<()>,
     policies: registry::Replica<Policies>,
+    extensions: registry::Replica<Extensions>,
     start_rate: rate::RateLimit,
     message_rate: rate::RateLimit,
+    pub(crate) metrics: Metrics,
 }
 
 impl Engine {
     /// Replays the registries and nothing else: sessions load when they are asked for.
-    pub async fn open(store: Arc<dyn Store>, options: Options) -> Result<Arc<Self>, Refusal> {
+    pub async fn open(
+        store: Arc<dyn Store>,
+        keys: Arc<Keys>,
+        options: Options,
+    ) -> Result<Arc<Self>, Refusal> {
+        let ledger = registry::Replica::load(store.clone(), KeyLedger::default()).await?;
+        ledger
+            .change(None, options.clock.now(), |it| it.admit(&keys, options.accept_new_keys))
+            .await?;
+
+        let policies = options.fixed_policies.map(Policies::read_only).unwrap_or_default();
         Ok(Arc::new(Self {
-            policies: registry::Replica::load(store.clone()).await?,
+            policies: registry::Replica::load(store.clone(), policies).await?,
+            extensions: registry::Replica::load(store.clone(), Extensions::default()).await?,
+            runtime_id: options.runtime_id.unwrap_or_else(|| store.runtime_id().to_owned()),
             store,
+            keys,
             modes: options.modes,
             clock: options.clock,
             limits: options.limits,
+            listed_ms: options.listed_ms,
+            retention_ms: options.retention_ms,
             cache: cache::Cache::new(options.cache_bytes),
+            long_loads: Semaphore::new(LONG_LOADS),
             topics: topics::Topics::default(),
+            signals: signals::Signals::default(),
+            announcements: watch::Sender::default(),
             start_rate: rate::RateLimit::new(options.starts_per_minute, "session starts"),
             message_rate: rate::RateLimit::new(options.messages_per_minute, "messages"),
+            metrics: Metrics::new(),
         }))
     }
 
@@ -94,5 +146,34 @@ impl Engine {
     /// The modes that this engine has the code of.
     pub fn modes(&self) -> &Modes {
         &self.modes
+    }
+
+    pub fn keys(&self) -> &Keys {
+        &self.keys
+    }
+
+    pub fn now(&self) -> Timestamp {
+        self.clock.now()
+    }
+
+    /// What has been counted, in the text format that Prometheus scrapes.
+    pub fn metrics(&self) -> String {
+        self.metrics.render()
+    }
+
+    /// Checks that the store answers.
+    pub async fn check_store(&self) -> Result<(), StoreError> {
+        self.store.feed_end().await.map(drop)
+    }
+
+    async fn append(&self, writes: Vec<Write>) -> Result<(), StoreError> {
+        let (announced, started) = (writes.iter().any(|write| write.announced), Instant::now());
+        let outcome = self.store.append(writes).await;
+        self.metrics.append(&outcome, started.elapsed());
+        // Also after a failure, whose outcome is unknown.
+        if announced {
+            self.announcements.send_replace(());
+        }
+        outcome
     }
 }

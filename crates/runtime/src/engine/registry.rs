@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures_util::{Stream, stream};
 use macp_types::{Refusal, Timestamp, refuse};
 use tokio::sync::{Mutex, watch};
 
@@ -20,9 +21,8 @@ pub(super) struct Replica<R> {
 }
 
 impl<R: Registry> Replica<R> {
-    pub(super) async fn load(store: Arc<dyn Store>) -> Result<Self, Refusal> {
-        let empty =
-            Snapshot { head: Head::start(StreamId::new(R::STREAM)), state: Ok(R::default()) };
+    pub(super) async fn load(store: Arc<dyn Store>, initial: R) -> Result<Self, Refusal> {
+        let empty = Snapshot { head: Head::start(StreamId::new(R::STREAM)), state: Ok(initial) };
         let replica =
             Self { store, current: watch::Sender::new(Arc::new(empty)), turn: Mutex::new(()) };
         replica.refresh().await?;
@@ -42,25 +42,36 @@ impl<R: Registry> Replica<R> {
         Ok(self.snapshot())
     }
 
+    /// The state now, and again after each change. One who reads slowly sees only the latest.
+    pub(super) fn watch(&self) -> impl Stream<Item = Arc<Snapshot<R>>> + use<R> {
+        let mut current = self.current.subscribe();
+        current.mark_changed();
+        stream::unfold(current, |mut current| async {
+            current.changed().await.ok()?;
+            let snapshot = current.borrow_and_update().clone();
+            Some((snapshot, current))
+        })
+    }
+
     pub(super) async fn refresh(&self) -> Result<(), Refusal> {
         let _turn = self.turn.lock().await;
         self.catch_up().await
     }
 
-    /// Appends the event that `decide` returns. Run it under [`finish`](super::finish::finish).
+    /// Appends the event that `decide` returns, if any. Run it under [`finish`](super::finish::finish).
     pub(super) async fn change(
         &self,
-        actor: &Actor,
+        actor: Option<&Actor>,
         now: Timestamp,
-        decide: impl Fn(&R) -> Result<R::Event, Refusal>,
+        decide: impl Fn(&R) -> Result<Option<R::Event>, Refusal>,
     ) -> Result<(), Refusal> {
         let _turn = self.turn.lock().await;
         self.catch_up().await?;
         for _ in 0..MAX_ATTEMPTS {
             let snapshot = self.snapshot();
             let mut head = snapshot.head.clone();
-            let event = decide(snapshot.state()?)?;
-            let record = Record { at: head.now(now), actor: Some(actor.clone()), event };
+            let Some(event) = decide(snapshot.state()?)? else { return Ok(()) };
+            let record = Record { at: head.now(now), actor: actor.cloned(), event };
             let appended = self.store.append(vec![Write::records(&mut head, &[record])]).await;
             // Changes are rare, so the state simply follows the log, whatever the outcome was.
             self.catch_up().await?;

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use macp_types::{
-    Refusal, SessionId, Timestamp, ensure, refuse,
-    wire::{Ack, Envelope, SessionState},
+    Refusal, SessionId, ensure, refuse,
+    wire::{Ack, Envelope, SessionState, WatchSignalsResponse},
 };
 
 use super::{
@@ -15,6 +15,9 @@ use crate::{
     auth::Identity,
     kernel::{self, Acked, Control, Plan, Scope, Session},
 };
+
+/// A session may be suspended and resumed a thousand times, each with a reason that is stored.
+const MAX_REASON_BYTES: usize = 8 * 1024;
 
 impl Engine {
     /// Judges an envelope and, if it is accepted, stores it before answering.
@@ -27,6 +30,7 @@ impl Engine {
     ) -> Ack {
         let (session_id, message_id) = (envelope.session_id.clone(), envelope.message_id.clone());
         let outcome = self.submit(caller, envelope).await;
+        self.metrics.message(&outcome);
         self.ack(session_id, message_id, outcome)
     }
 
@@ -38,7 +42,7 @@ impl Engine {
         control: Control,
         reason: String,
     ) -> Result<Ack, Refusal> {
-        let (size, limit) = (reason.len(), self.limits.payload_bytes);
+        let (size, limit) = (reason.len(), MAX_REASON_BYTES);
         ensure!(
             size <= limit,
             PayloadTooLarge,
@@ -87,6 +91,9 @@ impl Engine {
             claimed
         );
 
+        if scope != Scope::Ambient {
+            caller.check_mode(&envelope.mode, scope == Scope::NewSession)?;
+        }
         let now = self.clock.now();
         let rate = if scope == Scope::NewSession { &self.start_rate } else { &self.message_rate };
         rate.count(sender, now)?;
@@ -94,12 +101,18 @@ impl Engine {
         match scope {
             Scope::Ambient => {
                 kernel::check_ambient(&envelope)?;
+                self.signals.publish(WatchSignalsResponse {
+                    envelope: Some(envelope),
+                    sender_authenticated: !caller.is_dev,
+                });
                 Ok(Acked { at: now, state: SessionState::Open, duplicate: false })
             }
             Scope::NewSession => {
                 let id = SessionId::parse(&envelope.session_id)?;
                 self.transact(&id, Expect::New, move |loaded, world| {
-                    kernel::decide_start(loaded.session.as_ref(), world, &caller.actor, &envelope)
+                    let (existing, quota) =
+                        (loaded.session.as_ref(), caller.grants.max_open_sessions);
+                    kernel::decide_start(existing, world, &caller.actor, quota, &envelope)
                 })
                 .await
             }
@@ -125,19 +138,25 @@ impl Engine {
                 session_state: state.into(),
                 error: None,
             },
-            Err(refusal) => refused_ack(session_id, message_id, self.clock.now(), refusal),
+            Err(refusal) => self.refused_ack(session_id, message_id, refusal),
         }
     }
-}
 
-pub fn refused_ack(
-    session_id: String,
-    message_id: String,
-    now: Timestamp,
-    refusal: Refusal,
-) -> Ack {
-    let error = Some(refusal.into_error(&session_id, &message_id));
-    Ack { message_id, session_id, accepted_at_unix_ms: now.0, error, ..Ack::default() }
+    pub(crate) fn refused_ack(
+        &self,
+        session_id: String,
+        message_id: String,
+        refusal: Refusal,
+    ) -> Ack {
+        let error = Some(refusal.into_error(&session_id, &message_id));
+        Ack {
+            message_id,
+            session_id,
+            accepted_at_unix_ms: self.clock.now().0,
+            error,
+            ..Ack::default()
+        }
+    }
 }
 
 impl Loaded {

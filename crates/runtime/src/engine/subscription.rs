@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     auth::Identity,
-    kernel::{Plan, SessionEvent},
+    kernel::{Plan, Session, SessionEvent, Summary},
     log::{Head, StreamId},
     store::Store,
 };
@@ -45,6 +45,7 @@ pub struct Subscription {
     /// Envelopes up to this ordinal are not delivered.
     delivered: u64,
     ending: Option<SessionState>,
+    ended: bool,
     progress: Progress,
 }
 
@@ -66,7 +67,8 @@ impl Engine {
     ) -> Result<Subscription, Refusal> {
         let (id, reader) = (existing_id(session_id)?, caller.clone());
         let end = self.transact(&id, Expect::Stored, move |loaded, _| {
-            Plan::answer(loaded.readable_by(&reader).map(|_| loaded.head.position()))
+            let readable = loaded.readable_by(&reader).and_then(|it| it.check_history(after));
+            Plan::answer(readable.map(|()| loaded.head.position()))
         });
         // No envelope has a position below its ordinal. The last record is always read, since it
         // may say that the session has ended.
@@ -82,10 +84,11 @@ impl Engine {
     ) -> Result<Subscription, Refusal> {
         let reader = caller.clone();
         let found = self.transact(id, Expect::Stored, move |loaded, _| {
-            Plan::answer(Ok((loaded.head.position(), loaded.readable_by(&reader).is_ok())))
+            let ordinal = loaded.session.as_ref().map_or(0, Session::ordinal);
+            Plan::answer(Ok((loaded.head.position(), ordinal, loaded.readable_by(&reader).is_ok())))
         });
-        let (position, is_reader) = found.await?;
-        Ok(self.subscription(caller, id, position, is_reader))
+        let (position, delivered, is_reader) = found.await?;
+        Ok(Subscription { delivered, ..self.subscription(caller, id, position, is_reader) })
     }
 
     fn subscription(
@@ -104,6 +107,7 @@ impl Engine {
             fetched: VecDeque::new(),
             delivered: 0,
             ending: None,
+            ended: false,
             progress: Progress::Replaying,
         }
     }
@@ -123,10 +127,17 @@ impl Subscription {
     /// The next delivery, if the log holds one already.
     pub async fn next_stored(&mut self) -> Result<Option<Delivery>, Refusal> {
         loop {
-            if let Some(state) = self.ending.take() {
+            if let Some(state) = self.ending.take().filter(|_| !self.ended) {
+                self.ended = true;
                 return Ok(Some(Delivery::Ended(state)));
             }
             if let Some(event) = self.fetched.pop_front() {
+                if let SessionEvent::Discarded(summary) = &*event
+                    && self.is_reader
+                    && self.delivered < summary.envelopes
+                {
+                    return Err(Summary::unavailable(summary.envelopes));
+                }
                 if let Some(delivery) = self.deliver(&event) {
                     return Ok(Some(delivery));
                 }

@@ -10,25 +10,20 @@ use super::{
     finish::finish,
 };
 use crate::{
-    kernel::{Lifecycle, Plan, Session, SessionEvent, World},
+    kernel::{Plan, Session, SessionEvent, World},
     log::{Damage, Head, Record, StreamId},
-    store::{Index, Page, StoreError, Write},
+    store::{Label, Page, StoreError, Write},
 };
 
 /// A session's stream, folded up to `head`.
 pub(super) struct Loaded {
     pub(super) head: Head,
     pub(super) session: Option<Session>,
-    /// The size of the records folded in.
-    stored_bytes: usize,
 }
 
 impl Weigh for Loaded {
-    /// A session keeps at most its payloads, and some bookkeeping for each message and participant.
     fn bytes(&self) -> usize {
-        let records = usize::try_from(self.head.position()).unwrap_or(usize::MAX);
-        let members = self.session.as_ref().map_or(0, |session| session.parties().roster().len());
-        2048 + self.stored_bytes + 256 * records + 128 * members
+        self.session.as_ref().map_or(0, Session::weight)
     }
 }
 
@@ -74,25 +69,26 @@ impl Engine {
         }
 
         for _ in 0..MAX_ATTEMPTS {
-            let (now, policies) = (loaded.head.now(self.clock.now()), self.policies.snapshot());
-            let due = loaded.session.as_ref().and_then(|it| it.due(now));
-            let (reply, records, elsewhere) = if let Some(due) = due {
-                (None, vec![due], Vec::new())
+            let now = loaded.head.now(self.clock.now());
+            let plan = if let Some(due) = loaded.session.as_ref().and_then(|it| it.due(now)) {
+                Plan::record(due, Ok(None))
             } else {
+                let (policies, extensions) =
+                    (&self.policies.snapshot(), &self.extensions.snapshot());
                 let world =
-                    World { now, limits: &self.limits, modes: &self.modes, policies: &policies };
-                let plan = decide(&loaded, world);
-                (Some(plan.reply), plan.records, plan.elsewhere)
+                    World { now, limits: &self.limits, modes: &self.modes, policies, extensions };
+                decide(&loaded, world).map(|reply| Ok(Some(reply)))
             };
+            let Plan { reply, records, elsewhere, quota } = plan;
             let sound = if records.is_empty() && elsewhere.is_empty() {
                 confirmed
             } else {
-                self.commit(id, &mut loaded, records, elsewhere).await?
+                self.commit(id, &mut loaded, records, elsewhere, quota).await?
             };
             if !sound {
                 self.catch_up(id, &mut loaded).await?;
                 confirmed = true;
-            } else if let Some(reply) = reply {
+            } else if let Some(reply) = reply? {
                 *lease.state = loaded.session.is_some().then_some(loaded);
                 return reply;
             }
@@ -107,17 +103,24 @@ impl Engine {
         loaded: &mut Loaded,
         records: Vec<Record<SessionEvent>>,
         mut writes: Vec<Write>,
+        quota: Option<(Label, u32)>,
     ) -> Result<bool, Refusal> {
         let mut head = loaded.head.clone();
-        let write =
-            Write { index: loaded.index_after(&records), ..Write::records(&mut head, &records) };
-        let bytes: usize = write.records.iter().map(|sealed| sealed.body.len()).sum();
-        writes.push(write);
-        match self.store.append(writes).await {
+        let (index, announced) = Session::index_after(loaded.session.as_ref(), &records);
+        let replaces_history =
+            records.iter().any(|it| matches!(it.event, SessionEvent::Discarded(_)));
+        writes.push(Write {
+            index,
+            announced,
+            replaces_history,
+            quota,
+            ..Write::records(&mut head, &records)
+        });
+        match self.append(writes).await {
             Ok(()) => {}
             Err(StoreError::Conflict(stream)) => {
                 if stream != *head.stream() {
-                    self.policies.refresh().await?;
+                    self.refresh_registries().await?;
                 }
                 return Ok(false);
             }
@@ -129,9 +132,11 @@ impl Engine {
 
         let first = loaded.head.position() + 1;
         loaded.head = head;
-        loaded.stored_bytes += bytes;
         for (position, record) in (first..).zip(records) {
             let applied = Session::apply(&mut loaded.session, &record, &self.modes);
+            if announced {
+                self.metrics.session_became(record.event.state());
+            }
             self.topics.publish(id, position, record.event);
             applied.map_err(|fault| reported(loaded.head.damage_here(fault)))?;
         }
@@ -141,14 +146,18 @@ impl Engine {
     /// Folds in whatever the log holds beyond `loaded`.
     async fn catch_up(&self, id: &SessionId, loaded: &mut Loaded) -> Result<(), Refusal> {
         let before = loaded.head.position();
+        let mut turn = None;
         loop {
             let page = self.store.read(loaded.head.stream(), loaded.head.position()).await?;
             if !loaded.fold(&page, self).map_err(reported)? {
                 break;
             }
+            if turn.is_none() {
+                turn = self.long_loads.acquire().await.ok();
+            }
         }
         if self.store.is_shared() {
-            self.policies.refresh().await?;
+            self.refresh_registries().await?;
             if loaded.head.position() > before {
                 self.topics.wake(id);
             }
@@ -159,26 +168,14 @@ impl Engine {
 
 impl Loaded {
     fn empty(id: &SessionId) -> Self {
-        Self { head: Head::start(StreamId::session(id)), session: None, stored_bytes: 0 }
+        Self { head: Head::start(StreamId::session(id)), session: None }
     }
 
     fn fold(&mut self, page: &Page, engine: &Engine) -> Result<bool, Damage> {
-        self.stored_bytes += page.records.iter().map(|sealed| sealed.body.len()).sum::<usize>();
         page.open(&mut self.head, |head, record| {
             Session::apply(&mut self.session, &record, &engine.modes)
                 .map_err(|it| head.damage_here(it))
         })
-    }
-
-    /// The stream's index entry once `records` are applied, if they change it.
-    fn index_after(&self, records: &[Record<SessionEvent>]) -> Option<Index> {
-        let index = |lifecycle: &Lifecycle| Index { due: lifecycle.next_due() };
-        let mut lifecycle = self.session.as_ref().map(Session::lifecycle).unwrap_or_default();
-        let before = index(&lifecycle);
-        for record in records {
-            lifecycle.apply(record);
-        }
-        Some(index(&lifecycle)).filter(|after| *after != before)
     }
 }
 

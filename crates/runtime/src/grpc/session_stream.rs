@@ -1,30 +1,33 @@
 //! `StreamSession`: one stream, bound to one session, that sends to it, listens to it, or both.
 
-use std::sync::Arc;
+use std::{ops::RangeInclusive, sync::Arc};
 
 use async_stream::try_stream;
+use futures_util::Stream;
 use macp_types::{
-    ErrorCode, Refusal, SessionId, ensure, is_blank,
+    ErrorCode, Refusal, SessionId, ensure,
     wire::{
-        Envelope, MacpError, StreamSessionRequest, StreamSessionResponse,
+        Envelope, MacpError, SessionState, StreamSessionRequest, StreamSessionResponse,
         stream_session_response::Response,
     },
 };
-use tonic::{Streaming, codegen::BoxStream};
+use tonic::{Status, Streaming};
 
 use super::status::status;
 use crate::{
     auth::Identity,
     engine::{Delivery, Engine, Subscription},
+    kernel::{Scope, check_envelope, not_open},
 };
 
-pub(super) fn session_stream(
+pub(super) fn run(
     engine: Arc<Engine>,
     caller: Arc<Identity>,
     mut frames: Streaming<StreamSessionRequest>,
-) -> BoxStream<StreamSessionResponse> {
-    let mut stream = SessionStream { engine, caller, bound: None };
-    Box::pin(try_stream! {
+) -> impl Stream<Item = Result<StreamSessionResponse, Status>> {
+    let mut stream =
+        SessionStream { engine, caller, bound: None, subscribed: false, delivered: None };
+    try_stream! {
         let mut open = true;
         while open {
             let frame = tokio::select! {
@@ -38,19 +41,25 @@ pub(super) fn session_stream(
                 None => None,
             };
             while let Some(response) = stream.next_stored().await.map_err(status)? {
+                // The Python SDK only logs an inline error. It stops waiting when the stream ends.
+                open &= !(stream.subscribed && matches!(response, Response::Error(_)));
                 yield StreamSessionResponse { response: Some(response) };
             }
             if let Some(error) = inline_error {
                 yield StreamSessionResponse { response: Some(Response::Error(error)) };
             }
         }
-    })
+    }
 }
 
 struct SessionStream {
     engine: Arc<Engine>,
     caller: Arc<Identity>,
     bound: Option<(String, Subscription)>,
+    /// The client asked to listen, and did not just send.
+    subscribed: bool,
+    /// The ordinals sent so far. Clients count what they get, so a late subscribe repeats none.
+    delivered: Option<RangeInclusive<u64>>,
 }
 
 impl SessionStream {
@@ -71,9 +80,12 @@ impl SessionStream {
             "a frame has neither `envelope` nor `subscribe_session_id`"
         );
         self.check_bound_to(&id)?;
+        if self.subscribed {
+            return Ok(None);
+        }
         match self.engine.subscribe(&self.caller, &id, after_sequence).await {
             Ok(subscription) => {
-                self.bound = Some((id, subscription));
+                (self.bound, self.subscribed) = (Some((id, subscription)), true);
                 Ok(None)
             }
             Err(refusal) if refusal.code == ErrorCode::Forbidden => {
@@ -84,19 +96,21 @@ impl SessionStream {
     }
 
     async fn send(&mut self, envelope: Envelope) -> Option<MacpError> {
-        if let Err(refusal) = self.bind(&envelope.session_id).await {
+        if let Err(refusal) = self.bind(&envelope).await {
             let session_id = self.bound.as_ref().map_or(&envelope.session_id, |(id, _)| id);
             return Some(refusal.into_error(session_id, &envelope.message_id));
         }
         self.engine.send(Ok(self.caller.clone()), envelope).await.error
     }
 
-    async fn bind(&mut self, session_id: &str) -> Result<(), Refusal> {
+    async fn bind(&mut self, envelope: &Envelope) -> Result<(), Refusal> {
+        let scope = check_envelope(envelope, self.engine.limits())?;
         ensure!(
-            !is_blank(session_id),
+            scope != Scope::Ambient,
             InvalidEnvelope,
             "an envelope without a session goes by Send"
         );
+        let session_id = envelope.session_id.as_str();
         self.check_bound_to(session_id)?;
         // An id that no session can have binds nothing, and is refused when it is sent.
         if self.bound.is_none()
@@ -127,11 +141,25 @@ impl SessionStream {
         }
     }
 
+    /// The next envelope, or the error that says that the session was cancelled or has expired.
     async fn next_stored(&mut self) -> Result<Option<Response>, Refusal> {
-        let Some((_, subscription)) = &mut self.bound else { return Ok(None) };
-        Ok(match subscription.next_stored().await? {
-            Some(Delivery::Envelope { envelope, .. }) => Some(Response::Envelope(envelope)),
-            Some(Delivery::Ended(_)) | None => None,
-        })
+        let Some((id, subscription)) = &mut self.bound else { return Ok(None) };
+        while let Some(delivery) = subscription.next_stored().await? {
+            match delivery {
+                Delivery::Envelope { ordinal, envelope } => {
+                    let sent = self.delivered.get_or_insert(ordinal..=0);
+                    if !sent.contains(&ordinal) {
+                        *sent = *sent.start()..=ordinal.max(*sent.end());
+                        return Ok(Some(Response::Envelope(envelope)));
+                    }
+                }
+                // The Commitment has said it.
+                Delivery::Ended(SessionState::Resolved) => {}
+                Delivery::Ended(state) => {
+                    return Ok(Some(Response::Error(not_open(id, state).into_error(id, ""))));
+                }
+            }
+        }
+        Ok(None)
     }
 }

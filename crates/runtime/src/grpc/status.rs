@@ -3,10 +3,14 @@
 use macp_types::{ErrorCode, Refusal};
 use tonic::{Code, Status, metadata::MetadataValue};
 
-const CODE_KEY: &str = "macp-error-code";
+use crate::api::CODE_HEADER;
+
+/// The message travels in a header, and clients accept 8 KiB of those.
+const MAX_MESSAGE_BYTES: usize = 2048;
+
 const DETAILS_KEY: &str = "macp-error-details-bin";
 
-pub(super) fn status(refusal: Refusal) -> Status {
+pub(crate) fn status(mut refusal: Refusal) -> Status {
     use ErrorCode::*;
     let code = match refusal.code {
         InvalidEnvelope
@@ -25,8 +29,9 @@ pub(super) fn status(refusal: Refusal) -> Status {
         PayloadTooLarge | RateLimited | StreamLagged => Code::ResourceExhausted,
         InternalError => Code::Internal,
     };
+    refusal.message.truncate(refusal.message.floor_char_boundary(MAX_MESSAGE_BYTES));
     let mut status = Status::new(code, refusal.message);
-    status.metadata_mut().insert(CODE_KEY, MetadataValue::from_static(refusal.code.as_str()));
+    status.metadata_mut().insert(CODE_HEADER, MetadataValue::from_static(refusal.code.as_str()));
     if !refusal.details.is_empty() {
         status.metadata_mut().insert_bin(DETAILS_KEY, MetadataValue::from_bytes(&refusal.details));
     }
@@ -34,8 +39,8 @@ pub(super) fn status(refusal: Refusal) -> Status {
 }
 
 /// The refusal that a status carries. One without the protocol's code is a transport failure.
-pub fn refusal_of(status: &Status) -> Option<Refusal> {
-    let code = ErrorCode::parse(status.metadata().get(CODE_KEY)?.to_str().ok()?)?;
+pub(crate) fn refusal_of(status: &Status) -> Option<Refusal> {
+    let code = ErrorCode::parse(status.metadata().get(CODE_HEADER)?.to_str().ok()?)?;
     let details = status.metadata().get_bin(DETAILS_KEY).and_then(|it| it.to_bytes().ok());
     Some(Refusal {
         code,

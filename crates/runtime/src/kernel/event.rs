@@ -1,19 +1,25 @@
 //! What a session's stream holds. These types and their tags are part of the store's format.
 
-use macp_types::wire::{Envelope, ModeDescriptor, PolicyDescriptor, SessionState, message_type};
+use macp_types::wire::{
+    Envelope, ModeDescriptor, PolicyDescriptor, SessionMetadata, SessionState, message_type,
+};
 use prost::{Message, Oneof};
 
 use crate::log::event_enum;
 
 event_enum! {
     pub enum SessionEvent {
-        /// Always and only the first.
+        /// The first record, and only that.
         Started(Box<Started>) = 1,
         Accepted(Box<Accepted>) = 2,
         Suspended(Reason) = 3,
         Resumed(Resumed) = 4,
         Cancelled(Reason) = 5,
         Expired(Reason) = 6,
+        /// Holds the receipt's text, which is then served unchanged.
+        ReceiptIssued(String) = 7,
+        /// Stands in for all records before it, once retention has deleted them.
+        Discarded(Box<Summary>) = 8,
     }
 }
 
@@ -33,6 +39,20 @@ pub struct Started {
     pub deadline_unix_ms: i64,
     #[prost(int64, tag = 6)]
     pub max_suspend_ms: i64,
+}
+
+/// What is kept of a session that ended longer ago than history is retained.
+#[derive(Clone, PartialEq, Message)]
+pub struct Summary {
+    #[prost(message, required, tag = 1)]
+    pub metadata: SessionMetadata,
+    /// How many envelopes were accepted.
+    #[prost(uint64, tag = 2)]
+    pub envelopes: u64,
+    #[prost(bytes, optional, tag = 3)]
+    pub resolution: Option<Vec<u8>>,
+    #[prost(string, optional, tag = 4)]
+    pub receipt: Option<String>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -100,6 +120,8 @@ impl SessionEvent {
             Self::Suspended(_) => SessionState::Suspended,
             Self::Cancelled(_) => SessionState::Cancelled,
             Self::Expired(_) => SessionState::Expired,
+            Self::ReceiptIssued(_) => SessionState::Resolved,
+            Self::Discarded(summary) => summary.metadata.state(),
         }
     }
 }

@@ -70,7 +70,12 @@ impl Lifecycle {
                 self.suspension_left_ms = self.suspension_left_ms.saturating_sub(pause);
                 self.resumes += 1;
             }
-            SessionEvent::Cancelled(_) | SessionEvent::Expired(_) => {}
+            SessionEvent::Discarded(summary) => {
+                self.deadline = Timestamp(summary.metadata.expires_at_unix_ms)
+            }
+            SessionEvent::Cancelled(_)
+            | SessionEvent::Expired(_)
+            | SessionEvent::ReceiptIssued(_) => {}
         }
     }
 

@@ -6,24 +6,26 @@
 mod commitment;
 mod envelope;
 mod event;
+mod extensions;
 mod lifecycle;
 mod policies;
 mod session;
 mod start;
 
-use macp_modes::{ModeDef, Modes};
-use macp_types::{Refusal, Timestamp, refuse, wire::SessionState};
+use macp_modes::Modes;
+use macp_types::{Refusal, Timestamp, wire::SessionState};
 
 pub use envelope::{Scope, check_ambient, check_envelope};
 pub use event::*;
+pub use extensions::{ExtensionEvent, Extensions};
 pub use lifecycle::{Control, Lifecycle, MAX_RESUMES};
 pub use policies::{Policies, PolicyEvent};
-pub use session::Session;
+pub use session::{Session, WhatIf, labels, not_open};
 pub use start::decide_start;
 
 use crate::{
     log::{Event, Head, Record},
-    store::Write,
+    store::{Label, Write},
 };
 
 /// What to answer, once everything here has been appended in one transaction.
@@ -34,16 +36,18 @@ pub struct Plan<Reply> {
     pub records: Vec<Record<SessionEvent>>,
     /// For other streams: records, or positions that the decision relied on.
     pub elsewhere: Vec<Write>,
+    /// See [`Write::quota`].
+    pub quota: Option<(Label, u32)>,
 }
 
 impl<Reply> Plan<Reply> {
     /// Records nothing.
     pub fn answer(reply: Result<Reply, Refusal>) -> Self {
-        Self { reply, records: Vec::new(), elsewhere: Vec::new() }
+        Self { reply, records: Vec::new(), elsewhere: Vec::new(), quota: None }
     }
 
     pub fn record(record: Record<SessionEvent>, reply: Result<Reply, Refusal>) -> Self {
-        Self { reply, records: vec![record], elsewhere: Vec::new() }
+        Self { records: vec![record], ..Self::answer(reply) }
     }
 
     /// The same records, with another reply.
@@ -51,10 +55,15 @@ impl<Reply> Plan<Reply> {
         self,
         reply: impl FnOnce(Result<Reply, Refusal>) -> Result<T, Refusal>,
     ) -> Plan<T> {
-        Plan { reply: reply(self.reply), records: self.records, elsewhere: self.elsewhere }
+        Plan {
+            reply: reply(self.reply),
+            records: self.records,
+            elsewhere: self.elsewhere,
+            quota: self.quota,
+        }
     }
 
-    fn or_refusal(plan: Result<Self, Refusal>) -> Self {
+    pub fn or_refusal(plan: Result<Self, Refusal>) -> Self {
         plan.unwrap_or_else(|refusal| Self::answer(Err(refusal)))
     }
 }
@@ -72,16 +81,22 @@ pub struct Acked {
 pub struct Limits {
     pub payload_bytes: usize,
     pub ttl_ms: i64,
+    /// Bounds the time that a session takes to load, and the memory that it holds.
+    pub history_bytes: usize,
 }
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { payload_bytes: 1024 * 1024, ttl_ms: 24 * 60 * 60 * 1000 }
+        Self {
+            payload_bytes: 1024 * 1024,
+            ttl_ms: 24 * 60 * 60 * 1000,
+            history_bytes: 32 * 1024 * 1024,
+        }
     }
 }
 
 /// State that is folded from one stream and always held in memory.
-pub trait Registry: Clone + Default + Send + Sync + 'static {
+pub trait Registry: Clone + Send + Sync + 'static {
     type Event: Event + Send + Sync;
     const STREAM: &str;
 
@@ -109,11 +124,5 @@ pub struct World<'a> {
     pub limits: &'a Limits,
     pub modes: &'a Modes,
     pub policies: &'a Snapshot<Policies>,
-}
-
-impl World<'_> {
-    fn mode(&self, name: &str) -> Result<&ModeDef, Refusal> {
-        let unknown = || refuse!(ModeNotSupported, "mode {} is not registered", name);
-        self.modes.get(name).ok_or_else(unknown)
-    }
+    pub extensions: &'a Snapshot<Extensions>,
 }

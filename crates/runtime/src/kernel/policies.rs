@@ -9,9 +9,10 @@ use prost::Message;
 use super::Registry;
 use crate::log::{Record, event_enum};
 
-/// The registry is held in memory, and `ListPolicies` returns it whole.
+/// The registry is held in memory, and `ListPolicies` returns it whole, in a message that clients
+/// accept up to 4 MiB.
 const MAX_POLICIES: usize = 10_000;
-const MAX_REGISTRY_BYTES: usize = 32 * 1024 * 1024;
+const MAX_REGISTRY_BYTES: usize = 3 * 1024 * 1024 + 512 * 1024;
 
 event_enum! {
     pub enum PolicyEvent {
@@ -25,6 +26,8 @@ event_enum! {
 #[derive(Clone, Debug, Default)]
 pub struct Policies {
     registered: BTreeMap<Arc<str>, Arc<PolicyDescriptor>>,
+    /// They come from files, and the log has no say.
+    read_only: bool,
 }
 
 impl Registry for Policies {
@@ -33,6 +36,7 @@ impl Registry for Policies {
 
     fn apply(&mut self, record: Record<PolicyEvent>) {
         match record.event {
+            _ if self.read_only => {}
             PolicyEvent::Registered(policy) => {
                 let policy = PolicyDescriptor { registered_at_unix_ms: record.at.0, ..policy };
                 self.registered.insert(policy.policy_id.as_str().into(), Arc::new(policy));
@@ -45,6 +49,21 @@ impl Registry for Policies {
 }
 
 impl Policies {
+    /// A registry of just these policies, which are already admitted.
+    pub fn read_only(policies: Vec<PolicyDescriptor>) -> Self {
+        let entries = policies.into_iter().map(|it| (it.policy_id.as_str().into(), Arc::new(it)));
+        Self { registered: entries.collect(), read_only: true }
+    }
+
+    pub fn check_writable(&self) -> Result<(), Refusal> {
+        ensure!(
+            !self.read_only,
+            RegistryReadOnly,
+            "this server's policies come from MACP_POLICIES_DIR"
+        );
+        Ok(())
+    }
+
     pub fn get(&self, id: &str) -> Result<&PolicyDescriptor, Refusal> {
         let found = built_in(id).or_else(|| self.registered.get(id).map(AsRef::as_ref));
         found.ok_or_else(|| refuse!(UnknownPolicyVersion, "policy {} is not registered", id))
@@ -61,6 +80,7 @@ impl Policies {
     }
 
     pub fn register(&self, policy: &PolicyDescriptor) -> Result<PolicyEvent, Refusal> {
+        self.check_writable()?;
         macp_policy::admit(policy)?;
         let id = &policy.policy_id;
         ensure!(self.get(id).is_err(), InvalidRequest, "policy {} is already registered", id);
@@ -75,6 +95,7 @@ impl Policies {
     }
 
     pub fn unregister(&self, id: &str) -> Result<PolicyEvent, Refusal> {
+        self.check_writable()?;
         ensure!(built_in(id).is_none(), InvalidRequest, "policy {} is built in", id);
         self.get(id)?;
         Ok(PolicyEvent::Unregistered(id.to_owned()))

@@ -9,7 +9,7 @@ use macp_types::{
     wire::{Envelope, SessionStartPayload, SessionState, decode_payload},
 };
 
-use super::{Acked, Plan, Session, SessionEvent, Started, World};
+use super::{Acked, Plan, Session, SessionEvent, Started, World, labels};
 use crate::{
     log::{Actor, Record},
     store::Write,
@@ -26,23 +26,32 @@ pub fn decide_start(
     existing: Option<&Session>,
     world: World<'_>,
     actor: &Actor,
+    max_open_sessions: Option<u32>,
     envelope: &Envelope,
 ) -> Plan<Acked> {
-    let Some(session) = existing else { return Plan::or_refusal(start(world, actor, envelope)) };
+    let Some(session) = existing else {
+        let quota = max_open_sessions.map(|limit| (labels::opened_by(&actor.sender), limit));
+        return Plan { quota, ..Plan::or_refusal(start(world, actor, envelope)) };
+    };
     let taken = || refuse!(SessionAlreadyExists, "session {} already exists", envelope.session_id);
     Plan::answer(session.duplicate(envelope, world.now).ok_or_else(taken))
 }
 
 fn start(world: World<'_>, actor: &Actor, envelope: &Envelope) -> Result<Plan<Acked>, Refusal> {
-    let mode = world.mode(&envelope.mode)?;
+    let mut relied_on = Vec::new();
+    let (mode, strict) = if let Some(mode) = world.modes.get(&envelope.mode) {
+        (mode, true)
+    } else {
+        relied_on.push(Write::assertion(&world.extensions.head));
+        world.extensions.state()?.for_new_session(&envelope.mode)?
+    };
     ensure!(!envelope.payload.is_empty(), InvalidEnvelope, "a SessionStart needs a payload");
     let start: SessionStartPayload = decode_payload(&envelope.payload)?;
     let deadline = deadline(world, envelope, start.ttl_ms)?;
-    check_terms(mode, &start)?;
+    check_terms(mode, strict, &start)?;
 
     let named = start.policy_version.as_str();
     let policy_id = if named.is_empty() { DEFAULT_POLICY_ID } else { named };
-    let mut relied_on = Vec::new();
     let policy = if let Some(built_in) = macp_policy::built_in(policy_id) {
         built_in
     } else {
@@ -77,6 +86,7 @@ fn start(world: World<'_>, actor: &Actor, envelope: &Envelope) -> Result<Plan<Ac
         reply: Ok(Acked { at: world.now, state: SessionState::Open, duplicate: false }),
         records: vec![Record { at: world.now, actor: Some(actor.clone()), event }],
         elsewhere: relied_on,
+        quota: None,
     })
 }
 
@@ -99,14 +109,14 @@ fn deadline(world: World<'_>, envelope: &Envelope, ttl_ms: i64) -> Result<Timest
     Ok(sent.plus(ttl_ms))
 }
 
-fn check_terms(mode: &ModeDef, start: &SessionStartPayload) -> Result<(), Refusal> {
+fn check_terms(mode: &ModeDef, strict: bool, start: &SessionStartPayload) -> Result<(), Refusal> {
     let listed = start.participants.len();
     ensure!(
         listed <= MAX_PARTICIPANTS,
         InvalidEnvelope,
         "{listed} participants are over the limit of {MAX_PARTICIPANTS}"
     );
-    if !mode.is_passthrough() {
+    if strict {
         ensure!(!is_blank(&start.mode_version), InvalidEnvelope, "`mode_version` is blank");
         let configuration = &start.configuration_version;
         ensure!(!is_blank(configuration), InvalidEnvelope, "`configuration_version` is blank");

@@ -1,6 +1,6 @@
 //! How records become stored bytes, and how those are checked on the way back.
 
-use macp_types::{AgentId, Refusal, Timestamp, refuse};
+use macp_types::{AgentId, ErrorCode, Refusal, Timestamp, refuse};
 use prost::Message;
 use sha2::{Digest, Sha256};
 
@@ -45,9 +45,20 @@ pub struct Damage {
     pub fault: &'static str,
 }
 
+impl Damage {
+    /// Tells damage, which lasts, from an `INTERNAL_ERROR` that a retry may get past.
+    pub fn is_cause_of(refusal: &Refusal) -> bool {
+        refusal.code == ErrorCode::InternalError
+            && refusal.details.starts_with(br#"{"damaged_stream""#)
+    }
+}
+
 impl From<Damage> for Refusal {
     fn from(Damage { stream, position, fault }: Damage) -> Self {
         refuse!(InternalError, "stream {} is damaged: record {position} {fault}", stream.as_str())
+            .with_details(
+                &serde_json::json!({ "damaged_stream": stream.as_str(), "position": position }),
+            )
     }
 }
 
@@ -68,7 +79,7 @@ impl Head {
 
     /// For reading from the middle, where the link to the record before cannot be checked.
     pub fn after(stream: StreamId, position: u64) -> Self {
-        Self { stream, position, hash: None, at: Timestamp(i64::MIN) }
+        Self { stream, position, hash: None, at: Timestamp::MIN }
     }
 
     pub fn stream(&self) -> &StreamId {

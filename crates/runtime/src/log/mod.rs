@@ -16,7 +16,7 @@ pub use record::{Actor, Event, Record};
 pub struct StreamId(String);
 
 impl StreamId {
-    const SESSION_PREFIX: &str = "session/";
+    pub const SESSION_PREFIX: &str = "session/";
 
     pub fn new(name: impl Into<String>) -> Self {
         Self(name.into())

@@ -28,10 +28,10 @@ pub trait Event: Sized {
 /// Declares an [`Event`] enum that is stored as a protobuf `oneof`. Its tags are part of the store's
 /// format, and are never reused.
 macro_rules! event_enum {
-    ($(#[$meta:meta])* pub enum $name:ident { $($(#[$doc:meta])* $variant:ident($payload:ty) = $tag:literal,)* }) => {
+    ($(#[$meta:meta])* $visibility:vis enum $name:ident { $($(#[$doc:meta])* $variant:ident($payload:ty) = $tag:literal,)* }) => {
         $(#[$meta])*
         #[derive(Clone, Debug, PartialEq)]
-        pub enum $name {
+        $visibility enum $name {
             $($(#[$doc])* $variant($payload),)*
         }
 

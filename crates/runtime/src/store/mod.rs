@@ -1,10 +1,12 @@
 //! Where the log is kept. A store holds bytes; what they mean is the kernel's business.
 
+mod index;
 mod sqlite;
 
 use async_trait::async_trait;
-use macp_types::{ErrorCode, Refusal, Timestamp};
+use macp_types::{ErrorCode, Refusal, Timestamp, refuse};
 
+pub use index::{Found, Held, Index, Label, Search};
 pub use sqlite::{OpenError, SqliteStore};
 
 use crate::log::{Damage, Event, Head, Record, Sealed, StreamId};
@@ -13,7 +15,7 @@ use crate::log::{Damage, Event, Head, Record, Sealed, StreamId};
 pub trait Store: Send + Sync + 'static {
     /// Makes all of `writes` or none, and returns once they are synced.
     ///
-    /// After an error other than [`StoreError::Conflict`], the outcome is unknown.
+    /// After [`StoreError::Failed`], the outcome is unknown.
     async fn append(&self, writes: Vec<Write>) -> Result<(), StoreError>;
 
     /// The records of `stream` that follow position `after`: at least one if any do, and no more
@@ -23,8 +25,24 @@ pub trait Store: Send + Sync + 'static {
     /// Up to `limit` streams whose deadline is `now` or earlier, the most overdue first.
     async fn due(&self, now: Timestamp, limit: u32) -> Result<Vec<StreamId>, StoreError>;
 
-    /// Takes a deadline that cannot be handled out of the way of the others, until a later time.
+    /// Keeps a stream that cannot be handled from being due or inactive until a later time.
     async fn postpone(&self, stream: &StreamId, until: Timestamp) -> Result<(), StoreError>;
+
+    /// The streams that match, the newest first.
+    async fn search(&self, search: Search) -> Result<Vec<Found>, StoreError>;
+
+    /// The streams that match in order of name, each with the place in the feed where it began.
+    async fn held(&self, held: Held) -> Result<Vec<(StreamId, Cursor)>, StoreError>;
+
+    /// Up to `limit` streams that were last [active](Index::active_until) before `cutoff`.
+    async fn inactive(&self, cutoff: Timestamp, limit: u32) -> Result<Vec<StreamId>, StoreError>;
+
+    /// A page of the [announced](Write::announced) records of all streams that follow `after`.
+    /// It never skips one, however late that one's commit.
+    async fn feed(&self, after: Cursor) -> Result<FeedPage, StoreError>;
+
+    /// The place from which the feed holds only what is yet to happen.
+    async fn feed_end(&self) -> Result<Cursor, StoreError>;
 
     /// Whether other servers append to this store too, so that what this one has cached may be stale.
     fn is_shared(&self) -> bool;
@@ -43,6 +61,12 @@ pub struct Write {
     pub records: Vec<Sealed>,
     /// The stream's index entry, if the records change it.
     pub index: Option<Index>,
+    /// Whether the records appear in the feed.
+    pub announced: bool,
+    /// Whether the records take the place of all earlier ones, which are deleted.
+    pub replaces_history: bool,
+    /// Refuses the append if this many streams have this label already.
+    pub quota: Option<(Label, u32)>,
 }
 
 impl Write {
@@ -53,6 +77,9 @@ impl Write {
             expected: head.position(),
             records: vec![],
             index: None,
+            announced: false,
+            replaces_history: false,
+            quota: None,
         }
     }
 
@@ -64,11 +91,15 @@ impl Write {
     }
 }
 
-/// What a store knows of a stream without reading it. It can be rebuilt from the records.
+/// A place in the feed. Only its order means anything.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Cursor(pub i64, pub i64);
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Index {
-    /// When the stream next needs attention.
-    pub due: Option<Timestamp>,
+pub struct FeedPage {
+    pub records: Vec<(StreamId, Sealed)>,
+    /// Where the next page begins. It moves on even over records that were not announced.
+    pub next: Cursor,
 }
 
 /// Consecutive records of a stream, and the position of its last one, from one snapshot.
@@ -76,6 +107,8 @@ pub struct Index {
 pub struct Page {
     pub records: Vec<Sealed>,
     pub end: u64,
+    /// The position up to which history was [replaced](Write::replaces_history), or 0.
+    pub discarded: u64,
 }
 
 impl Page {
@@ -85,6 +118,9 @@ impl Page {
         head: &mut Head,
         mut each: impl FnMut(&Head, Record<E>) -> Result<(), Damage>,
     ) -> Result<bool, Damage> {
+        if head.position() < self.discarded {
+            *head = Head::after(head.stream().clone(), self.discarded);
+        }
         for sealed in &self.records {
             let record = head.open(sealed)?;
             each(head, record)?;
@@ -104,12 +140,20 @@ pub enum StoreError {
     /// Nothing was written. Read what is new, and decide again.
     #[error("stream {0} is not at the expected position")]
     Conflict(StreamId),
+    /// Nothing was written.
+    #[error("a quota of {0} is used up")]
+    QuotaReached(u32),
     #[error("the store failed: {0}")]
     Failed(String),
 }
 
 impl From<StoreError> for Refusal {
     fn from(error: StoreError) -> Self {
-        Self::new(ErrorCode::InternalError, error.to_string())
+        match error {
+            StoreError::QuotaReached(limit) => {
+                refuse!(RateLimited, "the sender is at its limit of {limit} open sessions")
+            }
+            _ => Self::new(ErrorCode::InternalError, error.to_string()),
+        }
     }
 }

@@ -8,19 +8,22 @@ use macp_conformance::{
     sample::{DecisionSession, LEAD},
 };
 use macp_modes::Modes;
-use macp_runtime::grpc::with_token;
 use macp_types::{ErrorCode, wire::UnregisterPolicyRequest};
 use tokio::task::JoinSet;
 
 use crate::support::{accept, code, eventually, send, serve, unanimous};
 
 #[tokio::test]
-async fn every_scenario_that_needs_no_clock_passes() {
-    let data = tempfile::tempdir().unwrap();
+async fn every_scenario_gives_the_same_answers_over_grpc_and_http() {
+    let (data, modes) = (tempfile::tempdir().unwrap(), Modes::built_in());
     let server = ServerProcess::start(&mut serve(data.path())).unwrap();
-    let remote = Remote::connect(&server.grpc_url()).await.unwrap();
-    let report = Corpus::load(&[SCENARIOS]).unwrap().run(&remote, &Modes::built_in()).await;
-    assert!(report.is_success(), "{report}");
+    let corpus = Corpus::load(&[SCENARIOS]).unwrap();
+    let grpc = corpus.run(&Remote::connect(&server.grpc_url()).await.unwrap(), &modes).await;
+    let http = corpus.run(&Remote::http(&server.http_url(), &modes).unwrap(), &modes).await;
+    assert!(grpc.is_success() && http.is_success(), "{grpc}{http}");
+    for ((name, grpc), (_, http)) in grpc.0.values().flatten().zip(http.0.values().flatten()) {
+        assert_eq!((&grpc.outcome, &grpc.transcript), (&http.outcome, &http.transcript), "{name}");
+    }
 }
 
 #[tokio::test]
@@ -32,9 +35,13 @@ async fn kill_9_under_load_loses_nothing_that_was_acknowledged() {
     let governed = DecisionSession { policy: "policy.gone".into(), ..DecisionSession::random() };
     remote.register_policy(LEAD, unanimous(&governed.policy)).await.unwrap();
     accept(&remote, governed.whole().into_iter().take(5)).await;
-    let unregister =
-        with_token(LEAD, UnregisterPolicyRequest { policy_id: governed.policy.clone() });
-    assert!(remote.client().unregister_policy(unregister.unwrap()).await.unwrap().get_ref().ok);
+    assert!(
+        remote
+            .call(LEAD, UnregisterPolicyRequest { policy_id: governed.policy.clone() })
+            .await
+            .unwrap()
+            .ok
+    );
 
     let acknowledged = Arc::new(Mutex::new(Vec::new()));
     let mut clients = JoinSet::new();
@@ -81,10 +88,32 @@ fn a_bad_setting_stops_start_up_and_is_named() {
         ("MACP_MAX_PAYLOAD_BYTES", "0"),
         ("MACP_MESSAGE_LIMIT_PER_MINUTE", "many"),
         ("MACP_STORAGE_BACKEND", "redis"),
+        ("MACP_MEMORY_ONLY", "true"),
+        ("MACP_HTTP_PUBLIC_URL", "https://example.com/"),
+        ("MACP_HTTP_CORS_ORIGINS", "https://example.com,*"),
+        ("MACP_HTTP_MAX_BODY_BYTES", "1463637"),
+        ("MACP_TLS_CERT_PATH", "lonely.pem"),
+        ("MACP_AUTH_TOKENS_FILE", "missing.json"),
+        (
+            "MACP_AUTH_TOKENS_JSON",
+            r#"[{"token": "s3cret", "sender": "a", "can_start_session": false}]"#,
+        ),
+        ("MACP_AUTH_TOKENS_JSON", r#"["s3cret"]"#),
+        ("MACP_AUTH_ISSUER", "https://issuer.example"),
+        ("MACP_AUTH_JWT_ALGS", "RS256,none"),
+        ("MACP_POLICIES_DIR", "missing"),
+        ("MACP_RECEIPT_SIGNING_KEY", "s3cret"),
+        ("MACP_RECEIPT_SIGNING_KID", "k1"),
     ] {
         let error = ServerProcess::start(serve(data.path()).env(name, value)).err().expect(name);
-        assert!(error.to_string().contains(name), "{error}");
+        assert!(
+            error.to_string().contains(name) && !error.to_string().contains("s3cret"),
+            "{error}"
+        );
     }
-    let server = ServerProcess::start(serve(data.path()).env("MACP_COLOUR", "blue")).unwrap();
+    let server = ServerProcess::start(
+        serve(data.path()).envs([("MACP_COLOUR", "blue"), ("MACP_MEMORY_ONLY", "")]),
+    )
+    .unwrap();
     assert!(server.log().contains("`MACP_COLOUR` is not a setting"));
 }

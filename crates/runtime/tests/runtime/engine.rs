@@ -9,6 +9,7 @@ use macp_runtime::{
     auth::Identity,
     engine::{Clock, Delivery, Engine, Options, Subscription},
     kernel::{Control, MAX_RESUMES},
+    keys::Keys,
     store::SqliteStore,
 };
 use macp_types::{
@@ -119,8 +120,10 @@ async fn the_registry_is_durable_and_stamps_its_policies() {
 
 #[tokio::test]
 async fn limits_refuse_with_their_codes() {
+    let keys = Arc::new(Keys::from_secrets(&[1; 32], &[2; 32]).unwrap());
     let options = Options { starts_per_minute: 1, messages_per_minute: 2, ..Options::default() };
-    let engine = Engine::open(Arc::new(SqliteStore::in_memory().unwrap()), options).await.unwrap();
+    let engine =
+        Engine::open(Arc::new(SqliteStore::in_memory().unwrap()), keys, options).await.unwrap();
     let session = DecisionSession::random();
     let mut codes = Vec::new();
     for envelope in [

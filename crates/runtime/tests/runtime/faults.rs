@@ -11,7 +11,7 @@ use macp_runtime::{
     auth::Identity,
     engine::{Delivery, Options},
     log::StreamId,
-    store::{Page, SqliteStore, Store, StoreError, Write},
+    store::{Cursor, FeedPage, Found, Held, Page, Search, SqliteStore, Store, StoreError, Write},
 };
 use macp_types::{ErrorCode, Timestamp, wire::SessionState};
 use tokio::sync::oneshot;
@@ -70,6 +70,26 @@ impl Store for Faulty {
 
     async fn postpone(&self, stream: &StreamId, until: Timestamp) -> Result<(), StoreError> {
         self.inner.postpone(stream, until).await
+    }
+
+    async fn search(&self, search: Search) -> Result<Vec<Found>, StoreError> {
+        self.inner.search(search).await
+    }
+
+    async fn held(&self, held: Held) -> Result<Vec<(StreamId, Cursor)>, StoreError> {
+        self.inner.held(held).await
+    }
+
+    async fn inactive(&self, cutoff: Timestamp, limit: u32) -> Result<Vec<StreamId>, StoreError> {
+        self.inner.inactive(cutoff, limit).await
+    }
+
+    async fn feed(&self, after: Cursor) -> Result<FeedPage, StoreError> {
+        self.inner.feed(after).await
+    }
+
+    async fn feed_end(&self) -> Result<Cursor, StoreError> {
+        self.inner.feed_end().await
     }
 
     fn is_shared(&self) -> bool {
@@ -140,4 +160,16 @@ async fn engines_on_a_shared_store_never_answer_from_a_stale_cache() {
     one.engine.unregister_policy(&Identity::dev(LEAD), session.policy.clone()).await.unwrap();
     let late = DecisionSession { policy: session.policy, ..DecisionSession::random() };
     assert_eq!(code(send(&other, late.start()).await), ErrorCode::UnknownPolicyVersion);
+}
+
+#[tokio::test]
+async fn a_deadline_whose_write_failed_is_handled_at_the_next_sweep() {
+    let (store, server) = faulty(false).await;
+    let session = DecisionSession::random();
+    accept(&server, [session.start()]).await;
+    server.clock.set(InProcess::EPOCH.plus(session.ttl_ms + 1));
+    *store.next.lock().unwrap() = Some(Fault::FailBefore);
+    server.engine.handle_deadlines().await.unwrap_err();
+    server.engine.handle_deadlines().await.unwrap();
+    assert_eq!(store.due(Timestamp::MAX, 1).await, Ok(vec![]));
 }

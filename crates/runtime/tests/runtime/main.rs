@@ -3,7 +3,15 @@
 mod binary;
 mod engine;
 mod faults;
+mod history;
+mod http;
+mod identity;
+mod jwt;
+mod keys;
+mod operations;
+mod registries;
 mod sqlite;
 mod store;
 mod streams;
 mod support;
+mod visibility;

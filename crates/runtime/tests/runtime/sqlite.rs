@@ -62,13 +62,16 @@ fn what_is_not_ours_to_read_is_refused_untouched() {
 async fn damage_is_reported_for_its_stream_alone() {
     for (sql, cause) in [
         (
-            "UPDATE records SET body = unhex(hex(body) || '00') WHERE sequence = 2",
+            "UPDATE records SET body = unhex(hex(body) || '00') WHERE stream = 2 AND position = 2",
             "record 2 does not match its hash",
         ),
-        ("UPDATE records SET hash = x'00' WHERE sequence = 1", "record 1 does not match its hash"),
-        ("DELETE FROM records WHERE sequence = 2", "record 2 is missing"),
-        ("DELETE FROM records WHERE sequence = 3", "record 3 is missing"),
-        ("UPDATE streams SET position = 2 WHERE key = 1", "record 3 lies past"),
+        (
+            "UPDATE records SET hash = x'00' WHERE stream = 2 AND position = 1",
+            "record 1 does not match its hash",
+        ),
+        ("DELETE FROM records WHERE stream = 2 AND position = 2", "record 2 is missing"),
+        ("DELETE FROM records WHERE stream = 2 AND position = 3", "record 3 is missing"),
+        ("UPDATE streams SET position = 2 WHERE key = 2", "record 3 lies past"),
     ] {
         let folder = tempfile::tempdir().unwrap();
         let [damaged, sound] = [(); 2].map(|()| DecisionSession::random());
@@ -101,7 +104,7 @@ async fn damage_is_reported_for_its_stream_alone() {
 async fn a_damaged_registry_refuses_only_what_depends_on_it() {
     let folder = tempfile::tempdir().unwrap();
     open(folder.path()).await.register_policy(LEAD, unanimous("policy.ours")).await.unwrap();
-    tamper(folder.path(), "UPDATE records SET body = x''");
+    tamper(folder.path(), "UPDATE records SET body = x'' WHERE stream = 2");
 
     let server = open(folder.path()).await;
     let governed = DecisionSession { policy: "policy.ours".into(), ..DecisionSession::random() };

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures_util::future::join_all;
 use macp_runtime::{
     log::{Sealed, StreamId},
-    store::{Index, Page, Store, StoreError, Write},
+    store::{Held, Index, Label, Page, Search, Store, StoreError, Write},
 };
 use macp_types::Timestamp;
 
@@ -15,6 +15,10 @@ pub(crate) async fn suite(store: Arc<dyn Store>) {
     a_conflict_spares_its_neighbours(&*store).await;
     long_streams_are_read_in_pages(&*store).await;
     deadlines_are_indexed(&*store).await;
+    the_feed_holds_what_is_announced(&*store).await;
+    a_quota_holds_under_a_race(&*store).await;
+    history_can_be_replaced(&*store).await;
+    listings_agree_with_a_filter(&*store).await;
 }
 
 pub(crate) fn write(stream: &str, expected: u64, bodies: &[&str]) -> Write {
@@ -24,7 +28,15 @@ pub(crate) fn write(stream: &str, expected: u64, bodies: &[&str]) -> Write {
         body: body.as_bytes().into(),
     };
     let records = (expected + 1..).zip(bodies).map(sealed).collect();
-    Write { stream: StreamId::new(stream), expected, records, index: None }
+    Write {
+        stream: StreamId::new(stream),
+        expected,
+        records,
+        index: None,
+        announced: false,
+        replaces_history: false,
+        quota: None,
+    }
 }
 
 async fn read(store: &dyn Store, stream: &str, after: u64) -> Page {
@@ -45,9 +57,9 @@ async fn appends_are_conditional(store: &dyn Store) {
     store.append(vec![write("a", 2, &["3"])]).await.unwrap();
     assert_eq!(
         read(store, "a", 1).await,
-        Page { records: write("a", 1, &["2", "3"]).records, end: 3 }
+        Page { records: write("a", 1, &["2", "3"]).records, end: 3, discarded: 0 }
     );
-    assert_eq!(read(store, "a", 3).await, Page { records: vec![], end: 3 });
+    assert_eq!(read(store, "a", 3).await, Page { records: vec![], end: 3, discarded: 0 });
 }
 
 async fn appends_are_atomic_across_streams(store: &dyn Store) {
@@ -91,7 +103,7 @@ async fn long_streams_are_read_in_pages(store: &dyn Store) {
 
 async fn deadlines_are_indexed(store: &dyn Store) {
     let due_at = |stream, expected, due: Option<i64>| {
-        let index = Some(Index { due: due.map(Timestamp) });
+        let index = Some(Index { due: due.map(Timestamp), ..Index::default() });
         store.append(vec![Write { index, ..write(stream, expected, &["x"]) }])
     };
     let due = async |now, limit| {
@@ -106,4 +118,124 @@ async fn deadlines_are_indexed(store: &dyn Store) {
     store.postpone(&StreamId::new("soon"), Timestamp(30)).await.unwrap();
     due_at("late", 1, None).await.unwrap();
     assert_eq!([due(29, 9).await, due(30, 9).await], ["", "soon"]);
+}
+
+async fn the_feed_holds_what_is_announced(store: &dyn Store) {
+    let (mut cursor, large) = (store.feed_end().await.unwrap(), "x".repeat(200_000));
+    for position in 0..6 {
+        let write = Write { announced: position != 2, ..write("news", position, &[&large]) };
+        store.append(vec![write]).await.unwrap();
+    }
+    let mut positions = Vec::new();
+    while positions.len() < 5 {
+        let page = store.feed(cursor).await.unwrap();
+        assert!(page.records.len() < 5 && page.next >= cursor);
+        positions.extend(page.records.iter().map(|(_, record)| record.position));
+        cursor = page.next;
+    }
+    assert_eq!(positions, [1, 2, 4, 5, 6]);
+    assert_eq!(store.feed(cursor).await.unwrap().records, []);
+}
+
+async fn a_quota_holds_under_a_race(store: &dyn Store) {
+    let label = Label::new("test", "scarce");
+    let take = |n| {
+        let index = Some(Index { added: vec![label], ..Index::default() });
+        store.append(vec![Write {
+            index,
+            quota: Some((label, 3)),
+            ..write(&format!("quota-{n}"), 0, &["x"])
+        }])
+    };
+    let outcomes = join_all((0..20).map(take)).await;
+    assert_eq!(outcomes.iter().filter(|it| **it == Err(StoreError::QuotaReached(3))).count(), 17);
+
+    let winner = format!("quota-{}", outcomes.iter().position(Result::is_ok).unwrap());
+    let index = Some(Index { removed: vec![label], ..Index::default() });
+    store.append(vec![Write { index, ..write(&winner, 1, &["x"]) }]).await.unwrap();
+    take(20).await.unwrap();
+}
+
+async fn history_can_be_replaced(store: &dyn Store) {
+    let index = Some(Index { active_until: Some(Timestamp(-5)), ..Index::default() });
+    store.append(vec![Write { index, ..write("old", 0, &["1", "2"]) }]).await.unwrap();
+    assert_eq!(store.inactive(Timestamp(-5), 9).await, Ok(vec![]));
+    assert_eq!(store.inactive(Timestamp(0), 9).await, Ok(vec![StreamId::new("old")]));
+
+    let summary =
+        Write { index: Some(Index::default()), replaces_history: true, ..write("old", 2, &["3"]) };
+    store.append(vec![summary.clone()]).await.unwrap();
+    assert_eq!(
+        read(store, "old", 0).await,
+        Page { records: summary.records, end: 3, discarded: 2 }
+    );
+    assert_eq!(store.inactive(Timestamp(0), 9).await, Ok(vec![]));
+}
+
+/// Stream `n` began at `n / 3`, was active until `n`, and has a label for each of its divisors.
+async fn listings_agree_with_a_filter(store: &dyn Store) {
+    const DIVISORS: [i64; 5] = [1, 2, 3, 7, 199];
+    let name = |n: i64| format!("listed-{:04}", n * 7919 % 1009);
+    let label = |divisor: &i64| Label::new("divisor", &divisor.to_string());
+    let writes = (1..1000).map(|n| {
+        let added = DIVISORS.iter().filter(|it| n % **it == 0).map(label).collect();
+        let index = Index {
+            began: Timestamp(n / 3),
+            active_until: Some(Timestamp(n)),
+            added,
+            ..Index::default()
+        };
+        Write { index: Some(index), ..write(&name(n), 0, &["x"]) }
+    });
+    store.append(writes.collect()).await.unwrap();
+
+    for all_of in
+        [&[&[1][..]][..], &[&[2], &[3]], &[&[7, 199], &[2], &[1]], &[&[7], &[199]], &[&[]]]
+    {
+        let matches = |n: &i64| {
+            (30..900).contains(n) && all_of.iter().all(|any| any.iter().any(|it| n % it == 0))
+        };
+        let (mut found, mut after) = (Vec::new(), None);
+        loop {
+            let all_of = all_of.iter().map(|any| any.iter().map(label).collect()).collect();
+            let page = store
+                .search(Search { all_of, began: Timestamp(10)..Timestamp(300), after, limit: 50 })
+                .await
+                .unwrap();
+            found.extend(page.iter().map(|it| it.stream.to_string()));
+            let Some(last) = page.last() else { break };
+            after = Some(last.place);
+        }
+        assert_eq!(
+            found,
+            (1..1000).rev().filter(matches).map(name).collect::<Vec<_>>(),
+            "{all_of:?}"
+        );
+    }
+
+    for (since, divisor) in
+        [(1, None), (990, None), (1, Some(199)), (500, Some(7)), (995, Some(2)), (5000, None)]
+    {
+        let mut expected: Vec<_> =
+            (since..1000).filter(|n| n % divisor.unwrap_or(1) == 0).map(name).collect();
+        expected.sort();
+        let mut found = vec![String::new()];
+        loop {
+            let after = StreamId::new(found.last().unwrap());
+            let page = store
+                .held(Held {
+                    since: Timestamp(since),
+                    label: divisor.as_ref().map(label),
+                    after,
+                    limit: 4,
+                })
+                .await
+                .unwrap();
+            found.extend(page.iter().map(|(stream, _)| stream.to_string()));
+            if page.len() < 4 {
+                break;
+            }
+        }
+        assert_eq!(found[1..], expected, "{since} {divisor:?}");
+    }
 }

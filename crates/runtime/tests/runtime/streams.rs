@@ -1,44 +1,37 @@
 //! `StreamSession`, over real gRPC.
 
+use futures_util::TryStreamExt;
 use macp_conformance::{
     Remote, Target,
     sample::{DecisionSession, LEAD},
 };
-use macp_modes::Modes;
 use macp_runtime::{
-    config::Config,
-    grpc::{refusal_of, with_token},
+    client::{ClientError, Replies},
     kernel::Control,
-    server::Server,
 };
 use macp_types::wire::{
     Envelope, StreamSessionRequest, StreamSessionResponse, stream_session_response::Response,
 };
 use tokio::sync::mpsc;
 
-use crate::support::{accept, eventually};
+use crate::support::{TestServer, accept, eventually};
 
-async fn server() -> (Server, Remote) {
-    let config =
-        Config::from_flags(["--allow-insecure", "--memory-only", "--bind-addr=127.0.0.1:0"])
-            .unwrap();
-    let server = Server::start(&config, Modes::built_in()).await.unwrap();
-    let remote = Remote::connect(&format!("http://{}", server.grpc_addr())).await.unwrap();
+async fn server() -> (TestServer, Remote) {
+    let server = TestServer::start(&[]).await;
+    let remote = server.grpc.clone();
     (server, remote)
 }
 
 struct Stream {
     frames: Option<mpsc::UnboundedSender<StreamSessionRequest>>,
-    responses: tonic::Streaming<StreamSessionResponse>,
+    responses: Replies<StreamSessionResponse>,
 }
 
 impl Stream {
     async fn open(remote: &Remote, agent: &str) -> Self {
         let (frames, mut queue) = mpsc::unbounded_channel();
-        let request =
-            with_token(agent, futures_util::stream::poll_fn(move |it| queue.poll_recv(it)));
-        let responses =
-            remote.client().stream_session(request.unwrap()).await.unwrap().into_inner();
+        let requests = futures_util::stream::poll_fn(move |it| queue.poll_recv(it));
+        let responses = remote.0.with_token(agent).converse(requests).await.unwrap();
         Self { frames: Some(frames), responses }
     }
 
@@ -57,15 +50,14 @@ impl Stream {
 
     /// A message id, an inline error's code, or how the stream ended.
     async fn next(&mut self) -> String {
-        match eventually(self.responses.message()).await.map(|it| it.and_then(|it| it.response)) {
+        match eventually(self.responses.try_next()).await.map(|it| it.and_then(|it| it.response)) {
             Ok(Some(Response::Envelope(envelope))) => envelope.message_id,
             Ok(Some(Response::Error(error))) => error.code,
             Ok(None) => "end".into(),
-            Err(status) => format!(
-                "end {}",
-                refusal_of(&status)
-                    .map_or(format!("{:?}", status.code()), |it| it.code.to_string())
-            ),
+            Err(ClientError::Refused(refusal)) => format!("end {}", refusal.code),
+            Err(ClientError::Transport(error)) => {
+                format!("end {:?}", error.downcast::<tonic::Status>().unwrap().code())
+            }
         }
     }
 
@@ -165,6 +157,50 @@ async fn shutdown_tells_subscribers_to_reconnect() {
     let mut stream = Stream::open(&remote, LEAD).await;
     stream.frame(None, &session.id, 0);
     assert_eq!(stream.next().await, "start");
-    let ((), rest) = tokio::join!(server.shutdown(), async move { stream.next().await });
+    let ((), rest) = tokio::join!(server.server.shutdown(), async move { stream.next().await });
     assert_eq!(rest, "end Unavailable");
+}
+
+#[tokio::test]
+async fn a_late_subscribe_repeats_nothing() {
+    let ((_server, remote), session) = (server().await, DecisionSession::random());
+    accept(&remote, [session.start(), session.proposal(0)]).await;
+    let stream = Stream::open(&remote, LEAD).await;
+    stream.send(session.proposal(1));
+    stream.frame(None, &session.id, 0);
+    stream.frame(None, &session.id, 0);
+    stream.send(session.proposal(2));
+    assert_eq!(stream.rest().await, ["p1", "start", "p0", "p2", "end"]);
+}
+
+#[tokio::test]
+async fn subscribers_are_told_of_a_cancellation_or_an_expiry_and_let_go() {
+    let (_server, remote) = server().await;
+    let (cancelled, expiring) =
+        (DecisionSession::random(), DecisionSession { ttl_ms: 50, ..DecisionSession::random() });
+    let mut sender = Stream::open(&remote, LEAD).await;
+    sender.send(cancelled.start());
+    assert_eq!(sender.next().await, "start");
+    accept(&remote, [expiring.start()]).await;
+    for session in [&cancelled, &expiring] {
+        let mut stream = Stream::open(&remote, "agent://a").await;
+        stream.frame(None, &session.id, 0);
+        assert_eq!(stream.next().await, "start");
+        remote.control(LEAD, &cancelled.id, Control::Cancel).await.unwrap();
+        assert_eq!([stream.next().await, stream.next().await], ["SESSION_NOT_OPEN", "end"]);
+    }
+    // A stream that only sends is told too, but stays open.
+    assert_eq!(sender.next().await, "SESSION_NOT_OPEN");
+    sender.send(cancelled.proposal(0));
+    assert_eq!(sender.rest().await, ["SESSION_NOT_OPEN", "end"]);
+}
+
+#[tokio::test]
+async fn a_subscriber_that_stops_reading_holds_up_nobody() {
+    let ((server, remote), session) = (server().await, DecisionSession::random());
+    accept(&remote, [session.start()]).await;
+    let stalled = Stream::open(&server.connect().await, "agent://a").await;
+    stalled.frame(None, &session.id, 0);
+    eventually(accept(&remote, (0..100).map(|n| session.proposal_with(n, vec![0; 100_000])))).await;
+    assert_eq!(stalled.rest().await.len(), 102, "it still gets everything, from the log");
 }

@@ -1,7 +1,13 @@
 use std::{path::Path, process::Command, time::Duration};
 
-use macp_conformance::{InProcess, ServerProcess, Target};
+use futures_util::StreamExt;
+use macp_conformance::{InProcess, Remote, ServerProcess, Target};
 use macp_modes::Modes;
+use macp_runtime::{
+    client::{ClientError, Replies},
+    config::Config,
+    server::Server,
+};
 use macp_types::{
     ErrorCode, Refusal, mode_id,
     wire::{Ack, Envelope, PolicyDescriptor},
@@ -46,4 +52,117 @@ pub(crate) fn unanimous(id: &str) -> PolicyDescriptor {
         rules: r#"{"voting":{"algorithm":"unanimous"}}"#.into(),
         ..Default::default()
     }
+}
+
+/// Serves `answer` on loopback until the test ends, and returns the base URL.
+pub(crate) async fn mock(
+    answer: impl Fn(http::request::Parts, Vec<u8>) -> (u16, String) + Clone + Send + Sync + 'static,
+) -> String {
+    use http_body_util::BodyExt;
+    let socket = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}", socket.local_addr().unwrap());
+    let service =
+        hyper::service::service_fn(move |request: http::Request<hyper::body::Incoming>| {
+            let (answer, (head, body)) = (answer.clone(), request.into_parts());
+            async move {
+                let (status, text) = answer(head, body.collect().await.unwrap().to_bytes().into());
+                let response = http::Response::builder().header("content-type", "application/json");
+                if status == 302 { response.header("location", &text) } else { response }
+                    .status(status)
+                    .body(text)
+            }
+        });
+    tokio::spawn(async move {
+        while let Ok((socket, _)) = socket.accept().await {
+            let socket = hyper_util::rt::TokioIo::new(socket);
+            tokio::spawn(
+                hyper::server::conn::http1::Builder::new()
+                    .serve_connection(socket, service.clone()),
+            );
+        }
+    });
+    url
+}
+
+/// A server in this process, on free ports. It is in dev mode and in memory unless flags say otherwise.
+pub(crate) struct TestServer {
+    pub(crate) server: Server,
+    pub(crate) grpc: Remote,
+    pub(crate) http: Remote,
+}
+
+impl TestServer {
+    pub(crate) async fn start(flags: &[&str]) -> Self {
+        let usual = ["--allow-insecure", "--bind-addr=127.0.0.1:0", "--http-bind-addr=127.0.0.1:0"];
+        let in_memory = (!flags.contains(&"--data-dir")).then_some(&"--memory-only");
+        let config = Config::from_flags(usual.iter().chain(flags).chain(in_memory)).unwrap();
+        let server = Server::start(&config, Modes::built_in()).await.unwrap();
+        let grpc = Remote::connect(&format!("http://{}", server.grpc_addr())).await.unwrap();
+        let http =
+            Remote::http(&format!("http://{}", server.http_addr().unwrap()), &Modes::built_in())
+                .unwrap();
+        Self { server, grpc, http }
+    }
+
+    /// With static tokens, each of which is its sender's name.
+    pub(crate) async fn with_tokens(senders: &serde_json::Value, flags: &[&str]) -> Self {
+        Self::start(&[&["--auth-tokens-json", &tokens(senders)], flags].concat()).await
+    }
+
+    /// A gRPC connection of its own.
+    pub(crate) async fn connect(&self) -> Remote {
+        Remote::connect(&format!("http://{}", self.server.grpc_addr())).await.unwrap()
+    }
+
+    pub(crate) fn url(&self, path: &str) -> String {
+        format!("http://{}{path}", self.server.http_addr().unwrap())
+    }
+
+    pub(crate) fn both(&self) -> [&Remote; 2] {
+        [&self.grpc, &self.http]
+    }
+}
+
+/// A token file for an object of senders and their options.
+pub(crate) fn tokens(senders: &serde_json::Value) -> String {
+    let entries = senders.as_object().unwrap().iter().map(|(sender, options)| {
+        let mut entry = options.clone();
+        (entry["token"], entry["sender"]) = (sender.as_str().into(), sender.as_str().into());
+        entry
+    });
+    entries.collect::<serde_json::Value>().to_string()
+}
+
+pub(crate) fn web() -> reqwest::Client {
+    // Making any client of ours installs the provider that `reqwest` looks for.
+    Remote::http("http://127.0.0.1", &Modes::empty()).unwrap();
+    reqwest::Client::builder()
+        .no_proxy()
+        .tls_certs_only([])
+        .redirect(reqwest::redirect::Policy::none())
+        .build()
+        .unwrap()
+}
+
+#[track_caller]
+pub(crate) fn refusal<T>(outcome: Result<T, impl Into<anyhow::Error>>) -> Refusal {
+    match outcome.err().expect("a refusal").into().downcast::<ClientError>() {
+        Ok(ClientError::Refused(refusal)) => refusal,
+        Ok(ClientError::Transport(error)) => panic!("{error:#}"),
+        Err(error) => error.downcast().unwrap(),
+    }
+}
+
+pub(crate) async fn next<T>(replies: &mut Replies<T>) -> T {
+    eventually(replies.next()).await.unwrap().unwrap()
+}
+
+/// Waits for something that nothing announces.
+pub(crate) async fn until(mut holds: impl AsyncFnMut() -> bool) {
+    eventually(async {
+        while !holds().await {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    })
+    .await;
 }

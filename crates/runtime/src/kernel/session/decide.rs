@@ -6,6 +6,8 @@ use macp_types::{
     wire::{Envelope, SessionState, message_type},
 };
 
+use prost::Message;
+
 use super::Session;
 use crate::{
     kernel::{
@@ -13,6 +15,7 @@ use crate::{
         check_ambient, commitment, lifecycle::Due,
     },
     log::{Actor, Record},
+    store::Write,
 };
 
 impl Session {
@@ -36,10 +39,17 @@ impl Session {
         if let Some(duplicate) = self.duplicate(envelope, world.now) {
             return Plan::answer(Ok(duplicate));
         }
-        Plan::or_refusal(self.admit(world, &actor.sender, envelope).map(|timer| {
+        let mut relied_on = Vec::new();
+        let admitted = self
+            .check_open(envelope)
+            .and_then(|()| self.check_served(world, &mut relied_on))
+            .and_then(|()| self.judge(world.now, &actor.sender, envelope))
+            .and_then(|timer| self.check_room(world, envelope).map(|()| timer));
+        Plan::or_refusal(admitted.map(|timer| {
             let event = self.accepted(envelope.clone(), timer.map(|it| self.timer_event(it)));
             let acked = Acked { at: world.now, state: event.state(), duplicate: false };
-            Plan::record(Record { at: world.now, actor: Some(actor.clone()), event }, Ok(acked))
+            let record = Record { at: world.now, actor: Some(actor.clone()), event };
+            Plan { elsewhere: relied_on, ..Plan::record(record, Ok(acked)) }
         }))
     }
 
@@ -72,7 +82,7 @@ impl Session {
                 (_, SessionState::Open) => {
                     Err(refuse!(SessionNotOpen, "session {} is not suspended", self.id))
                 }
-                _ => Err(self.not_open()),
+                _ => Err(not_open(&self.id, self.state())),
             });
         };
         let reply = match event.state() {
@@ -95,12 +105,7 @@ impl Session {
         seen.then(|| Acked { at: now, state: self.state(), duplicate: true })
     }
 
-    fn admit(
-        &self,
-        world: World<'_>,
-        sender: &AgentId,
-        envelope: &Envelope,
-    ) -> Result<Option<TimerChange>, Refusal> {
+    fn check_open(&self, envelope: &Envelope) -> Result<(), Refusal> {
         let (mode, name) = (self.mode.name(), envelope.message_type.as_str());
         ensure!(
             envelope.mode == mode,
@@ -110,7 +115,7 @@ impl Session {
             envelope.mode
         );
         if self.state() != SessionState::Open {
-            return Err(self.not_open());
+            return Err(not_open(&self.id, self.state()));
         }
         ensure!(
             !matches!(
@@ -123,8 +128,42 @@ impl Session {
             "only the server records {}; call the RPC instead",
             name
         );
-        world.mode(mode)?;
+        Ok(())
+    }
 
+    /// Checks that the session's mode is still what it was bound to.
+    fn check_served(&self, world: World<'_>, relied_on: &mut Vec<Write>) -> Result<(), Refusal> {
+        let name = self.mode.name();
+        let served = if self.passthrough {
+            relied_on.push(Write::assertion(&world.extensions.head));
+            world.extensions.state()?.serves(name)
+        } else {
+            !self.mode.is_passthrough()
+        };
+        ensure!(served, ModeNotSupported, "mode {} is no longer registered", name);
+        Ok(())
+    }
+
+    /// A Commitment is let past the limit, so that a full session can still be resolved.
+    fn check_room(&self, world: World<'_>, envelope: &Envelope) -> Result<(), Refusal> {
+        let limit = world.limits.history_bytes;
+        ensure!(
+            self.history_bytes + envelope.encoded_len() <= limit
+                || envelope.message_type == message_type::COMMITMENT,
+            PayloadTooLarge,
+            "the session's history would pass its limit of {limit} bytes; commit, or start another session"
+        );
+        Ok(())
+    }
+
+    /// The checks that depend on the session alone: the sender's role, the mode and the policy.
+    pub(super) fn judge(
+        &self,
+        now: Timestamp,
+        sender: &AgentId,
+        envelope: &Envelope,
+    ) -> Result<Option<TimerChange>, Refusal> {
+        let name = envelope.message_type.as_str();
         match name {
             message_type::COMMITMENT => self.governance.authorize(&self.parties, sender)?,
             message_type::PROGRESS => {
@@ -139,7 +178,7 @@ impl Session {
         }
         self.mode.check_message_id(&envelope.message_id)?;
 
-        let turn = Turn { sender, at: world.now, parties: &self.parties, rules: &() };
+        let turn = Turn { sender, at: now, parties: &self.parties, rules: &() };
         match name {
             message_type::COMMITMENT => self.check_commitment(turn, envelope).map(|()| None),
             message_type::PROGRESS => check_ambient(envelope).map(|()| None),
@@ -152,11 +191,6 @@ impl Session {
         let facts = self.mode_state.ready(turn, outcome)?;
         let denials = self.governance.evaluate(&self.parties, facts, outcome);
         if denials.is_empty() { Ok(()) } else { Err(Refusal::denied(&denials)) }
-    }
-
-    fn not_open(&self) -> Refusal {
-        let state = self.state().word();
-        refuse!(SessionNotOpen, "session {} is {state}", self.id)
     }
 
     fn accepted(&self, envelope: Envelope, timer: Option<TimerEvent>) -> SessionEvent {
@@ -178,4 +212,10 @@ impl Session {
         // A timer due at once, or earlier, would let the stream's time stand still or run backwards.
         TimerEvent::Set(Box::new(TimerSet { after_ms: timer.after_ms.max(1), envelope }))
     }
+}
+
+/// The refusal of a session that is suspended or has ended.
+pub fn not_open(session_id: &str, state: SessionState) -> Refusal {
+    let state = state.word();
+    refuse!(SessionNotOpen, "session {} is {state}", session_id)
 }

@@ -1,6 +1,9 @@
 //! A session: what its records add up to.
 
+mod afterlife;
 mod decide;
+pub mod labels;
+mod what_if;
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
@@ -13,7 +16,11 @@ use macp_types::{
         decode_payload, message_type,
     },
 };
+use prost::Message;
 use serde_json::Value;
+
+pub use decide::not_open;
+pub use what_if::WhatIf;
 
 use super::{Accepted, Lifecycle, SessionEvent, Started, TimerEvent, commitment::Versions};
 use crate::log::Record;
@@ -22,6 +29,9 @@ use crate::log::Record;
 pub(crate) type Fault = &'static str;
 
 const UNDECODABLE: Fault = "holds a payload that this release cannot decode";
+
+/// What an envelope counts for in a history, beyond its own size.
+const ENVELOPE_OVERHEAD: usize = 256;
 
 pub struct Session {
     id: String,
@@ -32,6 +42,8 @@ pub struct Session {
     versions: Versions,
     governance: Governance,
     mode: ModeDef,
+    /// The mode was registered by its descriptor, and not built in.
+    passthrough: bool,
     mode_state: ModeState,
     lifecycle: Lifecycle,
     /// What the mode's timer appends when it fires.
@@ -40,7 +52,11 @@ pub struct Session {
     seen: HashSet<Box<str>>,
     ordinal: u64,
     activity: BTreeMap<AgentId, Activity>,
+    history_bytes: usize,
     resolution: Option<Vec<u8>>,
+    receipt: Option<String>,
+    /// Retention has deleted the history.
+    discarded: bool,
 }
 
 #[derive(Default)]
@@ -60,6 +76,7 @@ impl Session {
         modes: &Modes,
     ) -> Result<(), Fault> {
         let session = match (session, &record.event) {
+            (any, SessionEvent::Discarded(summary)) => any.insert(Self::from_summary(summary)?),
             (unborn @ None, SessionEvent::Started(started)) => {
                 unborn.insert(Self::new(started, record.at, modes)?)
             }
@@ -67,11 +84,14 @@ impl Session {
             (Some(session), _) => session,
         };
         session.lifecycle.apply(record);
-        if let SessionEvent::Accepted(accepted) = &record.event {
-            session.accept(accepted, record)?;
+        match &record.event {
+            SessionEvent::Accepted(accepted) => session.accept(accepted, record)?,
+            SessionEvent::ReceiptIssued(receipt) => session.receipt = Some(receipt.clone()),
+            _ => {}
         }
         if let Some((ordinal, envelope)) = record.event.envelope() {
             session.ordinal = ordinal;
+            session.history_bytes += envelope.encoded_len() + ENVELOPE_OVERHEAD;
             session.seen.insert(envelope.message_id.as_str().into());
             if let Some(actor) = &record.actor {
                 let activity = session.activity.entry(actor.sender.clone()).or_default();
@@ -103,12 +123,16 @@ impl Session {
             governance: Governance::bind(policy, mode.name()),
             mode_state: mode.open(&policy.rules),
             mode,
+            passthrough: started.passthrough,
             lifecycle: Lifecycle::default(),
             timer_envelope: None,
             seen: HashSet::new(),
             ordinal: 0,
             activity: BTreeMap::new(),
+            history_bytes: 0,
             resolution: None,
+            receipt: None,
+            discarded: false,
         })
     }
 
@@ -142,6 +166,20 @@ impl Session {
 
     pub fn lifecycle(&self) -> Lifecycle {
         self.lifecycle
+    }
+
+    /// Roughly the memory that the session holds. A mode keeps no more than its payloads.
+    pub fn weight(&self) -> usize {
+        1024 + self.history_bytes + 128 * (self.parties.roster().len() + self.extension_keys.len())
+    }
+
+    /// How many envelopes have been accepted.
+    pub fn ordinal(&self) -> u64 {
+        self.ordinal
+    }
+
+    pub fn mode(&self) -> &str {
+        self.mode.name()
     }
 
     pub fn parties(&self) -> &Parties {

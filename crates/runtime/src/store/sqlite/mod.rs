@@ -1,5 +1,8 @@
 //! The embedded store: one SQLite file, written by one thread.
 
+mod append;
+mod backup;
+mod listing;
 mod open;
 mod queries;
 mod writer;
@@ -20,7 +23,7 @@ use tokio::sync::Mutex;
 
 pub use open::OpenError;
 
-use super::{Page, Store, StoreError, Write};
+use super::{Cursor, FeedPage, Found, Held, Page, Search, Store, StoreError, Write};
 use crate::log::StreamId;
 use writer::Writer;
 
@@ -105,6 +108,26 @@ impl Store for SqliteStore {
     async fn postpone(&self, stream: &StreamId, until: Timestamp) -> Result<(), StoreError> {
         let stream = stream.clone();
         run(&self.writable, move |db| queries::postpone(db, &stream, until)).await
+    }
+
+    async fn search(&self, search: Search) -> Result<Vec<Found>, StoreError> {
+        run(self.reader(), move |db| listing::search(&*db.transaction()?, &search)).await
+    }
+
+    async fn held(&self, held: Held) -> Result<Vec<(StreamId, Cursor)>, StoreError> {
+        run(self.reader(), move |db| listing::held(&*db.transaction()?, &held)).await
+    }
+
+    async fn inactive(&self, cutoff: Timestamp, limit: u32) -> Result<Vec<StreamId>, StoreError> {
+        run(self.reader(), move |db| queries::inactive(db, cutoff, limit)).await
+    }
+
+    async fn feed(&self, after: Cursor) -> Result<FeedPage, StoreError> {
+        run(self.reader(), move |db| queries::feed(&*db.transaction()?, after)).await
+    }
+
+    async fn feed_end(&self) -> Result<Cursor, StoreError> {
+        run(self.reader(), |db| queries::last_sequence(db).map(|last| Cursor(last, 0))).await
     }
 
     fn is_shared(&self) -> bool {

@@ -1,14 +1,14 @@
 //! Finding, locking, creating and migrating the database.
 
 use std::{
-    fs::{DirBuilder, File, TryLockError},
+    fs::{File, TryLockError},
     io,
     path::Path,
 };
 
 use rusqlite::{Connection, OpenFlags};
 
-const DATABASE_FILE: &str = "macp.db";
+pub(super) const DATABASE_FILE: &str = "macp.db";
 const LOCK_FILE: &str = "macp.lock";
 
 /// Marks the file as ours. It spells `MACP`.
@@ -40,6 +40,8 @@ pub enum OpenError {
         "its {DATABASE_FILE} is another program's database; set MACP_DATA_DIR to another folder"
     )]
     Foreign,
+    #[error("it holds no {DATABASE_FILE}")]
+    Missing,
     #[error(transparent)]
     Io(#[from] io::Error),
     #[error(transparent)]
@@ -51,10 +53,7 @@ pub(super) fn lock(folder: &Path) -> Result<File, OpenError> {
     if let Some(found) = REFERENCE_FILES.into_iter().find(|name| folder.join(name).exists()) {
         return Err(OpenError::ReferenceFormat(found));
     }
-    let mut builder = DirBuilder::new();
-    #[cfg(unix)]
-    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
-    builder.recursive(true).create(folder)?;
+    crate::files::create_private_folder(folder)?;
 
     let file = File::create(folder.join(LOCK_FILE))?;
     match file.try_lock() {
@@ -75,6 +74,9 @@ pub(super) fn writable(folder: &Path) -> Result<Connection, OpenError> {
     db.pragma_update(None, "fullfsync", true)?;
     // Rarer checkpoints write each hot page back fewer times. In pages of 4 KiB.
     db.pragma_update(None, "wal_autocheckpoint", 8192)?;
+    // What retention deletes is overwritten, wherever that costs no extra write.
+    db.pragma_update(None, "secure_delete", "FAST")?;
+    db.set_prepared_statement_cache_capacity(32);
     // Negative means KiB.
     db.pragma_update(None, "cache_size", -16 * 1024)?;
     migrate(&mut db, format)?;
@@ -92,7 +94,7 @@ pub(super) fn in_memory() -> Result<Connection, OpenError> {
     Ok(db)
 }
 
-fn format(db: &Connection) -> Result<u32, OpenError> {
+pub(super) fn format(db: &Connection) -> Result<u32, OpenError> {
     let pragma = |name| db.pragma_query_value(None, name, |row| row.get::<_, u32>(0));
     let is_empty = pragma("schema_version")? == 0;
     match pragma("user_version")? {

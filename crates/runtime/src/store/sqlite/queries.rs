@@ -1,30 +1,36 @@
-//! Everything but appending.
+//! Reading streams, the feed and deadlines.
 
 use macp_types::Timestamp;
 use rusqlite::{Connection, OptionalExtension, Result, Row};
 
 use crate::{
     log::{Sealed, StreamId},
-    store::Page,
+    store::{Cursor, FeedPage, Page},
 };
 
 /// A page ends with the record that takes it past this size, which bounds what a reader holds.
 const PAGE_BYTES: usize = 256 * 1024;
 
+/// How many records, announced or not, one page of the feed looks at.
+const FEED_SPAN: i64 = 4096;
+
 pub(super) fn runtime_id(db: &Connection) -> Result<String> {
     db.query_one("SELECT value FROM meta WHERE name = 'runtime_id'", [], |row| row.get(0))
 }
 
-/// A stream's key and the position of its last record.
-pub(super) fn locate(db: &Connection, stream: &StreamId) -> Result<Option<(i64, u64)>> {
-    db.prepare_cached("SELECT key, position FROM streams WHERE name = ?")?
-        .query_row([stream.as_str()], |row| Ok((row.get(0)?, position(row, 1)?)))
-        .optional()
+pub(super) fn last_sequence(db: &Connection) -> Result<i64> {
+    db.prepare_cached("SELECT coalesce(max(sequence), 0) FROM records")?
+        .query_row([], |row| row.get(0))
 }
 
 pub(super) fn read(db: &mut Connection, stream: &StreamId, after: u64) -> Result<Page> {
     let snapshot = db.transaction()?;
-    let Some((key, end)) = locate(&snapshot, stream)? else { return Ok(Page::default()) };
+    let found = snapshot
+        .prepare_cached("SELECT key, position, discarded FROM streams WHERE name = ?")?
+        .query_row([stream.as_str()], |row| {
+            Ok((row.get::<_, i64>(0)?, position(row, 1)?, position(row, 2)?))
+        });
+    let Some((key, end, discarded)) = found.optional()? else { return Ok(Page::default()) };
     let mut select = snapshot.prepare_cached(
         "SELECT position, hash, body FROM records WHERE stream = ? AND position > ? ORDER BY position",
     )?;
@@ -33,13 +39,36 @@ pub(super) fn read(db: &mut Connection, stream: &StreamId, after: u64) -> Result
     while bytes < PAGE_BYTES
         && let Some(row) = rows.next()?
     {
-        // A hash of the wrong length is damage, for the chain to report.
-        let hash = row.get(1).unwrap_or_default();
-        let record = Sealed { position: position(row, 0)?, hash, body: row.get(2)? };
-        bytes += size_of::<Sealed>() + record.body.len();
-        records.push(record);
+        records.push(sealed(row, &mut bytes)?);
     }
-    Ok(Page { records, end })
+    Ok(Page { records, end, discarded })
+}
+
+/// With one writer, commits come in the order of their sequence numbers.
+pub(super) fn feed(snapshot: &Connection, Cursor(after, _): Cursor) -> Result<FeedPage> {
+    let mut next = last_sequence(snapshot)?.min(after.saturating_add(FEED_SPAN));
+    let mut select = snapshot.prepare_cached(
+        "SELECT records.position, hash, body, name, sequence FROM records CROSS JOIN streams ON key = stream
+         WHERE sequence > ? AND sequence <= ? AND announced ORDER BY sequence",
+    )?;
+    let mut rows = select.query((after, next))?;
+    let (mut records, mut bytes) = (Vec::new(), 0);
+    while let Some(row) = rows.next()? {
+        records.push((StreamId::new(row.get::<_, String>(3)?), sealed(row, &mut bytes)?));
+        if bytes >= PAGE_BYTES {
+            next = row.get(4)?;
+            break;
+        }
+    }
+    Ok(FeedPage { records, next: Cursor(next, 0) })
+}
+
+pub(super) fn inactive(db: &Connection, cutoff: Timestamp, limit: u32) -> Result<Vec<StreamId>> {
+    db.prepare_cached(
+        "SELECT name FROM streams WHERE active_until < ? ORDER BY active_until LIMIT ?",
+    )?
+    .query_map((cutoff.0, limit), |row| row.get::<_, String>(0).map(StreamId::new))?
+    .collect()
 }
 
 pub(super) fn due(db: &Connection, now: Timestamp, limit: u32) -> Result<Vec<StreamId>> {
@@ -49,8 +78,18 @@ pub(super) fn due(db: &Connection, now: Timestamp, limit: u32) -> Result<Vec<Str
 }
 
 pub(super) fn postpone(db: &Connection, stream: &StreamId, until: Timestamp) -> Result<()> {
-    let sql = "UPDATE streams SET due_at = ?1 WHERE name = ?2 AND due_at < ?1";
+    // The larger of anything and NULL is NULL.
+    let sql = "UPDATE streams SET due_at = max(due_at, ?1), active_until = max(active_until, ?1) WHERE name = ?2";
     db.execute(sql, (until.0, stream.as_str())).map(drop)
+}
+
+/// Reads a row that starts with a record, and adds its size to `bytes`.
+fn sealed(row: &Row<'_>, bytes: &mut usize) -> Result<Sealed> {
+    // A hash of the wrong length is damage, for the chain to report.
+    let hash = row.get(1).unwrap_or_default();
+    let record = Sealed { position: position(row, 0)?, hash, body: row.get(2)? };
+    *bytes += size_of::<Sealed>() + record.body.len();
+    Ok(record)
 }
 
 fn position(row: &Row<'_>, column: usize) -> Result<u64> {

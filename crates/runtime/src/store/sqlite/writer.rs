@@ -5,7 +5,7 @@ use std::{io, thread};
 use rusqlite::{Connection, ErrorCode, TransactionBehavior};
 use tokio::sync::{mpsc, oneshot};
 
-use super::{SharedConnection, queries};
+use super::{SharedConnection, append::Statements};
 use crate::store::{StoreError, Write};
 
 /// The most appends in one commit, and the most that queue for the next. Others wait their turn.
@@ -59,8 +59,10 @@ impl Drop for Writer {
 fn commit(db: &mut Connection, batch: &[Job]) -> Vec<Outcome> {
     let together = |db: &mut Connection| {
         let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        let outcomes = batch.iter().map(|job| append(&transaction, &job.writes));
+        let mut statements = Statements::prepare(&transaction)?;
+        let outcomes = batch.iter().map(|job| statements.append(&job.writes));
         let outcomes = outcomes.collect::<rusqlite::Result<Vec<_>>>()?;
+        drop(statements);
         transaction.commit().map(|()| outcomes)
     };
     match together(db) {
@@ -80,44 +82,4 @@ fn commit(db: &mut Connection, batch: &[Job]) -> Vec<Outcome> {
             vec![Err(error.into()); batch.len()]
         }
     }
-}
-
-/// Checks every expectation before writing anything, so a conflict leaves nothing to undo.
-fn append(db: &Connection, writes: &[Write]) -> rusqlite::Result<Outcome> {
-    let mut keys = Vec::with_capacity(writes.len());
-    for write in writes {
-        let (key, position) = queries::locate(db, &write.stream)?.unzip();
-        if position.unwrap_or(0) != write.expected {
-            return Ok(Err(StoreError::Conflict(write.stream.clone())));
-        }
-        keys.push(key);
-    }
-    for (write, key) in writes.iter().zip(keys) {
-        let Some(last) = write.records.last() else { continue };
-        let key = move_end(db, write, key, last.position.cast_signed())?;
-        let mut insert = db.prepare_cached(
-            "INSERT INTO records (stream, position, hash, body) VALUES (?, ?, ?, ?)",
-        )?;
-        for record in &write.records {
-            insert.execute((key, record.position.cast_signed(), record.hash, &record.body))?;
-        }
-    }
-    Ok(Ok(()))
-}
-
-/// Records a stream's new end and index entry, and returns its key.
-fn move_end(db: &Connection, write: &Write, key: Option<i64>, end: i64) -> rusqlite::Result<i64> {
-    let due = write.index.as_ref().and_then(|index| index.due).map(|due| due.0);
-    let Some(key) = key else {
-        return db
-            .prepare_cached("INSERT INTO streams (name, position, due_at) VALUES (?, ?, ?)")?
-            .insert((write.stream.as_str(), end, due));
-    };
-    if write.index.is_some() {
-        db.prepare_cached("UPDATE streams SET position = ?, due_at = ? WHERE key = ?")?
-            .execute((end, due, key))?;
-    } else {
-        db.prepare_cached("UPDATE streams SET position = ? WHERE key = ?")?.execute((end, key))?;
-    }
-    Ok(key)
 }

@@ -1,0 +1,146 @@
+//! JSON Web Tokens.
+
+use std::sync::Arc;
+
+use hashlink::LruCache;
+use jsonwebtoken::{Algorithm, Validation, errors::ErrorKind};
+use macp_types::{Refusal, ensure, refuse};
+use parking_lot::Mutex;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{
+    Grants, Identity,
+    jwks::{Jwks, Key},
+    tokens::TokenHash,
+};
+
+/// How far the issuer's clock may be from ours.
+const LEEWAY_SECS: u32 = 60;
+
+/// Checking a signature costs more than the rest of a message, so this many results are kept.
+const REMEMBERED: usize = 4096;
+
+pub(super) struct Jwt {
+    issuer: String,
+    audience: String,
+    algorithms: Vec<Algorithm>,
+    jwks: Jwks,
+    verified: Mutex<LruCache<TokenHash, Verified>>,
+}
+
+#[derive(Clone)]
+struct Verified {
+    identity: Arc<Identity>,
+    expires: f64,
+    key_id: Option<String>,
+    /// The result holds only while these are the keys.
+    keys: Arc<[Key]>,
+}
+
+#[derive(Deserialize)]
+struct Claims {
+    sub: String,
+    exp: f64,
+    macp_scopes: Option<Grants>,
+}
+
+impl Jwt {
+    pub(super) fn new(
+        issuer: String,
+        audience: String,
+        algorithms: Vec<Algorithm>,
+        jwks: Jwks,
+    ) -> Self {
+        Self { issuer, audience, algorithms, jwks, verified: Mutex::new(LruCache::new(REMEMBERED)) }
+    }
+
+    pub(super) async fn verify(
+        &self,
+        token: &str,
+        hash: TokenHash,
+    ) -> Result<Arc<Identity>, Refusal> {
+        let known = self.verified.lock().get(&hash).cloned();
+        let now = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64();
+        if let Some(known) = known.filter(|it| now < it.expires)
+            && Arc::ptr_eq(&self.keys(known.key_id.as_deref()).await?, &known.keys)
+        {
+            return Ok(known.identity);
+        }
+
+        let header = jsonwebtoken::decode_header(token)
+            .map_err(|_| refuse!(Unauthenticated, "the token is not known, and is not a JWT"))?;
+        let algorithm = format!("{:?}", header.alg);
+        ensure!(
+            self.algorithms.contains(&header.alg),
+            Unauthenticated,
+            "{algorithm} is not among MACP_AUTH_JWT_ALGS"
+        );
+        ensure!(
+            header.crit.is_none(),
+            Unauthenticated,
+            "the JWT has critical headers, and none is understood"
+        );
+        let keys = self.keys(header.kid.as_deref()).await?;
+        let named = keys.iter().any(|it| it.id.is_some() && it.id == header.kid);
+        let candidates = keys.iter().filter(|it| {
+            (!named || it.id == header.kid)
+                && it.key.family() == header.alg.family()
+                && it.algorithm.as_ref().is_none_or(|it| *it == algorithm)
+        });
+        let validation = self.validation(header.alg);
+        let mut outcomes =
+            candidates.map(|it| jsonwebtoken::decode::<Value>(token, &it.key, &validation));
+        let outcome = outcomes.find(|it| {
+            !it.as_ref().is_err_and(|error| *error.kind() == ErrorKind::InvalidSignature)
+        });
+        let outcome = outcome
+            .ok_or_else(|| refuse!(Unauthenticated, "the JWT is not signed by a trusted key"))?;
+        let claims = outcome.map_err(|error| self.explain(error.kind()))?.claims;
+
+        let claims: Claims = serde_path_to_error::deserialize(claims).map_err(|error| {
+            refuse!(Unauthenticated, "the JWT's claim {} is malformed", error.path().to_string())
+        })?;
+        let identity = Identity::new(&claims.sub, claims.macp_scopes.unwrap_or_default())?;
+        let expires = claims.exp + f64::from(LEEWAY_SECS);
+        self.verified.lock().insert(
+            hash,
+            Verified { identity: identity.clone(), expires, key_id: header.kid, keys },
+        );
+        Ok(identity)
+    }
+
+    async fn keys(&self, wanted: Option<&str>) -> Result<Arc<[Key]>, Refusal> {
+        let keys = self.jwks.keys(wanted).await;
+        keys.ok_or_else(|| {
+            refuse!(Unauthenticated, "the issuer's keys cannot be fetched; try again")
+        })
+    }
+
+    fn validation(&self, algorithm: Algorithm) -> Validation {
+        let mut validation = Validation::new(algorithm);
+        validation.set_required_spec_claims(&["exp", "iss", "aud", "sub"]);
+        validation.set_issuer(&[&self.issuer]);
+        validation.set_audience(&[&self.audience]);
+        validation.validate_nbf = true;
+        validation.leeway = LEEWAY_SECS.into();
+        validation
+    }
+
+    fn explain(&self, fault: &ErrorKind) -> Refusal {
+        match fault {
+            ErrorKind::ExpiredSignature => refuse!(Unauthenticated, "the JWT has expired"),
+            ErrorKind::ImmatureSignature => refuse!(Unauthenticated, "the JWT is not valid yet"),
+            ErrorKind::InvalidIssuer => {
+                refuse!(Unauthenticated, "the JWT's `iss` is not {}", self.issuer)
+            }
+            ErrorKind::InvalidAudience => {
+                refuse!(Unauthenticated, "the JWT's `aud` is not {}", self.audience)
+            }
+            ErrorKind::MissingRequiredClaim(claim) | ErrorKind::InvalidClaimFormat(claim) => {
+                refuse!(Unauthenticated, "the JWT's claim {} is missing or malformed", claim)
+            }
+            _ => refuse!(Unauthenticated, "the JWT is malformed"),
+        }
+    }
+}

@@ -1,0 +1,53 @@
+use std::{io, process::ExitCode};
+
+use anyhow::Context;
+use macp_modes::Modes;
+
+use crate::{
+    config::{self, Config, PolicyFiles},
+    server::Server,
+    telemetry::Telemetry,
+};
+
+pub(super) async fn run(config: &Config, modes: Modes) -> anyhow::Result<ExitCode> {
+    let _telemetry = Telemetry::install(config.listen.log_format, config.listen.log_level)?;
+    for warning in config::check_environment(std::env::vars_os())? {
+        tracing::warn!("{warning}");
+    }
+    if config.storage.policies_dry_run {
+        let folder = config
+            .storage
+            .policies_dir
+            .as_ref()
+            .context("MACP_POLICIES_DRY_RUN needs MACP_POLICIES_DIR")?;
+        let files = PolicyFiles::read(folder).context("MACP_POLICIES_DIR")?;
+        print!("{files}");
+        return Ok(if files.are_valid() { ExitCode::SUCCESS } else { ExitCode::FAILURE });
+    }
+    let stop = stop_signal()?;
+    let server = Server::start(config, modes).await?;
+    stop.await;
+    tracing::info!("stopping");
+    server.shutdown().await;
+    Ok(ExitCode::SUCCESS)
+}
+
+#[cfg(unix)]
+pub(super) fn stop_signal() -> io::Result<impl Future<Output = ()>> {
+    use tokio::signal::unix::{SignalKind, signal};
+    let (mut interrupt, mut terminate) =
+        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    // Operators send this to make a server reload its files, which this one does unasked.
+    drop(signal(SignalKind::hangup())?);
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    })
+}
+
+#[cfg(not(unix))]
+pub(super) fn stop_signal() -> io::Result<impl Future<Output = ()>> {
+    Ok(async { drop(tokio::signal::ctrl_c().await) })
+}

@@ -1,0 +1,60 @@
+//! The folder of governance policies.
+
+use std::{
+    collections::HashSet,
+    fmt, fs,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, ensure};
+use macp_types::{Quoted, json, rules::PolicyDefinition, wire::PolicyDescriptor};
+
+use crate::files;
+
+/// Each `*.json` file in order of name, with its policy or what is wrong with it.
+pub struct PolicyFiles(Vec<(PathBuf, anyhow::Result<PolicyDescriptor>)>);
+
+impl PolicyFiles {
+    pub fn read(folder: &Path) -> anyhow::Result<Self> {
+        let paths =
+            fs::read_dir(folder).and_then(|entries| entries.map(|it| Ok(it?.path())).collect());
+        let mut paths: Vec<PathBuf> =
+            paths.with_context(|| format!("cannot read the folder {}", folder.display()))?;
+        paths.retain(|path| !path.is_dir() && path.extension().is_some_and(|it| it == "json"));
+        paths.sort();
+
+        let mut ids = HashSet::new();
+        let mut read = |path: &Path| {
+            let policy = PolicyDescriptor::from(json::parse_file::<PolicyDefinition>(
+                &files::read_text(path)?,
+            )?);
+            macp_policy::admit(&policy)?;
+            let id = Quoted(&policy.policy_id);
+            ensure!(macp_policy::built_in(id.0).is_none(), "policy {id} is built in");
+            ensure!(ids.insert(id.0.to_owned()), "an earlier file has the id {id}");
+            if macp_policy::passes_without_votes(&policy) {
+                tracing::warn!("policy {id} allows a positive outcome with no votes at all");
+            }
+            Ok(policy)
+        };
+        Ok(Self(paths.into_iter().map(|path| (path.clone(), read(&path))).collect()))
+    }
+
+    pub fn are_valid(&self) -> bool {
+        self.0.iter().all(|(_, policy)| policy.is_ok())
+    }
+
+    pub(super) fn into_policies(self) -> anyhow::Result<Vec<PolicyDescriptor>> {
+        ensure!(self.are_valid(), "a policy is invalid\n{self}");
+        self.0.into_iter().map(|(_, policy)| policy).collect()
+    }
+}
+
+impl fmt::Display for PolicyFiles {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.iter().try_for_each(|(path, policy)| match policy {
+            Ok(_) => writeln!(f, "OK       {}", path.display()),
+            Err(error) => writeln!(f, "REJECTED {}: {error:#}", path.display()),
+        })
+    }
+}

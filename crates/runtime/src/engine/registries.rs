@@ -1,0 +1,137 @@
+//! The operations of the policy registry and the mode registry.
+
+use std::sync::Arc;
+
+use futures_util::{Stream, StreamExt};
+use macp_types::{
+    Quoted, Refusal,
+    wire::{ModeDescriptor, PolicyDescriptor},
+};
+
+use super::{Engine, finish::finish, registry::Replica};
+use crate::{
+    auth::Identity,
+    kernel::{ExtensionEvent, Extensions, Policies, PolicyEvent, Registry},
+};
+
+impl Engine {
+    pub async fn register_policy(
+        self: &Arc<Self>,
+        caller: &Identity,
+        policy: PolicyDescriptor,
+    ) -> Result<(), Refusal> {
+        let lenient = macp_policy::passes_without_votes(&policy).then(|| policy.policy_id.clone());
+        self.change_policies(caller, move |policies| policies.register(&policy)).await?;
+        if let Some(id) = lenient {
+            tracing::warn!(
+                "policy {} allows a positive outcome with no votes at all; \
+                 set `require_vote_quorum`, or use schema version 3",
+                Quoted(&id)
+            );
+        }
+        Ok(())
+    }
+
+    pub async fn unregister_policy(
+        self: &Arc<Self>,
+        caller: &Identity,
+        id: String,
+    ) -> Result<(), Refusal> {
+        self.change_policies(caller, move |policies| policies.unregister(&id)).await
+    }
+
+    pub fn check_policies_writable(&self) -> Result<(), Refusal> {
+        self.policies.snapshot().state()?.check_writable()
+    }
+
+    pub async fn get_policy(&self, id: &str) -> Result<PolicyDescriptor, Refusal> {
+        self.policies.read().await?.state()?.get(id).cloned()
+    }
+
+    /// The policies that can bind in `mode`, or all if it is empty, sorted by id.
+    pub async fn list_policies(&self, mode: &str) -> Result<Vec<PolicyDescriptor>, Refusal> {
+        Ok(self.policies.read().await?.state()?.list(mode))
+    }
+
+    /// Every policy, now and after each change.
+    pub fn watch_policies(
+        &self,
+    ) -> impl Stream<Item = Result<Vec<PolicyDescriptor>, Refusal>> + use<> {
+        self.policies.watch().map(|snapshot| Ok(snapshot.state()?.list("")))
+    }
+
+    pub async fn register_mode(
+        self: &Arc<Self>,
+        caller: &Identity,
+        mode: ModeDescriptor,
+    ) -> Result<(), Refusal> {
+        self.change_modes(caller, move |it, engine| it.register(&engine.modes, &mode)).await
+    }
+
+    pub async fn unregister_mode(
+        self: &Arc<Self>,
+        caller: &Identity,
+        name: String,
+    ) -> Result<(), Refusal> {
+        self.change_modes(caller, move |it, engine| it.unregister(&engine.modes, &name)).await
+    }
+
+    pub async fn promote_mode(
+        self: &Arc<Self>,
+        caller: &Identity,
+        name: String,
+        new_name: String,
+    ) -> Result<(), Refusal> {
+        self.change_modes(caller, move |it, engine| it.promote(&engine.modes, &name, &new_name))
+            .await
+    }
+
+    /// See [`Extensions::list`].
+    pub async fn list_modes(&self) -> Result<(Vec<ModeDescriptor>, Vec<ModeDescriptor>), Refusal> {
+        Ok(self.extensions.read().await?.state()?.list(&self.modes))
+    }
+
+    /// Yields now, and after each change.
+    pub fn watch_modes(&self) -> impl Stream<Item = ()> + use<> {
+        self.extensions.watch().map(drop)
+    }
+
+    pub(super) async fn refresh_registries(&self) -> Result<(), Refusal> {
+        tokio::try_join!(self.policies.refresh(), self.extensions.refresh()).map(drop)
+    }
+
+    async fn change_policies(
+        self: &Arc<Self>,
+        caller: &Identity,
+        decide: impl Fn(&Policies) -> Result<PolicyEvent, Refusal> + Send + Sync + 'static,
+    ) -> Result<(), Refusal> {
+        caller.check_manages_governance()?;
+        self.change(caller, |engine| &engine.policies, move |it, _| decide(it)).await
+    }
+
+    async fn change_modes(
+        self: &Arc<Self>,
+        caller: &Identity,
+        decide: impl Fn(&Extensions, &Self) -> Result<ExtensionEvent, Refusal> + Send + Sync + 'static,
+    ) -> Result<(), Refusal> {
+        caller.check_manages_modes()?;
+        self.change(caller, |engine| &engine.extensions, decide).await
+    }
+
+    async fn change<R: Registry>(
+        self: &Arc<Self>,
+        caller: &Identity,
+        replica: fn(&Self) -> &Replica<R>,
+        decide: impl Fn(&R, &Self) -> Result<R::Event, Refusal> + Send + Sync + 'static,
+    ) -> Result<(), Refusal> {
+        // Every change is replayed at every start.
+        self.message_rate.count(caller.sender(), self.now())?;
+        let (engine, actor) = (self.clone(), caller.actor.clone());
+        finish(async move {
+            replica(&engine)
+                .change(Some(&actor), engine.now(), |it| decide(it, &engine).map(Some))
+                .await
+        })
+        .await
+    }
+}

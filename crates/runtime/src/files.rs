@@ -1,0 +1,44 @@
+//! Files that hold history or secrets, and that only their owner may read.
+
+use std::{
+    fs::{self, DirBuilder, File},
+    io::{self, Write},
+    path::Path,
+};
+
+pub(crate) fn create_private_folder(folder: &Path) -> io::Result<()> {
+    let mut builder = DirBuilder::new();
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+    builder.recursive(true).create(folder)
+}
+
+/// Writes a whole file or none of it. An error of kind `AlreadyExists` leaves the old file as it is.
+pub(crate) fn create_private(path: &Path, text: &str) -> io::Result<()> {
+    draft(path, text)?.persist_noclobber(path)?;
+    sync_folder_of(path)
+}
+
+/// Makes a new name in the folder survive a power cut.
+pub(crate) fn sync_folder_of(path: &Path) -> io::Result<()> {
+    if cfg!(unix) { File::open(folder_of(path))?.sync_all() } else { Ok(()) }
+}
+
+/// Reads a file that someone edits, naming it in any error.
+pub(crate) fn read_text(path: &Path) -> anyhow::Result<String> {
+    anyhow::Context::with_context(fs::read_to_string(path), || {
+        format!("cannot read {}", path.display())
+    })
+}
+
+/// A temporary file has mode 0600.
+fn draft(path: &Path, text: &str) -> io::Result<tempfile::NamedTempFile> {
+    let mut file = tempfile::NamedTempFile::new_in(folder_of(path))?;
+    file.write_all(text.as_bytes())?;
+    file.as_file().sync_all()?;
+    Ok(file)
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| *folder != "").unwrap_or(Path::new("."))
+}

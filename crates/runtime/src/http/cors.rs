@@ -1,0 +1,43 @@
+//! Cross-origin requests, exactly as the binding fixes them.
+
+use std::sync::Arc;
+
+use axum::{
+    extract::{Request, State},
+    middleware::Next,
+    response::{IntoResponse, Response},
+};
+use http::{HeaderValue, Method, StatusCode, header::*};
+
+use super::settings::origin;
+use crate::api::Api;
+
+pub(super) async fn apply(State(api): State<Arc<Api>>, request: Request, next: Next) -> Response {
+    let listed = &api.config.http.http_cors_origins;
+    let is_listed = |it: &&HeaderValue| {
+        it.to_str().is_ok_and(|it| origin(it).is_ok_and(|it| listed.contains(&it)))
+    };
+    let allowed = request.headers().get(ORIGIN).filter(is_listed).cloned();
+    let preflight = request.method() == Method::OPTIONS;
+    let mut response =
+        if preflight { StatusCode::NO_CONTENT.into_response() } else { next.run(request).await };
+
+    let mut add =
+        |name, value| response.headers_mut().append(name, HeaderValue::from_static(value));
+    if !listed.is_empty() {
+        add(VARY, "Origin");
+    }
+    let Some(origin) = allowed else { return response };
+    if preflight {
+        add(ACCESS_CONTROL_ALLOW_METHODS, "POST");
+        add(
+            ACCESS_CONTROL_ALLOW_HEADERS,
+            "Authorization, Content-Type, Last-Event-ID, traceparent, tracestate",
+        );
+        add(ACCESS_CONTROL_MAX_AGE, "600");
+    } else {
+        add(ACCESS_CONTROL_EXPOSE_HEADERS, "MACP-Error-Code");
+    }
+    response.headers_mut().insert(ACCESS_CONTROL_ALLOW_ORIGIN, origin);
+    response
+}

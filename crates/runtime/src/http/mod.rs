@@ -1,0 +1,87 @@
+//! The HTTP listener: the protocol's JSON binding, discovery and the operator's probes.
+
+mod binding;
+mod body;
+mod cors;
+mod media;
+mod settings;
+mod sse;
+
+use std::sync::Arc;
+
+use axum::{
+    Router,
+    extract::{Request, State},
+    middleware,
+    response::{IntoResponse, Response},
+    routing::get,
+};
+use http::{StatusCode, header::CONTENT_TYPE};
+use macp_types::canonical::Codec;
+
+pub use settings::{BaseUrl, HttpSettings};
+
+use crate::api::{self, Api};
+
+/// Everything that the HTTP listener serves.
+pub(crate) fn router(api: &Arc<Api>) -> Router {
+    let binding = Arc::new(binding::Binding::new(api.clone()));
+    let routes = probes()
+        .route(
+            "/.well-known/macp.json",
+            get(manifest).fallback((StatusCode::METHOD_NOT_ALLOWED, [("allow", "GET, HEAD")])),
+        )
+        .fallback(move |request| async move { binding.handle(request).await })
+        .with_state(api.clone());
+    // The outer router has no routes, so that its layers run before a route is chosen.
+    Router::new()
+        .fallback_service(routes)
+        .layer(middleware::map_request_with_state(api.clone(), strip_prefix))
+        .layer(middleware::from_fn_with_state(api.clone(), cors::apply))
+}
+
+/// Everything that the metrics listener serves.
+pub(crate) fn metrics_router(api: &Arc<Api>) -> Router {
+    let metrics = async |State(api): State<Arc<Api>>| {
+        (
+            [(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")],
+            api.engine.metrics(),
+        )
+    };
+    probes().route("/metrics", get(metrics)).with_state(api.clone())
+}
+
+fn probes() -> Router<Arc<Api>> {
+    let ready = async |State(api): State<Arc<Api>>| match api.readiness().await {
+        Ok(()) => (StatusCode::OK, "ready\n".to_owned()),
+        Err(cause) => (StatusCode::SERVICE_UNAVAILABLE, format!("{cause}\n")),
+    };
+    Router::new().route("/healthz", get("alive\n")).route("/readyz", get(ready))
+}
+
+async fn manifest(State(api): State<Arc<Api>>) -> Response {
+    match api::manifest(&api).await {
+        Ok(manifest) => (
+            [(CONTENT_TYPE, "application/macp-manifest+json")],
+            Codec::new(&()).render(&manifest).to_string(),
+        )
+            .into_response(),
+        Err(refusal) => binding::refused(refusal, ""),
+    }
+}
+
+/// A proxy may or may not have removed the public URL's path.
+async fn strip_prefix(State(api): State<Arc<Api>>, mut request: Request) -> Request {
+    let (prefix, uri) = (api.config.http.prefix(), request.uri());
+    // A prefix such as `/macp` is also how the unprefixed paths begin.
+    let is_bare =
+        uri.path().strip_prefix(binding::PATH).is_some_and(|method| !method.contains('/'));
+    let rest = uri.path_and_query().and_then(|it| it.as_str().strip_prefix(prefix));
+    if let Some(uri) = rest
+        .filter(|rest| !prefix.is_empty() && !is_bare && rest.starts_with('/'))
+        .and_then(|rest| rest.parse().ok())
+    {
+        *request.uri_mut() = uri;
+    }
+    request
+}

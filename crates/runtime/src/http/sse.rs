@@ -1,0 +1,101 @@
+//! Server-sent events.
+
+use std::{convert::Infallible, time::Duration};
+
+use async_stream::{stream, try_stream};
+use axum::{
+    body::Body,
+    response::{IntoResponse, Response},
+};
+use futures_util::{Stream, StreamExt};
+use http::{
+    HeaderMap,
+    header::{CACHE_CONTROL, CONTENT_TYPE},
+};
+use macp_types::{
+    Refusal,
+    canonical::Codec,
+    ensure, refuse,
+    wire::{SessionState, StreamSessionRequest},
+};
+use serde_json::{Value, json};
+
+use super::binding::error_json;
+use crate::{api::Call, engine::Delivery, kernel::not_open};
+
+const KEEPALIVE: Duration = Duration::from_secs(30);
+
+/// An event's id, if it has one, and its data.
+pub(super) type Event = (Option<u64>, Value);
+
+/// Streams `events` until they end or are refused.
+pub(super) fn respond(
+    call: &Call,
+    session_id: String,
+    events: impl Stream<Item = Result<Event, Refusal>> + Send + 'static,
+) -> Result<Response, Refusal> {
+    let mut events = call.admit_stream(events)?.boxed();
+    let text = stream! {
+        loop {
+            match tokio::time::timeout(KEEPALIVE, events.next()).await {
+                Ok(Some(Ok((Some(id), data)))) => yield format!("id: {id}\ndata: {data}\n\n"),
+                Ok(Some(Ok((None, data)))) => yield format!("data: {data}\n\n"),
+                Ok(Some(Err(refusal))) => break yield format!("event: error\ndata: {}\n\n", error_json(refusal, &session_id)),
+                Ok(None) => break,
+                Err(_) => yield ": keepalive\n\n".to_owned(),
+            }
+        }
+    };
+    let headers = [(CONTENT_TYPE, "text/event-stream"), (CACHE_CONTROL, "no-store")];
+    Ok((headers, Body::from_stream(text.map(Ok::<_, Infallible>))).into_response())
+}
+
+/// Over HTTP, `StreamSession` only subscribes, and ends with its session.
+pub(super) async fn stream_session(
+    call: &Call,
+    headers: &HeaderMap,
+    request: StreamSessionRequest,
+) -> Result<Response, Refusal> {
+    let StreamSessionRequest { envelope, subscribe_session_id: id, after_sequence } = request;
+    ensure!(
+        envelope.is_none(),
+        InvalidRequest,
+        "over HTTP a stream only subscribes; send envelopes with Send"
+    );
+    ensure!(!id.is_empty(), InvalidRequest, "`subscribe_session_id` is empty");
+    let after = last_event_id(headers)?.unwrap_or(after_sequence);
+    ensure!(
+        after_sequence == 0 || after_sequence == after,
+        InvalidRequest,
+        "Last-Event-ID disagrees with `after_sequence`"
+    );
+
+    let engine = call.engine().clone();
+    let mut subscription = engine.subscribe(call.caller()?, &id, after).await?;
+    respond(
+        call,
+        id.clone(),
+        try_stream! {
+            loop {
+                match subscription.next().await? {
+                    Delivery::Envelope { ordinal, envelope } => {
+                        yield (Some(ordinal), json!({ "envelope": Codec::new(engine.modes()).render(&envelope) }));
+                    }
+                    Delivery::Ended(SessionState::Resolved) => break,
+                    Delivery::Ended(state) => Err(not_open(&id, state))?,
+                }
+            }
+        },
+    )
+}
+
+pub(super) fn last_event_id(headers: &HeaderMap) -> Result<Option<u64>, Refusal> {
+    let malformed = || refuse!(InvalidRequest, "Last-Event-ID is not one number of up to 64 bits");
+    match Vec::from_iter(headers.get_all("last-event-id"))[..] {
+        [] => Ok(None),
+        [id] if id.as_bytes().iter().all(u8::is_ascii_digit) => {
+            id.to_str().ok().and_then(|id| id.parse().ok()).map(Some).ok_or_else(malformed)
+        }
+        _ => Err(malformed()),
+    }
+}

@@ -1,0 +1,104 @@
+//! Which keys a store has been used with, so that a server cannot start with others by mistake.
+//!
+//! It is only a check. No key is trusted or served because the store names it.
+
+use std::collections::BTreeMap;
+
+use macp_types::{Refusal, ensure, json, signing::PublicKey};
+use prost::Message;
+
+use super::Keys;
+use crate::{
+    kernel::Registry,
+    log::{Record, event_enum},
+};
+
+event_enum! {
+    pub(crate) enum KeyEvent {
+        Adopted(Adopted) = 1,
+    }
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Adopted {
+    #[prost(string, tag = 1)]
+    key_id: String,
+    #[prost(string, tag = 2)]
+    public_key: String,
+    #[prost(string, tag = 3)]
+    hashing_fingerprint: String,
+    /// The operator accepted the loss of the keys with these ids.
+    #[prost(string, repeated, tag = 4)]
+    lost: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct KeyLedger {
+    /// Public keys by id, each with whether it must still be served.
+    signing: BTreeMap<String, (String, bool)>,
+    hashing_fingerprint: Option<String>,
+}
+
+impl Registry for KeyLedger {
+    type Event = KeyEvent;
+    const STREAM: &str = "registry/keys";
+
+    fn apply(&mut self, record: Record<KeyEvent>) {
+        let KeyEvent::Adopted(adopted) = record.event;
+        for (id, (_, served)) in &mut self.signing {
+            *served &= !adopted.lost.contains(id);
+        }
+        self.signing.insert(adopted.key_id, (adopted.public_key, true));
+        self.hashing_fingerprint = Some(adopted.hashing_fingerprint);
+    }
+}
+
+impl KeyLedger {
+    /// Checks that `keys` can carry on from those used so far, and returns what is new about them.
+    pub(crate) fn admit(
+        &self,
+        keys: &Keys,
+        accept_loss: bool,
+    ) -> Result<Option<KeyEvent>, Refusal> {
+        const REMEDY: &str = "or, if it is lost for good, start once with MACP_ACCEPT_NEW_KEYS=1";
+        let hashing_fingerprint = keys.hash("fingerprint", "");
+        let same_hashing = self.hashing_fingerprint.as_ref().map(|it| *it == hashing_fingerprint);
+        ensure!(
+            accept_loss || same_hashing != Some(false),
+            InternalError,
+            "this store was used with other keys than those in MACP_KEYS_DIR; put its keys folder there {REMEDY}"
+        );
+        let mut lost = Vec::new();
+        for (id, (recorded, served)) in &self.signing {
+            if let Some(key) = keys.public.0.get(id) {
+                ensure!(
+                    key.encoded() == *recorded,
+                    InternalError,
+                    "`kid` {} once named another key; choose a new one",
+                    id
+                );
+            } else if *served {
+                let jwk = PublicKey::parse(recorded)
+                    .map(|key| json::canonical(&key.jwk(id)))
+                    .unwrap_or_default();
+                ensure!(
+                    accept_loss,
+                    InternalError,
+                    "receipts may have been signed with {jwk}; list that key in MACP_RECEIPT_PUBLIC_KEYS_PATH {REMEDY}"
+                );
+                lost.push(id.clone());
+            }
+        }
+        let (key_id, public_key) =
+            (keys.signer.key_id().to_owned(), keys.signer.public_key().encoded());
+        let known = same_hashing == Some(true)
+            && lost.is_empty()
+            && self.signing.get(&key_id).is_some_and(|(_, served)| *served);
+        Ok((!known).then_some(KeyEvent::Adopted(Adopted {
+            key_id,
+            public_key,
+            hashing_fingerprint,
+            lost,
+        })))
+    }
+}

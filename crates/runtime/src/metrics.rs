@@ -1,0 +1,128 @@
+//! What the server counts. No label holds anything that a caller chose.
+
+use std::time::Duration;
+
+use macp_types::{Refusal, wire::SessionState};
+use prometheus_client::{
+    metrics::{
+        counter::Counter,
+        family::Family,
+        gauge::Gauge,
+        histogram::{Histogram, exponential_buckets},
+    },
+    registry::Registry,
+};
+
+use crate::{kernel::Acked, store::StoreError};
+
+type Labels<const N: usize> = [(&'static str, &'static str); N];
+
+pub(crate) struct Metrics {
+    registry: Registry,
+    requests: Family<Labels<3>, Counter>,
+    request_seconds: Family<Labels<1>, Histogram, fn() -> Histogram>,
+    messages: Family<Labels<1>, Counter>,
+    sessions: Family<Labels<1>, Counter>,
+    appends: Family<Labels<1>, Counter>,
+    append_seconds: Histogram,
+    pub(crate) connections: Gauge,
+    pub(crate) refused_connections: Counter,
+    pub(crate) streams: Gauge,
+}
+
+/// From 100 microseconds to 26 seconds.
+fn latencies() -> Histogram {
+    Histogram::new(exponential_buckets(0.0001, 4.0, 10))
+}
+
+impl Metrics {
+    pub(crate) fn new() -> Self {
+        let mut registry = Registry::with_prefix("macp");
+        macro_rules! register {
+            ($name:literal, $help:literal, $metric:expr) => {{
+                let metric = $metric;
+                registry.register($name, $help, Clone::clone(&metric));
+                metric
+            }};
+        }
+        Self {
+            requests: register!(
+                "requests",
+                "Requests answered, by transport, method and code",
+                Family::default()
+            ),
+            request_seconds: register!(
+                "request_seconds",
+                "Time to answer a request, by method",
+                Family::new_with_constructor(latencies as fn() -> _)
+            ),
+            messages: register!(
+                "messages",
+                "Envelopes judged: accepted, duplicate, or the refusal's code",
+                Family::default()
+            ),
+            sessions: register!(
+                "session_changes",
+                "Times that a session entered a state",
+                Family::default()
+            ),
+            appends: register!("appends", "Appends to the store, by outcome", Family::default()),
+            append_seconds: register!(
+                "append_seconds",
+                "Time until an append is synced",
+                latencies()
+            ),
+            connections: register!("connections", "Open connections", Gauge::default()),
+            refused_connections: register!(
+                "refused_connections",
+                "Connections closed for being over the limit",
+                Counter::default()
+            ),
+            streams: register!("streams", "Open subscriptions and watches", Gauge::default()),
+            registry,
+        }
+    }
+
+    pub(crate) fn request(
+        &self,
+        transport: &'static str,
+        method: &'static str,
+        code: &'static str,
+        took: Duration,
+    ) {
+        self.requests
+            .get_or_create(&[("transport", transport), ("method", method), ("code", code)])
+            .inc();
+        self.request_seconds.get_or_create(&[("method", method)]).observe(took.as_secs_f64());
+    }
+
+    pub(crate) fn message(&self, outcome: &Result<Acked, Refusal>) {
+        let outcome = match outcome {
+            Ok(acked) if acked.duplicate => "duplicate",
+            Ok(_) => "accepted",
+            Err(refusal) => refusal.code.as_str(),
+        };
+        self.messages.get_or_create(&[("outcome", outcome)]).inc();
+    }
+
+    pub(crate) fn session_became(&self, state: SessionState) {
+        self.sessions.get_or_create(&[("state", state.word())]).inc();
+    }
+
+    pub(crate) fn append(&self, outcome: &Result<(), StoreError>, took: Duration) {
+        let outcome = match outcome {
+            Ok(()) => "synced",
+            Err(StoreError::Failed(_)) => "failed",
+            Err(_) => "conflict",
+        };
+        self.appends.get_or_create(&[("outcome", outcome)]).inc();
+        self.append_seconds.observe(took.as_secs_f64());
+    }
+
+    pub(crate) fn render(&self) -> String {
+        let mut text = String::new();
+        // Writing to a string cannot fail.
+        let _ = prometheus_client::encoding::text::encode(&mut text, &self.registry);
+        text
+    }
+}

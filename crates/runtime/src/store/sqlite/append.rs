@@ -1,0 +1,115 @@
+//! The SQL of one append.
+
+use rusqlite::{CachedStatement, Connection, OptionalExtension, Result};
+
+use super::queries;
+use crate::store::{Index, StoreError, Write};
+
+/// The statements that most appends need, looked up once for a whole commit.
+pub(super) struct Statements<'a> {
+    db: &'a Connection,
+    last_sequence: i64,
+    locate: CachedStatement<'a>,
+    insert_stream: CachedStatement<'a>,
+    move_end: CachedStatement<'a>,
+    insert_record: CachedStatement<'a>,
+    add_label: CachedStatement<'a>,
+    remove_label: CachedStatement<'a>,
+}
+
+impl<'a> Statements<'a> {
+    pub(super) fn prepare(db: &'a Connection) -> Result<Self> {
+        Ok(Self {
+            db,
+            last_sequence: queries::last_sequence(db)?,
+            locate: db.prepare_cached("SELECT key, position FROM streams WHERE name = ?")?,
+            insert_stream: db.prepare_cached(
+                "INSERT INTO streams (key, name, position, due_at, active_until, began) VALUES (?, ?, ?, ?, ?, ?)",
+            )?,
+            move_end: db.prepare_cached("UPDATE streams SET position = ? WHERE key = ?")?,
+            insert_record: db.prepare_cached("INSERT INTO records VALUES (?, ?, ?, ?, ?, ?)")?,
+            add_label: db.prepare_cached("INSERT OR IGNORE INTO labels VALUES (?, ?, ?)")?,
+            remove_label: db.prepare_cached("DELETE FROM labels WHERE label = ? AND began = ? AND stream = ?")?,
+        })
+    }
+
+    /// Checks every condition before writing anything, so a refusal leaves nothing to undo.
+    pub(super) fn append(&mut self, writes: &[Write]) -> Result<Result<(), StoreError>> {
+        let mut keys = Vec::with_capacity(writes.len());
+        for write in writes {
+            let found = self
+                .locate
+                .query_row([write.stream.as_str()], |row| Ok((row.get(0)?, row.get(1)?)));
+            let (key, position): (Option<i64>, Option<i64>) = found.optional()?.unzip();
+            if position.unwrap_or(0) != write.expected.cast_signed() {
+                return Ok(Err(StoreError::Conflict(write.stream.clone())));
+            }
+            keys.push(key);
+        }
+        for (label, limit) in writes.iter().filter_map(|write| write.quota) {
+            let sql = "SELECT count(*) FROM (SELECT 1 FROM labels WHERE label = ? LIMIT ?)";
+            if self
+                .db
+                .prepare_cached(sql)?
+                .query_row((label.0, limit), |row| row.get::<_, u32>(0))?
+                >= limit
+            {
+                return Ok(Err(StoreError::QuotaReached(limit)));
+            }
+        }
+        for (write, key) in writes.iter().zip(keys) {
+            self.write(write, key)?;
+        }
+        Ok(Ok(()))
+    }
+
+    fn write(&mut self, write: &Write, known_key: Option<i64>) -> Result<()> {
+        let Some(end) = write.records.last().map(|last| last.position.cast_signed()) else {
+            return Ok(());
+        };
+        let key = known_key.unwrap_or(self.last_sequence + 1);
+        let unindexed = Index::default();
+        let Index { began, due, active_until, added, removed } =
+            write.index.as_ref().unwrap_or(&unindexed);
+        let (due, active_until) = (due.map(|it| it.0), active_until.map(|it| it.0));
+        if known_key.is_none() {
+            self.insert_stream.execute((
+                key,
+                write.stream.as_str(),
+                end,
+                due,
+                active_until,
+                began.0,
+            ))?;
+        } else if write.index.is_none() {
+            self.move_end.execute((end, key))?;
+        } else {
+            let sql = "UPDATE streams SET position = ?, due_at = ?, active_until = ? WHERE key = ?";
+            self.db.prepare_cached(sql)?.execute((end, due, active_until, key))?;
+        }
+        for label in removed {
+            self.remove_label.execute((label.0, began.0, key))?;
+        }
+        for label in added {
+            self.add_label.execute((label.0, began.0, key))?;
+        }
+        for record in &write.records {
+            self.last_sequence += 1;
+            let position = record.position.cast_signed();
+            self.insert_record.execute((
+                self.last_sequence,
+                key,
+                position,
+                write.announced,
+                record.hash,
+                &record.body,
+            ))?;
+        }
+        if write.replaces_history {
+            let replaced = (key, write.expected.cast_signed());
+            self.db.execute("DELETE FROM records WHERE stream = ? AND position <= ?", replaced)?;
+            self.db.execute("UPDATE streams SET discarded = ?2 WHERE key = ?1", replaced)?;
+        }
+        Ok(())
+    }
+}

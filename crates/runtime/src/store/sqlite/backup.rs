@@ -1,0 +1,57 @@
+//! Copying a store while its server runs.
+
+use std::{fs, io, path::Path};
+
+use rusqlite::{
+    Connection,
+    backup::{Backup, StepResult},
+};
+
+use super::{
+    OpenError, SqliteStore,
+    open::{self, DATABASE_FILE},
+};
+use crate::files;
+
+const PAGES_PER_STEP: i32 = 1024;
+
+impl SqliteStore {
+    /// Copies the store in `from`, as it is at one moment, into a new data folder `to`.
+    ///
+    /// `progress` is told how many pages are copied, and of how many.
+    pub fn back_up(
+        from: &Path,
+        to: &Path,
+        mut progress: impl FnMut(u64, u64),
+    ) -> Result<(), OpenError> {
+        if !from.join(DATABASE_FILE).exists() {
+            return Err(OpenError::Missing);
+        }
+        let mut source = open::reader(from)?;
+        // Without a snapshot held across the steps, every commit would start the copy again.
+        let snapshot = source.transaction()?;
+        open::format(&snapshot)?;
+
+        let target = to.join(DATABASE_FILE);
+        if target.exists() {
+            let taken = format!("{} already exists; name a new folder", target.display());
+            return Err(io::Error::new(io::ErrorKind::AlreadyExists, taken).into());
+        }
+        files::create_private_folder(to)?;
+        let draft = tempfile::NamedTempFile::new_in(to)?;
+        let mut copy = Connection::open(draft.path())?;
+        let backup = Backup::new(&snapshot, &mut copy)?;
+        while backup.step(PAGES_PER_STEP)? != StepResult::Done {
+            let it = backup.progress();
+            progress(
+                (it.pagecount - it.remaining).unsigned_abs().into(),
+                it.pagecount.unsigned_abs().into(),
+            );
+        }
+        drop(backup);
+        copy.close().map_err(|(_, error)| error)?;
+        fs::File::open(draft.path())?.sync_all()?;
+        draft.persist_noclobber(&target).map_err(io::Error::from)?;
+        Ok(files::sync_folder_of(&target)?)
+    }
+}

@@ -1,0 +1,97 @@
+//! Finding streams by their labels. SQLite plans a query without knowing which label is rare, so
+//! the plans are written out here.
+
+use macp_types::Timestamp;
+use rusqlite::{Connection, OptionalExtension, Result, named_params};
+
+use crate::{
+    log::StreamId,
+    store::{Cursor, Found, Held, Label, Search},
+};
+
+type Place = (i64, i64);
+
+/// Intersects the labels' lists by leapfrogging: each jumps straight to where another has got to,
+/// so the cost follows the shortest list or the page, not the store.
+pub(super) fn search(db: &Connection, search: &Search) -> Result<Vec<Found>> {
+    let mut seek = db.prepare_cached(
+        "SELECT began, stream FROM labels WHERE label = ? AND (began, stream) <= (?, ?)
+         ORDER BY began DESC, stream DESC LIMIT 1",
+    )?;
+    let mut newest_up_to = |any_of: &[Label], (began, key): Place| {
+        let mut newest = None;
+        for label in any_of {
+            let found = seek.query_row((label.0, began, key), |row| Ok((row.get(0)?, row.get(1)?)));
+            newest = newest.max(found.optional()?);
+        }
+        Result::<Option<Place>>::Ok(newest.filter(|(began, _)| *began >= search.began.start.0))
+    };
+    let mut name = db.prepare_cached("SELECT name FROM streams WHERE key = ?")?;
+
+    // No stream has the key 0, so this bound excludes the end of the range.
+    let end = (search.began.end.0, 0);
+    let mut bound =
+        search.after.map_or(end, |(began, key)| end.min((began.0, key.saturating_sub(1))));
+    let (mut found, mut agreeing) = (Vec::new(), 0);
+    for any_of in search.all_of.iter().cycle() {
+        let Some(place @ (began, key)) = newest_up_to(any_of, bound)? else { break };
+        agreeing = if place == bound { agreeing + 1 } else { 1 };
+        bound = place;
+        if agreeing == search.all_of.len() {
+            let stream = StreamId::new(name.query_row([key], |row| row.get::<_, String>(0))?);
+            found.push(Found { stream, place: (Timestamp(began), key) });
+            (bound, agreeing) = ((began, key - 1), 0);
+            if found.len() >= search.limit as usize {
+                break;
+            }
+        }
+    }
+    Ok(found)
+}
+
+/// Any of three indexes may be the quick one: names, when most streams match; activity, when most
+/// are old; or the label, when it is rare. Each is tried within a budget that grows until one suffices.
+pub(super) fn held(db: &Connection, held: &Held) -> Result<Vec<(StreamId, Cursor)>> {
+    const BY_NAME: &str = "streams WHERE name > :after ORDER BY name";
+    const BY_ACTIVITY: &str = "streams WHERE active_until >= :since";
+    const BY_LABEL: &str = "labels WHERE label = :label";
+
+    let Held { since, label, after, limit } = held;
+    let (since, label, after) = (since.0, label.map(|it| it.0), after.as_str());
+    let page = |candidates: &str, order: &str, budget: i64| {
+        let sql = format!(
+            "SELECT name, key FROM ({candidates} LIMIT :budget) AS found
+             WHERE name > :after AND active_until >= :since AND (:label IS NULL OR EXISTS (
+                 SELECT 1 FROM labels WHERE label = :label AND began = found.began AND stream = found.key))
+             {order} LIMIT :limit"
+        );
+        let values = named_params! { ":budget": budget, ":after": after, ":since": since, ":label": label, ":limit": limit };
+        db.prepare_cached(&sql)?
+            .query_map(values, |row| {
+                Ok((StreamId::new(row.get::<_, String>(0)?), Cursor(row.get(1)?, 0)))
+            })?
+            .collect::<Result<Vec<_>>>()
+    };
+    let fits = |index: &str, value: &dyn rusqlite::ToSql, budget: i64| {
+        let sql = format!("SELECT 1 FROM {index} LIMIT 1 OFFSET :budget");
+        db.prepare_cached(&sql)?.exists((value, budget)).map(|more| !more)
+    };
+
+    let mut budget = 4 * i64::from(*limit);
+    loop {
+        let walked = page(&format!("SELECT * FROM {BY_NAME}"), "ORDER BY name", budget)?;
+        if walked.len() == *limit as usize || fits(BY_NAME, &after, budget)? {
+            return Ok(walked);
+        }
+        // Counting in an index is much cheaper than looking rows up, so these get more.
+        budget *= 4;
+        if fits(BY_ACTIVITY, &since, budget)? {
+            return page(&format!("SELECT * FROM {BY_ACTIVITY}"), "ORDER BY name", budget);
+        }
+        if label.is_some() && fits(BY_LABEL, &label, budget)? {
+            let labelled =
+                format!("SELECT * FROM streams WHERE key IN (SELECT stream FROM {BY_LABEL})");
+            return page(&labelled, "ORDER BY name", budget);
+        }
+    }
+}
