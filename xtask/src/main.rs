@@ -3,6 +3,8 @@
 mod bench;
 mod cargo;
 mod conformance;
+mod interop;
+mod reference;
 mod schemas;
 
 use clap::Parser;
@@ -13,7 +15,7 @@ use clap::Parser;
 enum Task {
     /// Run every test that needs nothing outside the checkout
     Test,
-    /// Generate the JSON Schemas in schemas/
+    /// Generate schemas/ and the reference pages in docs/
     Schemas {
         /// Change nothing, and fail if a file is stale
         #[arg(long)]
@@ -21,6 +23,8 @@ enum Task {
     },
     /// Run scenarios and test vectors, and report on each group
     Conformance(conformance::Args),
+    /// Run the protocol's own runner and its Python SDK against the binary
+    Interop(interop::Args),
     /// Measure the release build
     Bench(bench::Args),
 }
@@ -34,6 +38,7 @@ async fn main() -> anyhow::Result<()> {
         Task::Test => cargo::run(cargo::cargo().args(["test", "--workspace", "--locked"])),
         Task::Schemas { check } => schemas::run(check),
         Task::Conformance(args) => conformance::run(args).await,
+        Task::Interop(args) => interop::run(&args),
         Task::Bench(args) => bench::run(args).await,
     }
 }

@@ -1,13 +1,9 @@
-//! Keeps `schemas/` equal to what the Rust types generate.
+//! Keeps `schemas/` and the reference pages equal to what the source generates.
 
-use std::{
-    collections::BTreeMap,
-    fs, io,
-    path::{Path, PathBuf},
-};
+use std::{collections::BTreeMap, fs};
 
 use anyhow::ensure;
-use macp_conformance::Scenario;
+use macp_conformance::{Scenario, corpus::json_files};
 use macp_types::schema;
 
 pub(crate) fn run(check: bool) -> anyhow::Result<()> {
@@ -21,8 +17,12 @@ pub(crate) fn run(check: bool) -> anyhow::Result<()> {
         wanted.insert(folder.join(format!("{stem}.schema.json")), format!("{json:#}\n"));
     }
 
+    let docs = crate::cargo::root().join("docs");
+    wanted.insert(docs.join("configuration.md"), crate::reference::configuration()?);
+    wanted.insert(docs.join("errors.md"), crate::reference::errors()?);
+
     let mut stale = Vec::new();
-    for path in files(&folder)?.into_iter().filter(|path| !wanted.contains_key(path)) {
+    for path in json_files(&folder)?.into_iter().filter(|path| !wanted.contains_key(path)) {
         if !check {
             fs::remove_file(&path)?;
         }
@@ -39,15 +39,4 @@ pub(crate) fn run(check: bool) -> anyhow::Result<()> {
     }
     ensure!(!check || stale.is_empty(), "run `cargo xtask schemas` to renew {stale:#?}");
     Ok(())
-}
-
-fn files(folder: &Path) -> io::Result<Vec<PathBuf>> {
-    let mut found = Vec::new();
-    if folder.exists() {
-        for entry in fs::read_dir(folder)? {
-            let path = entry?.path();
-            found.extend(if path.is_dir() { files(&path)? } else { vec![path] });
-        }
-    }
-    Ok(found)
 }

@@ -1,6 +1,10 @@
 //! Folders of scenarios and vectors, and the report of running them.
 
-use std::{collections::BTreeMap, fmt, fs, path::Path};
+use std::{
+    collections::BTreeMap,
+    fmt, fs,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, ensure};
 use macp_modes::Modes;
@@ -33,36 +37,18 @@ impl Corpus {
     pub fn load(folders: &[impl AsRef<Path>]) -> anyhow::Result<Self> {
         let mut corpus = Self::default();
         for folder in folders.iter().map(AsRef::as_ref) {
-            let before = corpus.0.len();
-            corpus.add(folder)?;
-            ensure!(corpus.0.len() > before, "{} holds no *.json file", folder.display());
-        }
-        Ok(corpus)
-    }
-
-    fn add(&mut self, folder: &Path) -> anyhow::Result<()> {
-        let entries =
-            fs::read_dir(folder).with_context(|| format!("cannot read {}", folder.display()))?;
-        let mut paths =
-            entries.map(|entry| Ok(entry?.path())).collect::<anyhow::Result<Vec<_>>>()?;
-        paths.sort();
-        for path in paths {
-            if path.is_dir() {
-                self.add(&path)?;
-            } else if path.extension().is_some_and(|extension| extension == "json") {
-                self.0.push(Case {
-                    group: folder
-                        .canonicalize()?
-                        .file_name()
-                        .unwrap_or_default()
-                        .display()
-                        .to_string(),
+            let paths = json_files(folder)?;
+            ensure!(!paths.is_empty(), "{} holds no *.json file", folder.display());
+            for path in paths {
+                let folder = path.parent().unwrap_or(folder).canonicalize()?;
+                corpus.0.push(Case {
+                    group: folder.file_name().unwrap_or_default().display().to_string(),
                     name: path.file_stem().unwrap_or_default().display().to_string(),
                     content: Content::read(&path).with_context(|| path.display().to_string())?,
                 });
             }
         }
-        Ok(())
+        Ok(corpus)
     }
 
     /// Runs each scenario on an engine of its own, and checks each vector.
@@ -97,6 +83,23 @@ impl Corpus {
         }
         report
     }
+}
+
+/// Every `*.json` file under `folder`, sorted.
+pub fn json_files(folder: &Path) -> anyhow::Result<Vec<PathBuf>> {
+    let mut found = Vec::new();
+    for entry in
+        fs::read_dir(folder).with_context(|| format!("cannot read {}", folder.display()))?
+    {
+        let path = entry?.path();
+        if path.is_dir() {
+            found.extend(json_files(&path)?);
+        } else if path.extension().is_some_and(|extension| extension == "json") {
+            found.push(path);
+        }
+    }
+    found.sort();
+    Ok(found)
 }
 
 impl Content {

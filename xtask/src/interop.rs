@@ -1,0 +1,130 @@
+//! Runs programs that others wrote against a fresh build of `macp`.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+};
+
+use anyhow::{Context, ensure};
+use macp_conformance::{SCENARIOS, ServerProcess, corpus::json_files};
+use serde_json::Value;
+
+use crate::cargo;
+
+const RUNNER: &str = "macp-conform";
+
+const INSTALL_RUNNER: &str = "macp-conform 0.13 is not on PATH. Install protoc, then run: \
+    cargo install macp-conform --version 0.13.0 --features grpc,http";
+
+const INSTALL_SDK: &str = "python3 lacks the MACP SDK or pytest. In a virtual environment, run: \
+    pip install -r interop/requirements.txt";
+
+/// What our scenarios may use, and the protocol's runner does not know or does not send.
+const OUR_ADDITIONS: [&str; 10] = [
+    "\"max_suspend_ms\"",
+    "\"control\"",
+    "\"payload_hex\"",
+    "\"duplicate\"",
+    "\"expected_state\"",
+    "\"expected_denials\"",
+    "\"$fresh\"",
+    "\"NaN\"",
+    "\"supersedes\"",
+    "\"output\"",
+];
+
+/// The runner calls a fixture with one of these payloads malformed.
+const UNKNOWN_TO_RUNNER: [&str; 2] = ["macp.v1.SessionCancelPayload", "macp.v1.SignalPayload"];
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// A folder of the protocol's session fixtures, to run beside those of our scenarios that keep to their format
+    #[arg(long, value_name = "DIR")]
+    fixtures: Option<PathBuf>,
+}
+
+pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
+    let succeeds = |command: &mut Command| {
+        command.stdout(Stdio::null()).stderr(Stdio::null()).status().is_ok_and(|it| it.success())
+    };
+    ensure!(Command::new(RUNNER).arg("--help").output().is_ok(), INSTALL_RUNNER);
+    ensure!(succeeds(Command::new("python3").args(["-c", "import macp_sdk, pytest"])), INSTALL_SDK);
+    let binary = cargo::build_macp()?;
+
+    let scratch = tempfile::tempdir()?;
+    let fixtures = scratch.path().join("fixtures");
+    let staged = stage(args.fixtures.as_deref(), &fixtures)?;
+    let server =
+        ServerProcess::start(&mut ServerProcess::command(&binary, scratch.path().join("data")))?;
+    for (transport, url) in [("grpc", server.grpc_url()), ("http", server.http_url())] {
+        let output = Command::new(RUNNER)
+            .args([
+                "--transport",
+                transport,
+                "--target",
+                &url,
+                "--multi-round",
+                "--report",
+                "-",
+                "--fixtures",
+            ])
+            .arg(&fixtures)
+            .output()?;
+        let said = String::from_utf8_lossy(&output.stderr);
+        let report: Value =
+            serde_json::from_slice(&output.stdout).with_context(|| format!("{RUNNER}: {said}"))?;
+        let [passed, skipped] = ["/totals/passed", "/totals/excused"]
+            .map(|at| report.pointer(at).and_then(Value::as_u64).unwrap_or(0));
+        ensure!(
+            output.status.success() && passed + skipped == staged,
+            "{RUNNER} did not pass all {staged} fixtures over {transport}:\n{said}"
+        );
+        println!(
+            "{RUNNER} over {transport}: {passed} passed, {skipped} skipped for needing a clock"
+        );
+    }
+
+    let mut pytest = Command::new("python3");
+    pytest
+        .args(["-m", "pytest", "-q", "-p", "no:cacheprovider", "interop"])
+        .current_dir(cargo::root());
+    cargo::run(pytest.env("MACP_BINARY", binary).env("PYTHONDONTWRITEBYTECODE", "1"))
+}
+
+/// Copies the fixtures into one folder, and counts them.
+///
+/// The runner sorts fixtures into levels by the start of their names, and passes over any other name
+/// without a word. So each is named after its mode.
+fn stage(public: Option<&Path>, folder: &Path) -> anyhow::Result<u64> {
+    fs::create_dir(folder)?;
+    let mut staged = 0;
+    for source in public.into_iter().chain([Path::new(SCENARIOS)]) {
+        for path in json_files(source)? {
+            let text = fs::read_to_string(&path)?;
+            let json: Value = macp_types::json::parse_file(&text)?;
+            let steps = json.get("messages").and_then(Value::as_array).into_iter().flatten();
+            let replaces_ids = steps
+                .filter_map(|step| step.get("envelope"))
+                .any(|it| it.get("message_id").or(it.get("sender")).is_some());
+            if Some(source) != public
+                && (replaces_ids || OUR_ADDITIONS.iter().any(|it| text.contains(it)))
+            {
+                continue;
+            }
+            if let Some(payload) = UNKNOWN_TO_RUNNER.iter().find(|it| text.contains(**it)) {
+                println!("{RUNNER} cannot send a {payload}, so it does not run {}", path.display());
+                continue;
+            }
+            let mode =
+                json.get("mode").and_then(Value::as_str).and_then(|it| it.rsplit('.').nth(1));
+            let mode =
+                mode.with_context(|| format!("{} is not a session fixture", path.display()))?;
+            let name = path.file_name().unwrap_or_default().display().to_string();
+            let prefix = if name.starts_with("session_") { "session_start" } else { mode };
+            fs::write(folder.join(format!("{prefix}_{staged}_{name}")), text)?;
+            staged += 1;
+        }
+    }
+    Ok(staged)
+}
