@@ -4,7 +4,7 @@ use std::fmt::{self, Write};
 
 use clap::CommandFactory;
 use macp_runtime::config::Config;
-use macp_types::{ErrorCode, schema};
+use macp_types::{ErrorCode, gate::GateCode, schema};
 use serde_json::Value;
 
 const NOTICE: &str =
@@ -53,8 +53,18 @@ pub(crate) fn errors() -> Result<String, fmt::Error> {
          `Send` answers every refusal in its Ack. Other RPCs fail with a gRPC status or an HTTP status, and put\n\
          the code in `macp-error-code`.\n\n| Code | HTTP | Meaning and remedy |\n|---|---|---|\n"
     );
-    let meanings = meanings(schema::for_type::<ErrorCode>().as_value());
-    for (code, meaning) in ErrorCode::ALL.iter().zip(meanings) {
+    for (code, meaning) in
+        ErrorCode::ALL.iter().zip(meanings(schema::for_type::<ErrorCode>().as_value()))
+    {
+        writeln!(page, "| `{code}` | {} | {meaning} |", code.http_status())?;
+    }
+    page.push_str("\n## The gate\n\n\
+         Every error under `/gate/v1` has [one shape](../schemas/gate/error.schema.json). `path` is the JSON Pointer\n\
+         of the first problem, and `problems` lists all if there are several. A gated Commitment is refused with\n\
+         `POLICY_DENIED` instead.\n\n| Code | HTTP | Meaning and remedy |\n|---|---|---|\n");
+    for (code, meaning) in
+        GateCode::ALL.iter().zip(meanings(schema::for_type::<GateCode>().as_value()))
+    {
         writeln!(page, "| `{code}` | {} | {meaning} |", code.http_status())?;
     }
     Ok(page)

@@ -17,6 +17,9 @@ pub(crate) fn run(check: bool) -> anyhow::Result<()> {
         wanted.insert(folder.join(format!("{stem}.schema.json")), format!("{json:#}\n"));
     }
 
+    let mut openapi = macp_runtime::openapi();
+    openapi.sort_all_objects();
+    wanted.insert(folder.join("gate/openapi.json"), format!("{openapi:#}\n"));
     let docs = crate::cargo::root().join("docs");
     wanted.insert(docs.join("configuration.md"), crate::reference::configuration()?);
     wanted.insert(docs.join("errors.md"), crate::reference::errors()?);

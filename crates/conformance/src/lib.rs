@@ -5,6 +5,7 @@
 
 pub mod corpus;
 pub mod properties;
+pub mod refunds;
 pub mod sample;
 
 mod payload;

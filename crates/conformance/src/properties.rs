@@ -76,6 +76,9 @@ impl Suite {
     /// Adds a source for each message type in `choices`, which lists the values of each field:
     /// `{"Vote": {"proposal_id": ["p1", "p2"], "vote": ["APPROVE", "REJECT"]}}`.
     pub fn choices(mut self, choices: &Value) -> anyhow::Result<Self> {
+        // The same seed must give the same sessions, however `serde_json` orders maps.
+        let mut choices = choices.clone();
+        choices.sort_all_objects();
         for (name, fields) in choices.as_object().context("choices are an object")? {
             let message = Codec::new(&self.modes).payload_type(&self.mode, name);
             let message = message.with_context(|| format!("the mode has no {name:?}"))?;

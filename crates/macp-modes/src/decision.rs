@@ -1,10 +1,10 @@
 //! Decision (RFC-MACP-0007): members propose, evaluate, object and vote; policy judges the tally.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use macp_types::{
     AgentId, Parties, Refusal, ensure,
-    facts::{Facts, Outcome, Tally},
+    facts::{Facts, Outcome, Subject, Tally},
     is_blank, mode_id, refuse,
     wire::{
         decision::{EvaluationPayload, ObjectionPayload, ProposalPayload, VotePayload},
@@ -26,6 +26,9 @@ pub(crate) struct Decision {
     /// Kept as messages arrive, so that judging a Commitment never walks the history.
     #[serde(skip)]
     tally: Tally,
+    /// The proposals with more approvals than rejections.
+    #[serde(skip)]
+    leading: BTreeSet<String>,
 }
 
 #[derive(Serialize)]
@@ -34,6 +37,11 @@ struct Proposal {
     option: String,
     rationale: String,
     sender: AgentId,
+    #[serde(skip)]
+    supporting_data: Vec<u8>,
+    /// Approvals less rejections.
+    #[serde(skip)]
+    lead: i64,
 }
 
 #[derive(Serialize)]
@@ -80,7 +88,7 @@ pub(crate) enum Severity {
     Critical,
 }
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "UPPERCASE")]
 pub(crate) enum Choice {
     Approve,
@@ -123,6 +131,16 @@ impl Decision {
     fn before_voting(&self, what: &str) -> Result<(), Refusal> {
         ensure!(self.votes.is_empty(), InvalidEnvelope, "voting has begun, so {what} is too late");
         Ok(())
+    }
+
+    fn count(&mut self, id: &str, choice: Choice) {
+        let Some(proposal) = self.proposals.get_mut(id) else { return };
+        proposal.lead += i64::from(choice == Choice::Approve) - i64::from(choice == Choice::Reject);
+        if proposal.lead > 0 {
+            self.leading.insert(id.to_owned());
+        } else {
+            self.leading.remove(id);
+        }
     }
 
     fn known(&self, proposal: &str) -> Result<(), Refusal> {
@@ -178,8 +196,14 @@ impl Mode for Decision {
     fn apply(&mut self, turn: &Turn<'_, NoRules>, message: Message) {
         let sender = turn.sender.clone();
         match message {
-            Message::Proposal(ProposalPayload { proposal_id, option, rationale, .. }) => {
-                let proposal = Proposal { proposal_id, option, rationale, sender };
+            Message::Proposal(ProposalPayload {
+                proposal_id,
+                option,
+                rationale,
+                supporting_data,
+            }) => {
+                let proposal =
+                    Proposal { proposal_id, option, rationale, sender, supporting_data, lead: 0 };
                 self.proposals.insert(proposal.proposal_id.clone(), proposal);
             }
             Message::Evaluation(recommendation, payload) => {
@@ -201,11 +225,9 @@ impl Mode for Decision {
             }
             Message::Vote(choice, VotePayload { proposal_id, reason, .. }) => {
                 let counted = self.tally.voters.entry(sender.clone()).or_default();
-                match choice {
-                    Choice::Approve => counted.approvals += 1,
-                    Choice::Reject => counted.rejections += 1,
-                    Choice::Abstain => {}
-                }
+                counted.approvals += u32::from(choice == Choice::Approve);
+                counted.rejections += u32::from(choice == Choice::Reject);
+                self.count(&proposal_id, choice);
                 let votes = self.votes.entry(proposal_id.clone()).or_default();
                 votes.insert(sender.clone(), Vote { proposal_id, choice, reason, sender });
             }
@@ -215,6 +237,18 @@ impl Mode for Decision {
     fn ready(&self, _: &Turn<'_, NoRules>, _: Outcome) -> Result<Facts<'_>, Refusal> {
         ensure!(!self.proposals.is_empty(), InvalidEnvelope, "nothing has been proposed");
         Ok(Facts::Decision(&self.tally))
+    }
+
+    fn subject(&self, _: &Turn<'_, NoRules>) -> Subject<'_> {
+        let chosen = match self.leading.len() {
+            0 if self.votes.is_empty() && self.proposals.len() == 1 => {
+                self.proposals.values().next()
+            }
+            1 => self.leading.first().and_then(|id| self.proposals.get(id)),
+            0 => None,
+            _ => return Err("several proposals have more approvals than rejections"),
+        };
+        Ok(&chosen.ok_or("no proposal has more approvals than rejections")?.supporting_data)
     }
 
     fn derived(&self, _: &Parties, _: &NoRules) -> Map<String, Value> {

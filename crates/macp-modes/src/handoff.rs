@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use macp_types::{
     AgentId, Parties, Refusal, Timestamp, ensure,
-    facts::{Facts, Outcome},
+    facts::{Facts, Outcome, Subject},
     mode_id, refuse,
     rules::HandoffRules,
     wire::handoff::{
@@ -29,6 +29,9 @@ pub(crate) struct Handoff {
     /// At most one for each member, since nobody is asked again after declining.
     offers: BTreeMap<String, Offer>,
     contexts: BTreeMap<String, Vec<Context>>,
+    /// The accepted offer, and how many contexts it had by then.
+    #[serde(skip)]
+    accepted: Option<(String, usize)>,
 }
 
 #[derive(Serialize)]
@@ -199,6 +202,8 @@ impl Mode for Handoff {
                 self.contexts.entry(handoff_id).or_default().push(context);
             }
             Message::Accept(accept) => {
+                let contexts = self.contexts.get(&accept.handoff_id).map_or(0, Vec::len);
+                self.accepted = Some((accept.handoff_id.clone(), contexts));
                 if let Some(offer) = self.offers.get_mut(&accept.handoff_id) {
                     offer.disposition = Disposition::Accepted;
                     offer.accepted_by = Some(sender);
@@ -218,13 +223,17 @@ impl Mode for Handoff {
     fn ready(&self, _: &Turn<'_, HandoffRules>, outcome: Outcome) -> Result<Facts<'_>, Refusal> {
         match outcome {
             Outcome::Positive => {
-                let accepted =
-                    self.offers.values().any(|it| it.disposition == Disposition::Accepted);
-                ensure!(accepted, InvalidEnvelope, "no offer has been accepted");
+                ensure!(self.accepted.is_some(), InvalidEnvelope, "no offer has been accepted");
             }
             Outcome::Negative => self.none_standing()?,
         }
         Ok(Facts::None)
+    }
+
+    fn subject(&self, _: &Turn<'_, HandoffRules>) -> Subject<'_> {
+        let (id, contexts) = self.accepted.as_ref().ok_or("no offer has been accepted")?;
+        let last = contexts.checked_sub(1).and_then(|last| self.contexts.get(id)?.get(last));
+        Ok(&last.ok_or("the offer had no context when it was accepted")?.content)
     }
 
     fn timer(turn: &Turn<'_, HandoffRules>, message: &Message) -> Option<TimerChange> {

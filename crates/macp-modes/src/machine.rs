@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use macp_types::{
     Denial, DenialCode, Parties, Refusal,
-    facts::{Facts, Outcome},
+    facts::{Facts, Outcome, Subject},
     refuse, rules,
     wire::Envelope,
 };
@@ -48,6 +48,10 @@ impl ModeState {
         self.0.ready(turn, outcome)
     }
 
+    pub fn subject(&self, turn: Turn<'_>) -> Subject<'_> {
+        self.0.subject(turn)
+    }
+
     /// The state as JSON, for tests and people. Its cost grows with the state.
     pub fn view(&self, parties: &Parties, resolved: bool) -> Value {
         let mut view = self.0.view(parties);
@@ -62,6 +66,7 @@ trait Machine: Send + Sync {
     fn decide(&self, turn: Turn<'_>, envelope: &Envelope) -> Result<Option<TimerChange>, Refusal>;
     fn apply(&mut self, turn: Turn<'_>, envelope: &Envelope) -> Result<(), Refusal>;
     fn ready(&self, turn: Turn<'_>, outcome: Outcome) -> Result<Facts<'_>, Refusal>;
+    fn subject(&self, turn: Turn<'_>) -> Subject<'_>;
     fn view(&self, parties: &Parties) -> Value;
 }
 
@@ -105,6 +110,10 @@ impl<M: Mode> Machine for Typed<M> {
         self.state.ready(&under(turn, &self.rules), outcome)
     }
 
+    fn subject(&self, turn: Turn<'_>) -> Subject<'_> {
+        self.state.subject(&under(turn, &self.rules))
+    }
+
     fn view(&self, parties: &Parties) -> Value {
         let mut view = serde_json::to_value(&self.state).unwrap_or_default();
         if let Some(members) = view.as_object_mut() {
@@ -133,6 +142,10 @@ impl Machine for Passthrough {
 
     fn ready(&self, _: Turn<'_>, _: Outcome) -> Result<Facts<'_>, Refusal> {
         Ok(Facts::None)
+    }
+
+    fn subject(&self, _: Turn<'_>) -> Subject<'_> {
+        Err("the server does not read the messages of the session's mode")
     }
 
     fn view(&self, _: &Parties) -> Value {

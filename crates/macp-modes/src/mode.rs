@@ -1,6 +1,6 @@
 use macp_types::{
     AgentId, Parties, Refusal, Timestamp,
-    facts::{Facts, Outcome},
+    facts::{Facts, Outcome, Subject},
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
@@ -37,6 +37,12 @@ pub trait Mode: Default + Serialize + Send + Sync + 'static {
 
     /// Says whether the session may be resolved with `outcome`, and on what facts.
     fn ready(&self, turn: &Turn<'_, Self::Rules>, outcome: Outcome) -> Result<Facts<'_>, Refusal>;
+
+    /// What the session has agreed on, which the gate reads as a JSON action; or why there is no one
+    /// such thing. It is asked only when a positive Commitment is [ready](Self::ready).
+    fn subject(&self, _turn: &Turn<'_, Self::Rules>) -> Subject<'_> {
+        Err("the session's mode has no subject")
+    }
 
     /// What accepting `message` does to the session's one timer.
     fn timer(_turn: &Turn<'_, Self::Rules>, _message: &Self::Message) -> Option<TimerChange> {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use macp_types::{
     AgentId, Parties, Refusal, ensure,
-    facts::{Facts, Outcome},
+    facts::{Facts, Outcome, Subject},
     mode_id,
     wire::{decode_payload, multi_round::ContributePayload},
 };
@@ -75,6 +75,11 @@ impl Mode for MultiRound {
             "the participants have not converged on one value"
         );
         Ok(Facts::None)
+    }
+
+    fn subject(&self, _: &Turn<'_, NoRules>) -> Subject<'_> {
+        let value = self.contributions.values().next().filter(|_| self.converged);
+        value.map(String::as_bytes).ok_or("the participants have not converged")
     }
 
     fn derived(&self, parties: &Parties, _: &NoRules) -> Map<String, Value> {

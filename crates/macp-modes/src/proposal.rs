@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use macp_types::{
     AgentId, Parties, Refusal, ensure,
-    facts::{Facts, Outcome},
+    facts::{Facts, Outcome, Subject},
     is_blank, mode_id, refuse,
     rules::{Criterion, ProposalRules},
     wire::proposal::{
@@ -100,15 +100,15 @@ impl Negotiation {
         self.proposals.insert(proposal_id, proposal);
     }
 
-    /// Whether some proposal is accepted by everyone whom `criterion` names. One that nobody
-    /// accepts is never agreed, even if the criterion names nobody.
-    fn has_agreement(&self, parties: &Parties, criterion: Criterion) -> bool {
+    /// The proposals that are accepted by everyone whom `criterion` names. One that nobody accepts is
+    /// never agreed, even if the criterion names nobody.
+    fn agreed(&self, parties: &Parties, criterion: Criterion) -> Vec<&Proposal> {
         let mut acceptances = BTreeMap::<&String, usize>::new();
         for proposal in self.accepts.values() {
             *acceptances.entry(proposal).or_default() += 1;
         }
         let everyone = parties.roster().len();
-        acceptances.into_iter().any(|(id, count)| {
+        acceptances.retain(|&id, &mut count| {
             let accepts = |agent: &AgentId| self.accepts.get(agent) == Some(id);
             match criterion {
                 Criterion::AllParties => count == everyone,
@@ -117,7 +117,8 @@ impl Negotiation {
                 }),
                 Criterion::Initiator => accepts(parties.initiator()),
             }
-        })
+        });
+        acceptances.into_keys().filter_map(|id| self.proposals.get(id)).collect()
     }
 }
 
@@ -194,7 +195,7 @@ impl Mode for Negotiation {
         outcome: Outcome,
     ) -> Result<Facts<'_>, Refusal> {
         let criterion = turn.rules.acceptance.criterion;
-        if self.has_agreement(turn.parties, criterion) {
+        if !self.agreed(turn.parties, criterion).is_empty() {
             return Ok(Facts::None);
         }
         let who = match criterion {
@@ -211,13 +212,21 @@ impl Mode for Negotiation {
         Ok(Facts::None)
     }
 
+    fn subject(&self, turn: &Turn<'_, ProposalRules>) -> Subject<'_> {
+        match self.agreed(turn.parties, turn.rules.acceptance.criterion)[..] {
+            [only] => Ok(&only.details),
+            [] => Err("no proposal is agreed"),
+            _ => Err("several proposals are agreed"),
+        }
+    }
+
     fn derived(&self, parties: &Parties, rules: &ProposalRules) -> Map<String, Value> {
         let phase = if !self.deadlocked.is_empty() {
             "TerminalRejected"
-        } else if self.has_agreement(parties, rules.acceptance.criterion) {
-            "Converged"
-        } else {
+        } else if self.agreed(parties, rules.acceptance.criterion).is_empty() {
             "Negotiating"
+        } else {
+            "Converged"
         };
         let standing = (self.rejections.iter())
             .filter(|it| it.terminal && self.deadlocked.contains(&it.proposal_id))

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use macp_types::{
     AgentId, Refusal, ensure,
-    facts::{Facts, Outcome},
+    facts::{Facts, Outcome, Subject},
     mode_id, refuse,
     rules::QuorumRules,
     wire::quorum::{AbstainPayload, ApprovalRequestPayload, ApprovePayload, RejectPayload},
@@ -147,5 +147,9 @@ impl Mode for Quorum {
             );
         }
         Ok(Facts::Quorum { approvals, bar })
+    }
+
+    fn subject(&self, _: &Turn<'_, QuorumRules>) -> Subject<'_> {
+        Ok(&self.request.as_ref().ok_or("no approval has been requested")?.details)
     }
 }

@@ -2,7 +2,7 @@
 
 use macp_types::{
     AgentId, Parties, Refusal, ensure,
-    facts::{Facts, Outcome},
+    facts::{Facts, Outcome, Subject},
     mode_id, refuse,
     rules::TaskRules,
     wire::task::{
@@ -246,5 +246,9 @@ impl Mode for Task {
         let has_output =
             matches!(report, Some(Report::Complete { output, .. }) if !output.is_empty());
         Ok(Facts::Task { has_output })
+    }
+
+    fn subject(&self, _: &Turn<'_, TaskRules>) -> Subject<'_> {
+        Ok(&self.request.as_ref().ok_or("no task has been requested")?.input)
     }
 }

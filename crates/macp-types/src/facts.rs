@@ -13,6 +13,9 @@ pub enum Outcome {
     Negative,
 }
 
+/// What a session agreed on, as it was sent; or why there is no one such thing.
+pub type Subject<'a> = Result<&'a [u8], &'static str>;
+
 /// The facts behind a Commitment that its mode considers ready.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Facts<'a> {

@@ -1,9 +1,12 @@
 //! The vocabulary of the Multi-Agent Coordination Protocol (MACP): wire messages, ids, refusals,
-//! governance rules, hashes and receipts. It does no I/O and needs no async runtime.
+//! governance rules, the gate's contract, hashes and receipts.
+//! It does no I/O and needs no async runtime.
 
 pub mod canonical;
 pub mod commitment;
+pub mod conformity;
 pub mod facts;
+pub mod gate;
 pub mod json;
 pub mod receipt;
 pub mod rules;
@@ -14,12 +17,14 @@ pub mod wire;
 mod error_code;
 mod id;
 mod parties;
+mod problem;
 mod refusal;
 mod time;
 
 pub use error_code::ErrorCode;
 pub use id::{AgentId, SessionId, mode_id};
 pub use parties::{MAX_PARTICIPANTS, Parties};
+pub use problem::{Pointer, Problem, Problems, intended};
 pub use refusal::{Denial, DenialCode, Quoted, Refusal};
 pub use time::Timestamp;
 

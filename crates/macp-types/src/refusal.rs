@@ -59,6 +59,15 @@ impl Refusal {
             .with_details(&json!({ "reasons": reasons, "denials": denials }))
     }
 
+    /// A `POLICY_DENIED` of the gate, with the decision behind it if one was made.
+    pub fn gated(denial: &Denial, decision_id: Option<&str>) -> Self {
+        let mut details = json!({ "reasons": [denial.message], "denials": [denial] });
+        if let (Some(id), Some(members)) = (decision_id, details.as_object_mut()) {
+            members.insert("decision_id".to_owned(), id.into());
+        }
+        Self::new(ErrorCode::PolicyDenied, &denial.message).with_details(&details)
+    }
+
     #[must_use]
     pub fn with_details(mut self, details: &serde_json::Value) -> Self {
         // Canonical, so that the bytes do not depend on how `serde_json` orders maps.
@@ -122,6 +131,9 @@ pub enum DenialCode {
     OutputRequired,
     InvalidRules,
     UnsupportedSchemaVersion,
+    ApprovalRequired,
+    GateDenied,
+    GateAbstained,
 }
 
 /// Shows a caller's text in backticks, shortened and with control characters escaped, so that it

@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 
 use crate::{
     canonical::{ENVELOPE, ENVELOPE_PAYLOAD, ENVELOPE_TIME, POLICY_RULES},
-    rules, wire,
+    gate, rules, wire,
 };
 
 /// The schema of a Rust type.
@@ -27,7 +27,7 @@ pub fn for_message(message: &MessageDescriptor) -> Schema {
     schema
 }
 
-/// Every schema of the protocol, each under the stem of its file name.
+/// Every schema of the protocol and of the gate, each under the stem of its file name.
 pub fn all() -> Vec<(String, Schema)> {
     let mut all = vec![
         ("envelope".to_owned(), for_message(&wire::Envelope::default().descriptor())),
@@ -38,6 +38,7 @@ pub fn all() -> Vec<(String, Schema)> {
         ("policy-file".to_owned(), for_type::<rules::PolicyDefinition>()),
         ("rules/any-mode".to_owned(), rules::any_mode_schema()),
     ];
+    all.extend(gate::schemas().map(|(stem, schema)| (stem.to_owned(), schema)));
     all.extend(rules::schemas().map(|(mode, schema)| (format!("rules/{mode}"), schema)));
     let payloads = wire::PROTOS.all_messages().filter(|it| it.name().ends_with("Payload"));
     all.extend(payloads.map(|it| (format!("payloads/{}", it.full_name()), for_message(&it))));

@@ -1,6 +1,10 @@
-//! Governance policies (RFC-MACP-0012): which are admitted, and what they say of a Commitment.
+//! Two kinds of policy: the protocol's governance policies (RFC-MACP-0012), which judge how a session
+//! came to its Commitment, and the [gate]'s, which judge an action.
 //!
-//! Everything here is pure. It knows no mode, only the [facts](macp_types::facts) that one reports.
+//! Everything here is pure, and is told the time. It knows no mode, only the
+//! [facts](macp_types::facts) that one reports.
+
+pub mod gate;
 
 mod governance;
 

@@ -1,10 +1,11 @@
 //! The `macp` server. A message goes one way:
 //!
 //! ```text
-//! transport -> auth -> engine -> decide (kernel, mode, governance) -> store.append
-//!                                                ack <- publish <- apply <-'
+//! transport -> auth -> engine -> decide (kernel, mode, governance, gate) -> store.append
+//!                                                      ack <- publish <- apply <-'
 //! ```
 
+pub mod audit;
 pub mod auth;
 pub mod cli;
 pub mod client;
@@ -25,4 +26,7 @@ mod listener;
 mod metrics;
 mod outbound;
 mod reload;
+mod text;
 mod tls;
+
+pub use http::openapi;

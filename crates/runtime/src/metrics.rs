@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use macp_types::{Refusal, wire::SessionState};
+use macp_types::{Refusal, gate::Verdict, wire::SessionState};
 use prometheus_client::{
     metrics::{
         counter::Counter,
@@ -23,6 +23,7 @@ pub(crate) struct Metrics {
     request_seconds: Family<Labels<1>, Histogram, fn() -> Histogram>,
     messages: Family<Labels<1>, Counter>,
     sessions: Family<Labels<1>, Counter>,
+    decisions: Family<Labels<1>, Counter>,
     appends: Family<Labels<1>, Counter>,
     append_seconds: Histogram,
     pub(crate) connections: Gauge,
@@ -66,6 +67,11 @@ impl Metrics {
                 "Times that a session entered a state",
                 Family::default()
             ),
+            decisions: register!(
+                "decisions",
+                "Decisions that were asked for over the gate's API, by answer",
+                Family::default()
+            ),
             appends: register!("appends", "Appends to the store, by outcome", Family::default()),
             append_seconds: register!(
                 "append_seconds",
@@ -107,6 +113,10 @@ impl Metrics {
 
     pub(crate) fn session_became(&self, state: SessionState) {
         self.sessions.get_or_create(&[("state", state.word())]).inc();
+    }
+
+    pub(crate) fn decided(&self, verdict: Verdict) {
+        self.decisions.get_or_create(&[("decision", verdict.as_str())]).inc();
     }
 
     pub(crate) fn append(&self, outcome: &Result<(), StoreError>, took: Duration) {

@@ -4,7 +4,7 @@ use std::{env, io, sync::OnceLock, time::Instant};
 
 use anyhow::Context as _;
 use http::HeaderMap;
-use macp_types::ErrorCode;
+use macp_types::{ErrorCode, gate::GateCode};
 use opentelemetry::{
     KeyValue,
     propagation::{Extractor, TextMapPropagator},
@@ -102,15 +102,17 @@ impl Request {
     pub(crate) fn end<B>(self, metrics: &Metrics, response: &http::Response<B>) {
         let Self { transport, method, began, span } = self;
         let (status, headers) = (response.status(), response.headers());
-        let code =
-            match headers.get(CODE_HEADER).and_then(|code| ErrorCode::parse(code.to_str().ok()?)) {
-                Some(code) => code.as_str(),
-                None if headers.contains_key("grpc-status") => "TRANSPORT_ERROR",
-                None if status.is_client_error() || status.is_server_error() => {
-                    status.canonical_reason().unwrap_or_default()
-                }
-                None => "OK",
-            };
+        let protocol =
+            headers.get(CODE_HEADER).and_then(|code| ErrorCode::parse(code.to_str().ok()?));
+        let gate = response.extensions().get::<GateCode>().map(|it| it.as_str());
+        let code = match protocol.map(ErrorCode::as_str).or(gate) {
+            Some(code) => code,
+            None if headers.contains_key("grpc-status") => "TRANSPORT_ERROR",
+            None if status.is_client_error() || status.is_server_error() => {
+                status.canonical_reason().unwrap_or_default()
+            }
+            None => "OK",
+        };
         let took = began.elapsed();
         metrics.request(transport, method, code, took);
         tracing::debug!(transport, method, code, ?took, "answered");

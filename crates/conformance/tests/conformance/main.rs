@@ -1,6 +1,8 @@
 #![cfg(test)]
 
 mod admission;
+mod contract;
+mod interleavings;
 mod properties;
 mod runner;
 mod scenarios;

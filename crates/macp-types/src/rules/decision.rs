@@ -4,7 +4,8 @@ use schemars::{JsonSchema, Schema};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{CommitmentRules, closed, roles_required, when, whole};
+use super::{CommitmentRules, closed, roles_required, when};
+use crate::json::whole;
 
 /// Rules of the Decision mode.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -9,7 +9,7 @@ mod definition;
 mod others;
 
 use schemars::{JsonSchema, Schema, generate::SchemaSettings};
-use serde::{Deserialize, Deserializer, Serialize, de::DeserializeOwned, de::Error};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 pub use decision::*;
@@ -101,13 +101,4 @@ fn roles_required(schema: &mut Schema) {
         "properties": { "designated_roles": { "minItems": 1 } },
     });
     when(schema, "authority", &[("designated_role", roles)]);
-}
-
-/// Reads an integer as JSON Schema defines one, where `2.0` counts.
-fn whole<'de, D: Deserializer<'de>, T: From<u64>>(deserializer: D) -> Result<T, D::Error> {
-    let number = serde_json::Number::deserialize(deserializer)?;
-    #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "it saturates")]
-    let from_float = || number.as_f64().filter(|n| *n >= 0.0 && n.fract() == 0.0).map(|n| n as u64);
-    let whole = number.as_u64().or_else(from_float);
-    whole.map(T::from).ok_or_else(|| Error::custom("expected a whole number"))
 }

@@ -4,7 +4,8 @@ use schemars::{JsonSchema, Schema};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{CommitmentRules, closed, when, whole};
+use super::{CommitmentRules, closed, when};
+use crate::json::whole;
 
 /// Declares closed objects whose keys are all optional.
 macro_rules! rule_objects {
@@ -82,7 +83,7 @@ rule_objects! {
     pub struct Threshold {
         #[serde(rename = "type")]
         pub unit: ThresholdUnit,
-        #[serde(deserialize_with = "whole", skip_serializing_if = "Option::is_none")]
+        #[serde(deserialize_with = "some_whole", skip_serializing_if = "Option::is_none")]
         #[schemars(with = "u64", range(min = 1))]
         pub value: Option<u64>,
     }
@@ -133,4 +134,8 @@ pub enum Interpretation {
     Neutral,
     ImplicitReject,
     Ignored,
+}
+
+fn some_whole<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<u64>, D::Error> {
+    whole(deserializer).map(Some)
 }

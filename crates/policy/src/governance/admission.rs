@@ -3,7 +3,9 @@
 use std::{fmt, sync::LazyLock};
 
 use macp_types::{
-    ErrorCode, Quoted, Refusal, is_blank, mode_id,
+    ErrorCode, Quoted, Refusal,
+    conformity::Checker,
+    is_blank, mode_id,
     rules::{self, Algorithm, DecisionRules},
     wire::PolicyDescriptor,
 };
@@ -12,15 +14,14 @@ use serde_json::{Map, Value};
 use super::{
     SCHEMA_VERSIONS,
     built_in::{DEFAULT_POLICY_ID, PROFILE_PREFIX, built_in},
-    conformity,
 };
 
 /// The most text a policy may hold. Every session under it stores a copy.
 pub const MAX_POLICY_BYTES: usize = 128 * 1024;
 
-static SCHEMAS: LazyLock<Vec<(&str, Value)>> = LazyLock::new(|| {
+static SCHEMAS: LazyLock<Vec<(&str, Checker)>> = LazyLock::new(|| {
     let schemas = rules::schemas().into_iter().chain([(mode_id::ANY, rules::any_mode_schema())]);
-    schemas.map(|(mode, schema)| (mode, schema.to_value())).collect()
+    schemas.map(|(mode, schema)| (mode, Checker::new(&schema))).collect()
 });
 
 /// One thing that is wrong with a policy.
@@ -36,7 +37,7 @@ pub struct Problem {
 pub struct Problems(pub Vec<Problem>);
 
 impl Problem {
-    pub(super) fn new(path: &str, message: impl Into<String>) -> Self {
+    fn new(path: &str, message: impl Into<String>) -> Self {
         Self { path: path.to_owned(), message: message.into() }
     }
 }
@@ -121,6 +122,36 @@ fn check_rules(mode: &str, text: &str, problems: &mut Vec<Problem>) {
     };
     // Any object will do for another mode: only that mode can say what its rules mean.
     if let Some((_, schema)) = SCHEMAS.iter().find(|(known, _)| *known == mode) {
-        conformity::check(schema, &rules, "rules", problems);
+        problems.extend(schema.check(&rules).into_iter().map(|problem| in_rules(&rules, problem)));
     }
+}
+
+/// Spells a path as the protocol does, and names a number that is at fault.
+fn in_rules(
+    rules: &Value,
+    macp_types::Problem { path, mut message }: macp_types::Problem,
+) -> Problem {
+    let plain = |c: char| c.is_ascii_alphanumeric() || "_-.:/$".contains(c);
+    let (mut dotted, mut value) = ("rules".to_owned(), Some(rules));
+    for step in path.steps() {
+        if let Some(Value::Array(items)) = value {
+            dotted = format!("{dotted}[{step}]");
+            value = step.parse().ok().and_then(|index: usize| items.get(index));
+            continue;
+        }
+        let is_plain = (1..=64).contains(&step.len()) && step.chars().all(plain);
+        dotted = if is_plain {
+            format!("{dotted}.{step}")
+        } else {
+            format!("{dotted}.{}", Quoted(&step))
+        };
+        value = value.and_then(|it| it.get(&step));
+        if step.starts_with("x-") && message.starts_with("is not known") {
+            "is a vendor extension, and this server implements none".clone_into(&mut message);
+        }
+    }
+    if let Some(number) = value.filter(|it| it.is_number() && message.starts_with("must be")) {
+        message = format!("is {number}, but {message}");
+    }
+    Problem { path: dotted, message }
 }

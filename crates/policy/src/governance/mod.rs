@@ -1,6 +1,6 @@
 mod admission;
 mod built_in;
-mod conformity;
+
 mod decision;
 
 use macp_types::{

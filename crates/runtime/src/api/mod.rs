@@ -89,13 +89,17 @@ impl Call {
         self.caller.as_ref().map_err(Clone::clone)
     }
 
+    /// Counts a stream, or a long wait, against its caller's limit until the result is dropped.
+    pub(crate) fn stream_permit(&self) -> Result<impl Send + use<>, Refusal> {
+        self.api.streams.acquire(self.caller.as_ref().ok().map(|it| it.sender().clone()))
+    }
+
     /// Counts a stream against its caller's limit, and ends it when the server stops.
     pub(crate) fn admit_stream<S: Stream>(
         &self,
         items: S,
     ) -> Result<impl Stream<Item = S::Item> + use<S>, Refusal> {
-        let permit =
-            self.api.streams.acquire(self.caller.as_ref().ok().map(|it| it.sender().clone()))?;
+        let permit = self.stream_permit()?;
         Ok(items.take_until(self.api.stopping.clone().cancelled_owned()).inspect(move |_| {
             let _held = &permit;
         }))

@@ -1,5 +1,6 @@
 use std::sync::Arc;
 
+use macp_policy::gate::Caller;
 use macp_types::{AgentId, Parties, Refusal, ensure, is_blank};
 use serde::Deserialize;
 
@@ -92,6 +93,22 @@ impl Identity {
     /// Whether lists and watches show it every session.
     pub fn lists_all(&self) -> bool {
         self.grants.is_observer || self.is_dev
+    }
+
+    pub fn at_gate(&self) -> Caller<'_> {
+        let Grants { roles, tenants, can_redeem, is_observer, .. } = &self.grants;
+        Caller {
+            actor: &self.actor,
+            roles,
+            tenants,
+            is_executor: *can_redeem,
+            is_observer: *is_observer,
+        }
+    }
+
+    /// Managing modes never extends to the gate, as it does to governance policies.
+    pub fn manages_gate(&self) -> bool {
+        self.grants.can_manage_policies == Some(true)
     }
 
     pub(crate) fn check_mode(&self, mode: &str, starts: bool) -> Result<(), Refusal> {

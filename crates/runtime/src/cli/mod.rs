@@ -1,9 +1,12 @@
 //! The `macp` command. Results go to stdout; progress and complaints go to stderr.
 
 mod backup;
+mod check;
+mod policy;
 mod serve;
+mod verify;
 
-use std::process::ExitCode;
+use std::{io, path::Path, process::ExitCode};
 
 use clap::{Parser, Subcommand};
 use macp_modes::Modes;
@@ -22,6 +25,14 @@ pub struct Cli {
 enum Command {
     /// Run the server
     Serve(Box<Config>),
+    /// Work with the gate's policies
+    #[command(subcommand)]
+    Policy(policy::PolicyCommand),
+    /// Work with decision records
+    #[command(subcommand)]
+    Contract(check::ContractCommand),
+    /// Check a receipt, a bundle of evidence or a whole store, with no server
+    Verify(verify::Args),
     /// Copy a SQLite store, also while its server runs
     Backup(backup::Args),
 }
@@ -41,16 +52,36 @@ pub fn main(modes: Modes) -> ExitCode {
 impl Command {
     async fn run(self, modes: Modes) -> anyhow::Result<ExitCode> {
         match self {
-            Self::Serve(config) => return serve::run(&config, modes).await,
-            Self::Backup(args) => backup::run(&args)?,
+            Self::Serve(config) => serve::run(&config, modes).await,
+            Self::Policy(command) => command.run(),
+            Self::Contract(command) => command.run(),
+            Self::Verify(args) => verify::run(args, &modes).await,
+            Self::Backup(args) => backup::run(&args).map(|()| ExitCode::SUCCESS),
         }
-        Ok(ExitCode::SUCCESS)
     }
+}
+
+fn exit_code(success: bool) -> ExitCode {
+    if success { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+/// A file's text, or stdin's for `-`.
+fn read_input(path: &Path) -> anyhow::Result<String> {
+    if path == "-" { Ok(io::read_to_string(io::stdin())?) } else { crate::files::read_text(path) }
 }
 
 /// A bar on stderr, which shows only on a terminal.
 fn progress_bar(what: &'static str) -> indicatif::ProgressBar {
-    let style = indicatif::ProgressStyle::with_template("{msg} {wide_bar} {percent}%");
+    progress(what, "{msg} {wide_bar} {percent}%")
+}
+
+/// The same, for work whose end is not known.
+fn progress_counter(what: &'static str) -> indicatif::ProgressBar {
+    progress(what, "{spinner} {msg}: {human_pos}")
+}
+
+fn progress(what: &'static str, template: &str) -> indicatif::ProgressBar {
+    let style = indicatif::ProgressStyle::with_template(template);
     let bar = indicatif::ProgressBar::new(0)
         .with_message(what)
         .with_finish(indicatif::ProgressFinish::AndClear);

@@ -26,13 +26,8 @@ impl Http {
         authority_pem: Option<&str>,
         modes: Modes,
     ) -> anyhow::Result<Self> {
-        let mut builder = outbound::builder(&base_url.parse()?);
-        if let Some(pem) = authority_pem {
-            builder =
-                builder.tls_certs_only(reqwest::Certificate::from_pem_bundle(pem.as_bytes())?);
-        }
         Ok(Self {
-            client: builder.build()?,
+            client: web_client(&base_url.parse()?, authority_pem)?,
             base_url: base_url.trim_end_matches('/').into(),
             modes: Arc::new(modes),
         })
@@ -86,6 +81,17 @@ impl Http {
         let body = response.text().await.map_err(transport)?;
         Err(refusal(&body).unwrap_or_else(|| transport(anyhow!("the server answered {status}"))))
     }
+}
+
+pub(super) fn web_client(
+    url: &url::Url,
+    authority_pem: Option<&str>,
+) -> anyhow::Result<reqwest::Client> {
+    let mut builder = outbound::builder(url);
+    if let Some(pem) = authority_pem {
+        builder = builder.tls_certs_only(reqwest::Certificate::from_pem_bundle(pem.as_bytes())?);
+    }
+    Ok(builder.build()?)
 }
 
 /// An error's body has the shape of a stream's inline error.

@@ -1,5 +1,6 @@
-//! A client for any MACP server, over either transport.
+//! Clients: one for any MACP server, over either transport, and one for the gate.
 
+mod gate;
 mod grpc;
 mod http;
 
@@ -7,16 +8,18 @@ use futures_util::stream::BoxStream;
 use macp_modes::Modes;
 use macp_types::Refusal;
 
+pub use gate::Gate;
+
 pub use crate::api::Rpc;
 
 /// What a stream yields. An error ends it.
 pub type Replies<T> = BoxStream<'static, Result<T, ClientError>>;
 
 #[derive(Debug, thiserror::Error)]
-pub enum ClientError {
+pub enum ClientError<Answer = Refusal> {
     /// The server's answer.
     #[error(transparent)]
-    Refused(#[from] Refusal),
+    Refused(Answer),
     /// There was no answer in the protocol's terms.
     #[error("{0:#}")]
     Transport(anyhow::Error),
@@ -93,6 +96,6 @@ impl Client {
     }
 }
 
-fn transport(error: impl Into<anyhow::Error>) -> ClientError {
+fn transport<Answer>(error: impl Into<anyhow::Error>) -> ClientError<Answer> {
     ClientError::Transport(error.into())
 }

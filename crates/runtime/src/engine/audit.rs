@@ -57,28 +57,31 @@ impl Engine {
         );
         let _turn = self.long_loads.acquire().await;
         let mut what_if = WhatIf::new(&self.modes, candidate);
-        self.replay(StreamId::session(&existing_id(session_id)?), |record| what_if.replay(record))
-            .await?;
+        self.replay(StreamId::session(&existing_id(session_id)?), |_, record| {
+            what_if.replay(record)
+        })
+        .await?;
         what_if.finish()
     }
 
-    /// Hands each record of a stream to `each`, a page at a time.
+    /// Hands each record of a stream to `each`, a page at a time, with the head just past it.
     pub(super) async fn replay<E: Event>(
         &self,
         stream: StreamId,
-        mut each: impl FnMut(Record<E>) -> Result<(), Refusal>,
+        mut each: impl FnMut(&Head, Record<E>) -> Result<(), Refusal>,
     ) -> Result<Head, Refusal> {
         let mut head = Head::start(stream);
         loop {
             let page = self.store.read(head.stream(), head.position()).await?;
-            let mut records = Vec::new();
-            let more = page.open(&mut head, |_, record| {
-                records.push(record);
+            let mut outcome = Ok(());
+            let more = page.open(&mut head, |head, record| {
+                if outcome.is_ok() {
+                    outcome = each(head, record);
+                }
                 Ok(())
             });
-            let more = more.map_err(reported)?;
-            records.into_iter().try_for_each(&mut each)?;
-            if !more {
+            outcome?;
+            if !more.map_err(reported)? {
                 return Ok(head);
             }
         }

@@ -1,9 +1,8 @@
-//! One lock for each session in use, and a bounded memory of the states behind those locks.
+//! One lock for each stream in use, and a bounded memory of the states behind those locks.
 
-use std::sync::Arc;
+use std::{hash::Hash, sync::Arc};
 
 use hashlink::LinkedHashMap;
-use macp_types::SessionId;
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
 /// Estimates the memory that a value holds.
@@ -11,14 +10,25 @@ pub(super) trait Weigh {
     fn bytes(&self) -> usize;
 }
 
-pub(super) struct Cache<T> {
-    budget: usize,
-    table: Arc<parking_lot::Mutex<Table<T>>>,
+/// For a cache that is only used for its locks.
+impl Weigh for () {
+    fn bytes(&self) -> usize {
+        0
+    }
 }
 
-struct Table<T> {
+pub(super) trait Key: Clone + Eq + Hash {}
+
+impl<K: Clone + Eq + Hash> Key for K {}
+
+pub(super) struct Cache<K, T> {
+    budget: usize,
+    table: Arc<parking_lot::Mutex<Table<K, T>>>,
+}
+
+struct Table<K, T> {
     /// Least recently used first.
-    entries: LinkedHashMap<SessionId, Entry<T>>,
+    entries: LinkedHashMap<K, Entry<T>>,
     bytes: usize,
 }
 
@@ -29,26 +39,26 @@ struct Entry<T> {
     bytes: usize,
 }
 
-/// Exclusive use of one session. Whatever is in `state` when this drops is kept for the next user.
-pub(super) struct Lease<T: Weigh> {
+/// Exclusive use of one stream. Whatever is in `state` when this drops is kept for the next user.
+pub(super) struct Lease<K: Key, T: Weigh> {
     pub(super) state: OwnedMutexGuard<Option<T>>,
-    user: User<T>,
+    user: User<K, T>,
 }
 
-struct User<T> {
-    id: SessionId,
+struct User<K: Key, T> {
+    id: K,
     budget: usize,
-    table: Arc<parking_lot::Mutex<Table<T>>>,
+    table: Arc<parking_lot::Mutex<Table<K, T>>>,
 }
 
-impl<T: Weigh> Cache<T> {
+impl<K: Key, T: Weigh> Cache<K, T> {
     pub(super) fn new(budget: usize) -> Self {
         let table = Table { entries: LinkedHashMap::new(), bytes: 0 };
         Self { budget, table: Arc::new(parking_lot::Mutex::new(table)) }
     }
 
-    /// Waits for the session's lock. Callers get it in the order they ask.
-    pub(super) async fn lease(&self, id: &SessionId) -> Lease<T> {
+    /// Waits for the stream's lock. Callers get it in the order they ask.
+    pub(super) async fn lease(&self, id: &K) -> Lease<K, T> {
         let slot = {
             let mut table = self.table.lock();
             let vacant = || Entry { slot: Arc::default(), users: 0, bytes: 0 };
@@ -62,7 +72,7 @@ impl<T: Weigh> Cache<T> {
     }
 }
 
-impl<T: Weigh> Drop for Lease<T> {
+impl<K: Key, T: Weigh> Drop for Lease<K, T> {
     fn drop(&mut self) {
         let bytes = self.state.as_ref().map_or(0, Weigh::bytes);
         let table = &mut *self.user.table.lock();
@@ -73,7 +83,7 @@ impl<T: Weigh> Drop for Lease<T> {
     }
 }
 
-impl<T> Drop for User<T> {
+impl<K: Key, T> Drop for User<K, T> {
     fn drop(&mut self) {
         // Declared first so that it drops last: freeing a large session must not hold the table.
         let mut evicted = Vec::new();
@@ -98,6 +108,8 @@ impl<T> Drop for User<T> {
 
 #[cfg(test)]
 mod tests {
+    use macp_types::SessionId;
+
     use super::*;
 
     impl Weigh for usize {
@@ -110,7 +122,7 @@ mod tests {
         SessionId::parse(&name.to_string().repeat(22)).unwrap()
     }
 
-    fn held(cache: &Cache<usize>) -> (String, usize) {
+    fn held(cache: &Cache<SessionId, usize>) -> (String, usize) {
         let table = cache.table.lock();
         (table.entries.keys().filter_map(|id| id.chars().next()).collect(), table.bytes)
     }

@@ -1,9 +1,9 @@
-//! What happens to sessions that nobody is touching: expiries, timers and the end of retention.
+//! What happens to sessions and decisions that nobody is touching: expiries, timers and the end of retention.
 
 use std::{sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
-use macp_types::{Refusal, SessionId};
+use macp_types::Refusal;
 
 use super::{Engine, transact::Expect};
 use crate::{
@@ -34,7 +34,11 @@ impl Engine {
     pub async fn handle_deadlines(self: &Arc<Self>) -> Result<(), Refusal> {
         loop {
             let due = self.store.due(self.now(), BATCH).await?;
-            self.handle_all(&due, |id| async move {
+            self.handle_all(&due, |stream| async move {
+                if let Some(id) = stream.decision_id() {
+                    return Ok(self.current_decision(id).await?.is_some());
+                }
+                let Some(id) = stream.session_id() else { return Ok(false) };
                 // Every transaction first records what is due, so this one need do nothing more.
                 self.transact(&id, Expect::Stored, |loaded, _| {
                     Plan::answer(Ok(loaded.session.is_some()))
@@ -53,7 +57,8 @@ impl Engine {
         let Some(retention_ms) = self.retention_ms else { return Ok(()) };
         loop {
             let old = self.store.inactive(self.now().plus(-retention_ms), BATCH).await?;
-            self.handle_all(&old, |id| async move {
+            self.handle_all(&old, |stream| async move {
+                let Some(id) = stream.session_id() else { return Ok(false) };
                 self.transact(&id, Expect::Stored, |loaded, world| {
                     let record = loaded.session.as_ref().and_then(|it| it.discard(world.now));
                     record.map_or(Plan::answer(Ok(false)), |record| Plan::record(record, Ok(true)))
@@ -71,15 +76,11 @@ impl Engine {
     async fn handle_all<F: Future<Output = Result<bool, Refusal>>>(
         &self,
         streams: &[StreamId],
-        handle: impl Fn(SessionId) -> F,
+        handle: impl Fn(StreamId) -> F,
     ) -> Result<(), Refusal> {
         let handle = &handle;
         let one = |stream: StreamId| async move {
-            let handled = match stream.session_id() {
-                Some(id) => handle(id).await,
-                None => Ok(false),
-            };
-            match handled {
+            match handle(stream.clone()).await {
                 Ok(true) => Ok(()),
                 Err(refusal) if !Damage::is_cause_of(&refusal) => Err(refusal),
                 Ok(false) | Err(_) => {

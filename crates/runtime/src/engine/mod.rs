@@ -8,6 +8,7 @@ mod clock;
 mod deadlines;
 mod feed;
 mod finish;
+mod gate;
 mod listing;
 mod rate;
 mod registries;
@@ -21,15 +22,17 @@ mod transact;
 use std::{sync::Arc, time::Instant};
 
 use macp_modes::Modes;
-use macp_types::{Refusal, Timestamp, wire::PolicyDescriptor};
+use macp_types::{Refusal, SessionId, Timestamp, wire::PolicyDescriptor};
 use tokio::sync::{Semaphore, watch};
 
 pub use clock::{Clock, ManualClock, SystemClock};
+pub use gate::{DecisionQuery, MAX_WAIT};
 pub use subscription::{Delivery, Subscription};
 
 use crate::{
-    kernel::{Extensions, Limits, Policies},
+    kernel::{Extensions, Limits, Policies, gate::GatePolicies},
     keys::{KeyLedger, Keys},
+    log::StreamId,
     metrics::Metrics,
     store::{Store, StoreError, Write},
 };
@@ -91,7 +94,9 @@ pub struct Engine {
     listed_ms: i64,
     retention_ms: Option<i64>,
     runtime_id: String,
-    cache: cache::Cache<transact::Loaded>,
+    cache: cache::Cache<SessionId, transact::Loaded>,
+    /// Only locks, which spare racing changes their conflicts. A decision is short, and is read each time.
+    decisions: cache::Cache<StreamId, ()>,
     long_loads: Semaphore,
     topics: topics::Topics,
     signals: signals::Signals,
@@ -99,6 +104,9 @@ pub struct Engine {
     announcements: watch::Sender<()>,
     policies: registry::Replica<Policies>,
     extensions: registry::Replica<Extensions>,
+    gate: registry::Replica<GatePolicies>,
+    /// Checking a policy can take a core for seconds.
+    publications: Semaphore,
     start_rate: rate::RateLimit,
     message_rate: rate::RateLimit,
     pub(crate) metrics: Metrics,
@@ -120,6 +128,8 @@ impl Engine {
         Ok(Arc::new(Self {
             policies: registry::Replica::load(store.clone(), policies).await?,
             extensions: registry::Replica::load(store.clone(), Extensions::default()).await?,
+            gate: registry::Replica::load(store.clone(), GatePolicies::default()).await?,
+            publications: Semaphore::new(1),
             runtime_id: options.runtime_id.unwrap_or_else(|| store.runtime_id().to_owned()),
             store,
             keys,
@@ -129,6 +139,7 @@ impl Engine {
             listed_ms: options.listed_ms,
             retention_ms: options.retention_ms,
             cache: cache::Cache::new(options.cache_bytes),
+            decisions: cache::Cache::new(0),
             long_loads: Semaphore::new(LONG_LOADS),
             topics: topics::Topics::default(),
             signals: signals::Signals::default(),
@@ -168,11 +179,16 @@ impl Engine {
 
     async fn append(&self, writes: Vec<Write>) -> Result<(), StoreError> {
         let (announced, started) = (writes.iter().any(|write| write.announced), Instant::now());
+        let changed = writes.iter().filter(|it| it.announced && it.stream.decision_id().is_some());
+        let decisions: Vec<_> = changed.map(|it| it.stream.clone()).collect();
         let outcome = self.store.append(writes).await;
         self.metrics.append(&outcome, started.elapsed());
         // Also after a failure, whose outcome is unknown.
         if announced {
             self.announcements.send_replace(());
+        }
+        for stream in &decisions {
+            self.topics.wake(stream);
         }
         outcome
     }

@@ -97,7 +97,8 @@ impl Engine {
     }
 
     pub(super) async fn refresh_registries(&self) -> Result<(), Refusal> {
-        tokio::try_join!(self.policies.refresh(), self.extensions.refresh()).map(drop)
+        tokio::try_join!(self.policies.refresh(), self.extensions.refresh(), self.gate.refresh())
+            .map(drop)
     }
 
     async fn change_policies(
@@ -106,7 +107,9 @@ impl Engine {
         decide: impl Fn(&Policies) -> Result<PolicyEvent, Refusal> + Send + Sync + 'static,
     ) -> Result<(), Refusal> {
         caller.check_manages_governance()?;
-        self.change(caller, |engine| &engine.policies, move |it, _| decide(it)).await
+        self.change(caller, |engine| &engine.policies, move |it, _| decide(it).map(Some))
+            .await
+            .map(drop)
     }
 
     async fn change_modes(
@@ -115,22 +118,27 @@ impl Engine {
         decide: impl Fn(&Extensions, &Self) -> Result<ExtensionEvent, Refusal> + Send + Sync + 'static,
     ) -> Result<(), Refusal> {
         caller.check_manages_modes()?;
-        self.change(caller, |engine| &engine.extensions, decide).await
+        self.change(
+            caller,
+            |engine| &engine.extensions,
+            move |it, engine| decide(it, engine).map(Some),
+        )
+        .await
+        .map(drop)
     }
 
-    async fn change<R: Registry>(
+    /// Says whether `decide` had anything to record.
+    pub(super) async fn change<R: Registry, E: From<Refusal> + Send + 'static>(
         self: &Arc<Self>,
         caller: &Identity,
         replica: fn(&Self) -> &Replica<R>,
-        decide: impl Fn(&R, &Self) -> Result<R::Event, Refusal> + Send + Sync + 'static,
-    ) -> Result<(), Refusal> {
+        decide: impl Fn(&R, &Self) -> Result<Option<R::Event>, E> + Send + Sync + 'static,
+    ) -> Result<bool, E> {
         // Every change is replayed at every start.
         self.message_rate.count(caller.sender(), self.now())?;
         let (engine, actor) = (self.clone(), caller.actor.clone());
         finish(async move {
-            replica(&engine)
-                .change(Some(&actor), engine.now(), |it| decide(it, &engine).map(Some))
-                .await
+            replica(&engine).change(Some(&actor), engine.now(), |it| decide(it, &engine)).await
         })
         .await
     }

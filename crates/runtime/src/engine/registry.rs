@@ -58,28 +58,30 @@ impl<R: Registry> Replica<R> {
         self.catch_up().await
     }
 
-    /// Appends the event that `decide` returns, if any. Run it under [`finish`](super::finish::finish).
-    pub(super) async fn change(
+    /// Appends the event that `decide` returns, and says whether there was one. Run it under
+    /// [`finish`](super::finish::finish).
+    pub(super) async fn change<E: From<Refusal>>(
         &self,
         actor: Option<&Actor>,
         now: Timestamp,
-        decide: impl Fn(&R) -> Result<Option<R::Event>, Refusal>,
-    ) -> Result<(), Refusal> {
+        decide: impl Fn(&R) -> Result<Option<R::Event>, E>,
+    ) -> Result<bool, E> {
         let _turn = self.turn.lock().await;
         self.catch_up().await?;
         for _ in 0..MAX_ATTEMPTS {
             let snapshot = self.snapshot();
             let mut head = snapshot.head.clone();
-            let Some(event) = decide(snapshot.state()?)? else { return Ok(()) };
+            let Some(event) = decide(snapshot.state()?)? else { return Ok(false) };
             let record = Record { at: head.now(now), actor: actor.cloned(), event };
             let appended = self.store.append(vec![Write::records(&mut head, &[record])]).await;
             // Changes are rare, so the state simply follows the log, whatever the outcome was.
             self.catch_up().await?;
             if !matches!(appended, Err(StoreError::Conflict(_))) {
-                return Ok(appended?);
+                return Ok(appended.map(|()| true).map_err(Refusal::from)?);
             }
         }
-        Err(refuse!(InternalError, "{} kept changing while this request was judged", R::STREAM))
+        Err(refuse!(InternalError, "{} kept changing while this request was judged", R::STREAM)
+            .into())
     }
 
     async fn catch_up(&self) -> Result<(), Refusal> {

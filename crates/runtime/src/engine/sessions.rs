@@ -118,9 +118,11 @@ impl Engine {
             }
             Scope::Session => {
                 let id = existing_id(&envelope.session_id)?;
-                self.transact(&id, Expect::Stored, move |loaded, world| match loaded.found() {
-                    Ok(session) => session.decide(world, &caller.actor, &envelope),
-                    Err(refusal) => Plan::answer(Err(refusal)),
+                self.transact_as(Some(caller.clone()), &id, Expect::Stored, move |loaded, world| {
+                    match loaded.found() {
+                        Ok(session) => session.decide(world, &caller.actor, &envelope),
+                        Err(refusal) => Plan::answer(Err(refusal)),
+                    }
                 })
                 .await
             }
@@ -160,7 +162,7 @@ impl Engine {
 }
 
 impl Loaded {
-    fn found(&self) -> Result<&Session, Refusal> {
+    pub(super) fn found(&self) -> Result<&Session, Refusal> {
         let missing = || not_found(self.head.stream().session_id().as_deref().unwrap_or_default());
         self.session.as_ref().ok_or_else(missing)
     }

@@ -100,7 +100,7 @@ impl Engine {
     ) -> Subscription {
         Subscription {
             store: self.store.clone(),
-            listener: self.topics.listen(id),
+            listener: self.topics.listen(&StreamId::session(id)),
             caller: caller.clone(),
             is_reader,
             cursor: Head::after(StreamId::session(id), position),

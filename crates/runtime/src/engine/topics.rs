@@ -1,4 +1,4 @@
-//! Tells a session's subscribers that its stream has grown.
+//! Tells those who follow a session, or wait for a decision, that its stream has grown.
 //!
 //! A subscriber is only a cursor into the log. The last few events are kept here, once for all
 //! subscribers, to spare those who keep up a read. One who falls behind costs no memory.
@@ -8,18 +8,17 @@ use std::{
     sync::Arc,
 };
 
-use macp_types::SessionId;
 use parking_lot::Mutex;
 use prost::Message;
 use tokio::sync::watch;
 
-use crate::kernel::SessionEvent;
+use crate::{kernel::SessionEvent, log::StreamId};
 
 /// The tail holds the latest event, and earlier ones up to this size.
 const TAIL_BYTES: usize = 64 * 1024;
 
 #[derive(Clone, Default)]
-pub(super) struct Topics(Arc<Mutex<HashMap<SessionId, watch::Sender<Tail>>>>);
+pub(super) struct Topics(Arc<Mutex<HashMap<StreamId, watch::Sender<Tail>>>>);
 
 /// A stream's latest events, without gaps.
 #[derive(Default)]
@@ -34,26 +33,26 @@ pub(super) struct Tail {
 
 pub(super) struct Listener {
     pub(super) tail: watch::Receiver<Tail>,
-    id: SessionId,
+    id: StreamId,
     topics: Topics,
 }
 
 impl Topics {
-    pub(super) fn listen(&self, id: &SessionId) -> Listener {
+    pub(super) fn listen(&self, id: &StreamId) -> Listener {
         let tail = self.0.lock().entry(id.clone()).or_default().subscribe();
         Listener { tail, id: id.clone(), topics: self.clone() }
     }
 
-    pub(super) fn publish(&self, id: &SessionId, position: u64, event: SessionEvent) {
+    pub(super) fn publish(&self, id: &StreamId, position: u64, event: SessionEvent) {
         self.update(id, |tail| tail.push(position, event));
     }
 
     /// Sends subscribers to the log, which may hold records that were not published.
-    pub(super) fn wake(&self, id: &SessionId) {
+    pub(super) fn wake(&self, id: &StreamId) {
         self.update(id, Tail::clear);
     }
 
-    fn update(&self, id: &SessionId, change: impl FnOnce(&mut Tail)) {
+    fn update(&self, id: &StreamId, change: impl FnOnce(&mut Tail)) {
         // Cloned out, so that waking a thousand subscribers does not hold up other sessions.
         let topic = self.0.lock().get(id).cloned();
         if let Some(topic) = topic {

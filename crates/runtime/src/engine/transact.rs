@@ -10,6 +10,7 @@ use super::{
     finish::finish,
 };
 use crate::{
+    auth::Identity,
     kernel::{Plan, Session, SessionEvent, World},
     log::{Damage, Head, Record, StreamId},
     store::{Label, Page, StoreError, Write},
@@ -45,14 +46,29 @@ impl Engine {
         expect: Expect,
         decide: impl Fn(&Loaded, World<'_>) -> Plan<Reply> + Send + Sync + 'static,
     ) -> Result<Reply, Refusal> {
+        self.transact_as(None, id, expect, decide).await
+    }
+
+    /// The same, for a plan that may accept a Commitment. The gate must know who sent it.
+    pub(super) async fn transact_as<Reply: Send + 'static>(
+        self: &Arc<Self>,
+        sender: Option<Arc<Identity>>,
+        id: &SessionId,
+        expect: Expect,
+        decide: impl Fn(&Loaded, World<'_>) -> Plan<Reply> + Send + Sync + 'static,
+    ) -> Result<Reply, Refusal> {
         let lease = self.cache.lease(id).await;
         let (engine, id) = (self.clone(), id.clone());
-        finish(async move { engine.transact_leased(lease, &id, expect, decide).await }).await
+        finish(async move {
+            engine.transact_leased(lease, sender.as_deref(), &id, expect, decide).await
+        })
+        .await
     }
 
     async fn transact_leased<Reply>(
         &self,
-        mut lease: Lease<Loaded>,
+        mut lease: Lease<SessionId, Loaded>,
+        sender: Option<&Identity>,
         id: &SessionId,
         expect: Expect,
         decide: impl Fn(&Loaded, World<'_>) -> Plan<Reply>,
@@ -64,13 +80,13 @@ impl Engine {
         let must_load = cached.is_none() && expect == Expect::Stored;
         let mut loaded = cached.unwrap_or_else(|| Loaded::empty(id));
         if must_load {
-            self.catch_up(id, &mut loaded).await?;
+            self.catch_up(&mut loaded).await?;
             confirmed = true;
         }
 
         for _ in 0..MAX_ATTEMPTS {
             let now = loaded.head.now(self.clock.now());
-            let plan = if let Some(due) = loaded.session.as_ref().and_then(|it| it.due(now)) {
+            let mut plan = if let Some(due) = loaded.session.as_ref().and_then(|it| it.due(now)) {
                 Plan::record(due, Ok(None))
             } else {
                 let (policies, extensions) =
@@ -79,14 +95,20 @@ impl Engine {
                     World { now, limits: &self.limits, modes: &self.modes, policies, extensions };
                 decide(&loaded, world).map(|reply| Ok(Some(reply)))
             };
+            if let Some(session) = &loaded.session
+                && let Err(refusal) =
+                    self.pass_gate(session, sender, &mut plan.records, &mut plan.elsewhere).await
+            {
+                plan.reply = Ok(Some(Err(refusal)));
+            }
             let Plan { reply, records, elsewhere, quota } = plan;
             let sound = if records.is_empty() && elsewhere.is_empty() {
                 confirmed
             } else {
-                self.commit(id, &mut loaded, records, elsewhere, quota).await?
+                self.commit(&mut loaded, records, elsewhere, quota).await?
             };
             if !sound {
-                self.catch_up(id, &mut loaded).await?;
+                self.catch_up(&mut loaded).await?;
                 confirmed = true;
             } else if let Some(reply) = reply? {
                 *lease.state = loaded.session.is_some().then_some(loaded);
@@ -99,7 +121,6 @@ impl Engine {
     /// Appends, applies and publishes. False if a stream had moved on, and nothing was written.
     async fn commit(
         &self,
-        id: &SessionId,
         loaded: &mut Loaded,
         records: Vec<Record<SessionEvent>>,
         mut writes: Vec<Write>,
@@ -125,7 +146,7 @@ impl Engine {
                 return Ok(false);
             }
             Err(error) => {
-                self.topics.wake(id);
+                self.topics.wake(head.stream());
                 return Err(error.into());
             }
         }
@@ -137,14 +158,14 @@ impl Engine {
             if announced {
                 self.metrics.session_became(record.event.state());
             }
-            self.topics.publish(id, position, record.event);
+            self.topics.publish(loaded.head.stream(), position, record.event);
             applied.map_err(|fault| reported(loaded.head.damage_here(fault)))?;
         }
         Ok(true)
     }
 
     /// Folds in whatever the log holds beyond `loaded`.
-    async fn catch_up(&self, id: &SessionId, loaded: &mut Loaded) -> Result<(), Refusal> {
+    async fn catch_up(&self, loaded: &mut Loaded) -> Result<(), Refusal> {
         let before = loaded.head.position();
         let mut turn = None;
         loop {
@@ -159,7 +180,7 @@ impl Engine {
         if self.store.is_shared() {
             self.refresh_registries().await?;
             if loaded.head.position() > before {
-                self.topics.wake(id);
+                self.topics.wake(loaded.head.stream());
             }
         }
         Ok(())

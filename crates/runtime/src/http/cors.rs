@@ -18,6 +18,8 @@ pub(super) async fn apply(State(api): State<Arc<Api>>, request: Request, next: N
         it.to_str().is_ok_and(|it| origin(it).is_ok_and(|it| listed.contains(&it)))
     };
     let allowed = request.headers().get(ORIGIN).filter(is_listed).cloned();
+    let methods =
+        if request.uri().path().contains(super::gate::PATH) { "GET, POST" } else { "POST" };
     let preflight = request.method() == Method::OPTIONS;
     let mut response =
         if preflight { StatusCode::NO_CONTENT.into_response() } else { next.run(request).await };
@@ -29,7 +31,7 @@ pub(super) async fn apply(State(api): State<Arc<Api>>, request: Request, next: N
     }
     let Some(origin) = allowed else { return response };
     if preflight {
-        add(ACCESS_CONTROL_ALLOW_METHODS, "POST");
+        add(ACCESS_CONTROL_ALLOW_METHODS, methods);
         add(
             ACCESS_CONTROL_ALLOW_HEADERS,
             "Authorization, Content-Type, Last-Event-ID, traceparent, tracestate",

@@ -1,8 +1,9 @@
-//! The HTTP listener: the protocol's JSON binding, discovery and the operator's probes.
+//! The HTTP listener: the protocol's JSON binding, the gate, discovery and the operator's probes.
 
 mod binding;
 mod body;
 mod cors;
+mod gate;
 mod media;
 mod settings;
 mod sse;
@@ -19,6 +20,7 @@ use axum::{
 use http::{StatusCode, header::CONTENT_TYPE};
 use macp_types::canonical::Codec;
 
+pub use gate::openapi;
 pub use settings::{BaseUrl, HttpSettings};
 
 use crate::api::{self, Api};
@@ -27,6 +29,7 @@ use crate::api::{self, Api};
 pub(crate) fn router(api: &Arc<Api>) -> Router {
     let binding = Arc::new(binding::Binding::new(api.clone()));
     let routes = probes()
+        .nest(gate::PATH, gate::router())
         .route(
             "/.well-known/macp.json",
             get(manifest).fallback((StatusCode::METHOD_NOT_ALLOWED, [("allow", "GET, HEAD")])),

@@ -20,6 +20,8 @@ event_enum! {
         ReceiptIssued(String) = 7,
         /// Stands in for all records before it, once retention has deleted them.
         Discarded(Box<Summary>) = 8,
+        /// A Commitment was refused, and the decision with this id was made about it.
+        GateAsked(String) = 9,
     }
 }
 
@@ -53,6 +55,9 @@ pub struct Summary {
     pub resolution: Option<Vec<u8>>,
     #[prost(string, optional, tag = 4)]
     pub receipt: Option<String>,
+    /// The decision that the Commitment redeemed.
+    #[prost(string, optional, tag = 5)]
+    pub decision_id: Option<String>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -65,6 +70,9 @@ pub struct Accepted {
     pub ordinal: u64,
     #[prost(oneof = "TimerEvent", tags = "3, 4")]
     pub timer: Option<TimerEvent>,
+    /// For a gated Commitment, the decision that it redeemed.
+    #[prost(string, optional, tag = 5)]
+    pub decision_id: Option<String>,
 }
 
 /// What an accepted envelope did to the mode's timer.
@@ -116,7 +124,9 @@ impl SessionEvent {
             Self::Accepted(it) if it.envelope.message_type == message_type::COMMITMENT => {
                 SessionState::Resolved
             }
-            Self::Started(_) | Self::Accepted(_) | Self::Resumed(_) => SessionState::Open,
+            Self::Started(_) | Self::Accepted(_) | Self::Resumed(_) | Self::GateAsked(_) => {
+                SessionState::Open
+            }
             Self::Suspended(_) => SessionState::Suspended,
             Self::Cancelled(_) => SessionState::Cancelled,
             Self::Expired(_) => SessionState::Expired,

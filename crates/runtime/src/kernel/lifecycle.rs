@@ -75,7 +75,8 @@ impl Lifecycle {
             }
             SessionEvent::Cancelled(_)
             | SessionEvent::Expired(_)
-            | SessionEvent::ReceiptIssued(_) => {}
+            | SessionEvent::ReceiptIssued(_)
+            | SessionEvent::GateAsked(_) => {}
         }
     }
 

@@ -3,6 +3,8 @@
 //! Deciding judges an input and returns a [`Plan`] without changing anything. Applying folds a
 //! record in, live or in recovery, and never judges.
 
+pub mod gate;
+
 mod commitment;
 mod envelope;
 mod event;

@@ -68,3 +68,9 @@ pub(crate) fn random() -> Result<[u8; 32], getrandom::Error> {
     let mut bytes = [0; 32];
     getrandom::fill(&mut bytes).map(|()| bytes)
 }
+
+impl macp_policy::gate::KeyedHash for Keys {
+    fn hash(&self, purpose: &str, text: &str) -> String {
+        self.hash(purpose, text)
+    }
+}

@@ -90,6 +90,11 @@ impl Head {
         self.position
     }
 
+    /// That of the record just passed.
+    pub fn hash(&self) -> Option<Hash> {
+        self.hash
+    }
+
     /// The time for the next record: the clock's, unless the clock has gone backwards.
     pub fn now(&self, clock: Timestamp) -> Timestamp {
         clock.max(self.at)

@@ -8,8 +8,9 @@ use std::fmt;
 use macp_types::SessionId;
 
 pub use chain::{Damage, Hash, Head, Sealed};
+pub use macp_types::gate::Actor;
 pub(crate) use record::event_enum;
-pub use record::{Actor, Event, Record};
+pub use record::{Event, Record};
 
 /// The name of a stream.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -17,6 +18,8 @@ pub struct StreamId(String);
 
 impl StreamId {
     pub const SESSION_PREFIX: &str = "session/";
+
+    const DECISION_PREFIX: &str = "gate/";
 
     pub fn new(name: impl Into<String>) -> Self {
         Self(name.into())
@@ -29,6 +32,15 @@ impl StreamId {
     /// The session whose history this is, if it is one's.
     pub fn session_id(&self) -> Option<SessionId> {
         SessionId::parse(self.0.strip_prefix(Self::SESSION_PREFIX)?).ok()
+    }
+
+    pub fn decision(id: &str) -> Self {
+        Self([Self::DECISION_PREFIX, id].concat())
+    }
+
+    /// The decision whose history this is, if it is one's.
+    pub fn decision_id(&self) -> Option<&str> {
+        self.0.strip_prefix(Self::DECISION_PREFIX)
     }
 
     pub fn as_str(&self) -> &str {

@@ -1,4 +1,4 @@
-use macp_types::{AgentId, Timestamp};
+use macp_types::{Timestamp, gate::Actor};
 
 /// Something that happened in a stream whose events are of type `E`.
 #[derive(Clone, Debug, PartialEq)]
@@ -8,13 +8,6 @@ pub struct Record<E> {
     /// Who caused it. Nobody, for what the server does on its own.
     pub actor: Option<Actor>,
     pub event: E,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Actor {
-    pub sender: AgentId,
-    /// The person whom the sender acts for, or else the sender itself.
-    pub person: AgentId,
 }
 
 /// The events of one kind of stream, as they are stored.

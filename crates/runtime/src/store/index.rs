@@ -51,6 +51,18 @@ pub struct Found {
     pub place: (Timestamp, i64),
 }
 
+impl Found {
+    /// Text that stands for its place, for going on from there.
+    pub fn token(&self) -> String {
+        format!("{}.{}", self.place.0.0, self.place.1)
+    }
+
+    pub fn place_of(token: &str) -> Option<(Timestamp, i64)> {
+        let (began, number) = token.split_once('.')?;
+        Some((Timestamp(began.parse().ok()?), number.parse().ok()?))
+    }
+}
+
 /// Asks for the streams that are [active](Index::active_until) at `since` or later.
 #[derive(Clone, Debug)]
 pub struct Held {

@@ -44,6 +44,24 @@ pub trait Store: Send + Sync + 'static {
     /// The place from which the feed holds only what is yet to happen.
     async fn feed_end(&self) -> Result<Cursor, StoreError>;
 
+    /// Up to `limit` streams whose names sort after `after`, bytewise.
+    async fn streams(&self, after: &StreamId, limit: u32) -> Result<Vec<StreamId>, StoreError>;
+
+    /// Faults that reading each stream would not show, such as records that belong to none.
+    async fn audit(&self) -> Result<Vec<String>, StoreError>;
+
+    /// The note of this name, unless it has expired.
+    async fn note(&self, name: &str, now: Timestamp) -> Result<Option<Vec<u8>>, StoreError>;
+
+    /// Replaces or removes a note, if it still says `expected`. Notes that have expired are dropped.
+    async fn swap_note(
+        &self,
+        name: &str,
+        expected: Option<Vec<u8>>,
+        new: Option<Note>,
+        now: Timestamp,
+    ) -> Result<bool, StoreError>;
+
     /// Whether other servers append to this store too, so that what this one has cached may be stale.
     fn is_shared(&self) -> bool;
 
@@ -89,6 +107,13 @@ impl Write {
         write.records.extend(records.iter().map(|record| head.seal(record)));
         write
     }
+}
+
+/// Housekeeping that is no part of the log, such as a sign-in or a webhook's cursor.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Note {
+    pub value: Vec<u8>,
+    pub expires: Timestamp,
 }
 
 /// A place in the feed. Only its order means anything.

@@ -11,7 +11,9 @@ use macp_runtime::{
     auth::Identity,
     engine::{Delivery, Options},
     log::StreamId,
-    store::{Cursor, FeedPage, Found, Held, Page, Search, SqliteStore, Store, StoreError, Write},
+    store::{
+        Cursor, FeedPage, Found, Held, Note, Page, Search, SqliteStore, Store, StoreError, Write,
+    },
 };
 use macp_types::{ErrorCode, Timestamp, wire::SessionState};
 use tokio::sync::oneshot;
@@ -90,6 +92,28 @@ impl Store for Faulty {
 
     async fn feed_end(&self) -> Result<Cursor, StoreError> {
         self.inner.feed_end().await
+    }
+
+    async fn streams(&self, after: &StreamId, limit: u32) -> Result<Vec<StreamId>, StoreError> {
+        self.inner.streams(after, limit).await
+    }
+
+    async fn audit(&self) -> Result<Vec<String>, StoreError> {
+        self.inner.audit().await
+    }
+
+    async fn note(&self, name: &str, now: Timestamp) -> Result<Option<Vec<u8>>, StoreError> {
+        self.inner.note(name, now).await
+    }
+
+    async fn swap_note(
+        &self,
+        name: &str,
+        expected: Option<Vec<u8>>,
+        new: Option<Note>,
+        now: Timestamp,
+    ) -> Result<bool, StoreError> {
+        self.inner.swap_note(name, expected, new, now).await
     }
 
     fn is_shared(&self) -> bool {

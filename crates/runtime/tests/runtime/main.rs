@@ -3,6 +3,7 @@
 mod binary;
 mod engine;
 mod faults;
+mod gate;
 mod history;
 mod http;
 mod identity;

@@ -166,3 +166,33 @@ pub(crate) async fn until(mut holds: impl AsyncFnMut() -> bool) {
     })
     .await;
 }
+
+pub(crate) struct Run {
+    pub(crate) code: i32,
+    pub(crate) stdout: String,
+    pub(crate) stderr: String,
+}
+
+impl Run {
+    pub(crate) fn said(&self) -> String {
+        self.stdout.clone() + &self.stderr
+    }
+}
+
+/// Runs the binary in `folder`, with only these variables.
+pub(crate) fn macp(folder: &Path, arguments: &str, variables: &[(&str, &str)]) -> Run {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_macp"));
+    let output = command
+        .current_dir(folder)
+        .args(arguments.split(' '))
+        .env_clear()
+        .envs(variables.iter().copied())
+        .output()
+        .unwrap();
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    Run {
+        code: output.status.code().unwrap(),
+        stdout: text(output.stdout),
+        stderr: text(output.stderr),
+    }
+}

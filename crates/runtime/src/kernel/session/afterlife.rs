@@ -52,6 +52,7 @@ impl Session {
             envelopes: self.ordinal,
             resolution: self.resolution.clone(),
             receipt: self.receipt.clone(),
+            decision_id: self.redeemed.clone(),
         };
         let event = SessionEvent::Discarded(Box::new(summary));
         (self.state().is_final() && !self.discarded).then_some(Record {
@@ -103,6 +104,7 @@ impl Session {
             activity: activity.collect(),
             resolution: summary.resolution.clone(),
             receipt: summary.receipt.clone(),
+            redeemed: summary.decision_id.clone(),
             discarded: true,
             ..Self::new(&started, Timestamp(it.started_at_unix_ms), &Modes::empty())?
         })

@@ -194,11 +194,20 @@ impl Session {
     }
 
     fn accepted(&self, envelope: Envelope, timer: Option<TimerEvent>) -> SessionEvent {
-        SessionEvent::Accepted(Box::new(Accepted { envelope, ordinal: self.ordinal + 1, timer }))
+        SessionEvent::Accepted(Box::new(Accepted {
+            envelope,
+            ordinal: self.ordinal + 1,
+            timer,
+            decision_id: None,
+        }))
     }
 
     fn timer_event(&self, change: TimerChange) -> TimerEvent {
-        let TimerChange::Set(timer) = change else { return TimerEvent::Cleared(()) };
+        let timer = match change {
+            // A timer's envelope is not judged, so it must not be a Commitment.
+            TimerChange::Set(timer) if !message_type::CORE.contains(&timer.message_type) => timer,
+            _ => return TimerEvent::Cleared(()),
+        };
         let envelope = Envelope {
             macp_version: PROTOCOL_VERSION.to_owned(),
             mode: self.mode.name().to_owned(),

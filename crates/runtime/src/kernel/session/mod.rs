@@ -11,6 +11,7 @@ use macp_modes::{ModeDef, ModeState, Modes, Turn};
 use macp_policy::Governance;
 use macp_types::{
     AgentId, Parties, Timestamp,
+    facts::Subject,
     wire::{
         Envelope, ParticipantActivity, SessionMetadata, SessionStartPayload, SessionState,
         decode_payload, message_type,
@@ -52,6 +53,11 @@ pub struct Session {
     seen: HashSet<Box<str>>,
     ordinal: u64,
     activity: BTreeMap<AgentId, Activity>,
+    /// The people behind accepted envelopes, where they are not the senders.
+    persons: BTreeSet<AgentId>,
+    /// The decisions that were made about Commitments which the gate refused.
+    asked: Vec<String>,
+    redeemed: Option<String>,
     history_bytes: usize,
     resolution: Option<Vec<u8>>,
     receipt: Option<String>,
@@ -87,6 +93,7 @@ impl Session {
         match &record.event {
             SessionEvent::Accepted(accepted) => session.accept(accepted, record)?,
             SessionEvent::ReceiptIssued(receipt) => session.receipt = Some(receipt.clone()),
+            SessionEvent::GateAsked(id) => session.asked.push(id.clone()),
             _ => {}
         }
         if let Some((ordinal, envelope)) = record.event.envelope() {
@@ -94,6 +101,9 @@ impl Session {
             session.history_bytes += envelope.encoded_len() + ENVELOPE_OVERHEAD;
             session.seen.insert(envelope.message_id.as_str().into());
             if let Some(actor) = &record.actor {
+                session
+                    .persons
+                    .extend((actor.person != actor.sender).then(|| actor.person.clone()));
                 let activity = session.activity.entry(actor.sender.clone()).or_default();
                 *activity =
                     Activity { messages: activity.messages.saturating_add(1), last_at: record.at };
@@ -129,6 +139,9 @@ impl Session {
             seen: HashSet::new(),
             ordinal: 0,
             activity: BTreeMap::new(),
+            persons: BTreeSet::new(),
+            asked: Vec::new(),
+            redeemed: None,
             history_bytes: 0,
             resolution: None,
             receipt: None,
@@ -146,7 +159,10 @@ impl Session {
             None => {}
         }
         match envelope.message_type.as_str() {
-            message_type::COMMITMENT => self.resolution = Some(envelope.payload.clone()),
+            message_type::COMMITMENT => {
+                self.resolution = Some(envelope.payload.clone());
+                self.redeemed.clone_from(&accepted.decision_id);
+            }
             message_type::PROGRESS => {}
             _ => {
                 let actor = record.actor.as_ref();
@@ -160,6 +176,10 @@ impl Session {
         Ok(())
     }
 
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
     pub fn state(&self) -> SessionState {
         self.lifecycle.state()
     }
@@ -170,7 +190,8 @@ impl Session {
 
     /// Roughly the memory that the session holds. A mode keeps no more than its payloads.
     pub fn weight(&self) -> usize {
-        1024 + self.history_bytes + 128 * (self.parties.roster().len() + self.extension_keys.len())
+        1024 + self.history_bytes
+            + 128 * (self.parties.roster().len() + self.extension_keys.len() + self.persons.len())
     }
 
     /// How many envelopes have been accepted.
@@ -184,6 +205,27 @@ impl Session {
 
     pub fn parties(&self) -> &Parties {
         &self.parties
+    }
+
+    /// The roster, and the sender and the person behind every accepted envelope.
+    pub fn everyone_involved(&self) -> BTreeSet<AgentId> {
+        self.parties
+            .roster()
+            .iter()
+            .chain(self.activity.keys())
+            .chain(&self.persons)
+            .cloned()
+            .collect()
+    }
+
+    /// The decisions that were made about Commitments which the gate refused, oldest first.
+    pub fn asked(&self) -> &[String] {
+        &self.asked
+    }
+
+    /// What the session has agreed on, for a Commitment that `sender` sends now.
+    pub fn subject(&self, sender: &AgentId, now: Timestamp) -> Subject<'_> {
+        self.mode_state.subject(Turn { sender, at: now, parties: &self.parties, rules: &() })
     }
 
     /// The payload of the Commitment that resolved the session, byte for byte.

@@ -24,10 +24,7 @@ impl SqliteStore {
         to: &Path,
         mut progress: impl FnMut(u64, u64),
     ) -> Result<(), OpenError> {
-        if !from.join(DATABASE_FILE).exists() {
-            return Err(OpenError::Missing);
-        }
-        let mut source = open::reader(from)?;
+        let mut source = open::existing(from)?;
         // Without a snapshot held across the steps, every commit would start the copy again.
         let snapshot = source.transaction()?;
         open::format(&snapshot)?;

@@ -36,3 +36,11 @@ CREATE TABLE labels (
     stream INTEGER NOT NULL,
     PRIMARY KEY (label, began, stream)
 ) STRICT, WITHOUT ROWID;
+
+-- Housekeeping. Losing it signs people out, and makes webhooks start from the present.
+CREATE TABLE notes (
+    name    TEXT PRIMARY KEY,
+    value   BLOB NOT NULL,
+    expires INTEGER NOT NULL
+) STRICT, WITHOUT ROWID;
+CREATE INDEX notes_by_expiry ON notes (expires);

@@ -3,6 +3,7 @@
 mod append;
 mod backup;
 mod listing;
+mod notes;
 mod open;
 mod queries;
 mod writer;
@@ -23,7 +24,7 @@ use tokio::sync::Mutex;
 
 pub use open::OpenError;
 
-use super::{Cursor, FeedPage, Found, Held, Page, Search, Store, StoreError, Write};
+use super::{Cursor, FeedPage, Found, Held, Note, Page, Search, Store, StoreError, Write};
 use crate::log::StreamId;
 use writer::Writer;
 
@@ -50,6 +51,11 @@ impl SqliteStore {
         let writable = open::writable(folder)?;
         let readers = (0..READERS).map(|_| open::reader(folder)).collect::<Result<_, _>>()?;
         Self::new(writable, readers, Some(lock))
+    }
+
+    /// Opens the store in `folder` only to read it, also while its server runs.
+    pub fn open_read_only(folder: &Path) -> Result<Self, OpenError> {
+        Self::new(open::existing(folder)?, Vec::new(), None)
     }
 
     /// A store that lasts only as long as this value.
@@ -128,6 +134,31 @@ impl Store for SqliteStore {
 
     async fn feed_end(&self) -> Result<Cursor, StoreError> {
         run(self.reader(), |db| queries::last_sequence(db).map(|last| Cursor(last, 0))).await
+    }
+
+    async fn streams(&self, after: &StreamId, limit: u32) -> Result<Vec<StreamId>, StoreError> {
+        let after = after.clone();
+        run(self.reader(), move |db| queries::streams(db, &after, limit)).await
+    }
+
+    async fn audit(&self) -> Result<Vec<String>, StoreError> {
+        run(self.reader(), |db| queries::audit(db)).await
+    }
+
+    async fn note(&self, name: &str, now: Timestamp) -> Result<Option<Vec<u8>>, StoreError> {
+        let name = name.to_owned();
+        run(self.reader(), move |db| notes::read(db, &name, now)).await
+    }
+
+    async fn swap_note(
+        &self,
+        name: &str,
+        expected: Option<Vec<u8>>,
+        new: Option<Note>,
+        now: Timestamp,
+    ) -> Result<bool, StoreError> {
+        let name = name.to_owned();
+        run(&self.writable, move |db| notes::swap(db, &name, expected.as_deref(), new, now)).await
     }
 
     fn is_shared(&self) -> bool {

@@ -88,6 +88,15 @@ pub(super) fn reader(folder: &Path) -> Result<Connection, OpenError> {
     Ok(Connection::open_with_flags(folder.join(DATABASE_FILE), flags)?)
 }
 
+/// A reader of a store that is there, and is in a format that this release knows.
+pub(super) fn existing(folder: &Path) -> Result<Connection, OpenError> {
+    if !folder.join(DATABASE_FILE).exists() {
+        return Err(OpenError::Missing);
+    }
+    let db = reader(folder)?;
+    format(&db).map(|_| db)
+}
+
 pub(super) fn in_memory() -> Result<Connection, OpenError> {
     let mut db = Connection::open_in_memory()?;
     migrate(&mut db, 0)?;

@@ -77,6 +77,21 @@ pub(super) fn due(db: &Connection, now: Timestamp, limit: u32) -> Result<Vec<Str
         .collect()
 }
 
+pub(super) fn streams(db: &Connection, after: &StreamId, limit: u32) -> Result<Vec<StreamId>> {
+    db.prepare_cached("SELECT name FROM streams WHERE name > ? ORDER BY name LIMIT ?")?
+        .query_map((after.as_str(), limit), |row| row.get::<_, String>(0).map(StreamId::new))?
+        .collect()
+}
+
+pub(super) fn audit(db: &Connection) -> Result<Vec<String>> {
+    let sql = "SELECT 'SQLite says: ' || integrity_check FROM pragma_integrity_check WHERE integrity_check != 'ok'
+               UNION ALL
+               SELECT 'row ' || sequence || ' of the table records belongs to no stream'
+               FROM records LEFT JOIN streams ON key = stream WHERE key IS NULL OR records.position <= discarded
+               LIMIT 100";
+    db.prepare(sql)?.query_map([], |row| row.get(0))?.collect()
+}
+
 pub(super) fn postpone(db: &Connection, stream: &StreamId, until: Timestamp) -> Result<()> {
     // The larger of anything and NULL is NULL.
     let sql = "UPDATE streams SET due_at = max(due_at, ?1), active_until = max(active_until, ?1) WHERE name = ?2";

@@ -1,12 +1,17 @@
 //! JSON that has exactly one meaning.
 
+mod exact;
+
 use std::{borrow::Cow, collections::HashSet, fmt};
 
 use serde::{
-    Deserialize,
+    Deserialize, Serialize,
     de::{DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visitor},
 };
 use serde_json::Value;
+use sha2::{Digest, Sha256};
+
+pub use exact::{EXACT_DEPTH, MAX_SAFE_INTEGER, check_portable, exact_number, parse_exact};
 
 use crate::Quoted;
 
@@ -42,6 +47,30 @@ pub fn parse_file<'a, T: Deserialize<'a>>(text: &'a str) -> serde_json::Result<T
 pub fn canonical(value: &Value) -> String {
     serde_json_canonicalizer::to_string(value)
         .expect("a `Value` has only string keys and finite numbers")
+}
+
+/// `sha256:` and the hash, in hex, of `label` and the [`canonical`] form of `value`.
+pub fn digest(label: &str, value: &Value) -> String {
+    format!(
+        "sha256:{}",
+        hex::encode(Sha256::new_with_prefix(label).chain_update(canonical(value)).finalize())
+    )
+}
+
+/// `value` as JSON. It is null for a type that has no JSON form, such as a map with other keys than strings.
+pub fn of(value: &impl Serialize) -> Value {
+    serde_json::to_value(value).unwrap_or_default()
+}
+
+/// Reads an integer as JSON Schema defines one, where `2.0` counts.
+pub(crate) fn whole<'de, D: Deserializer<'de>, T: TryFrom<u64>>(
+    deserializer: D,
+) -> Result<T, D::Error> {
+    let number = serde_json::Number::deserialize(deserializer)?;
+    #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "it saturates")]
+    let from_float = || number.as_f64().filter(|n| *n >= 0.0 && n.fract() == 0.0).map(|n| n as u64);
+    let whole = number.as_u64().or_else(from_float).and_then(|it| it.try_into().ok());
+    whole.ok_or_else(|| Error::custom("must be a whole number"))
 }
 
 #[derive(Clone, Copy)]

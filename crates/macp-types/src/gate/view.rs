@@ -1,0 +1,142 @@
+//! The bodies of answers. Later releases may add members.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{
+    Action, ActionOutcome, Actor, DecisionRecord, Override, PolicyScope, SessionBinding, Utc, words,
+};
+use crate::{AgentId, Problem};
+
+words! {
+    pub enum Status {
+        Allowed = "allowed",
+        Denied = "denied",
+        Abstained = "abstained",
+        Pending = "pending",
+        Approved = "approved",
+        Rejected = "rejected",
+        Cancelled = "cancelled",
+        Expired = "expired",
+        Redeemed = "redeemed",
+    }
+}
+
+impl Status {
+    /// Whether the action may yet run under this decision.
+    pub fn is_open(self) -> bool {
+        self.permits() || self == Self::Pending
+    }
+
+    /// Whether the decision can be redeemed.
+    pub fn permits(self) -> bool {
+        matches!(self, Self::Allowed | Self::Approved)
+    }
+}
+
+/// A decision, and what has happened to it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct View {
+    pub record: DecisionRecord,
+    pub status: Status,
+    /// What an approver quotes.
+    pub action_digest: String,
+    /// Redacted.
+    pub action: Action,
+    pub requester: AgentId,
+    pub requester_person: AgentId,
+    pub requester_roles: Vec<String>,
+    /// The policy's version is no longer the active one, so nothing more can be permitted.
+    pub superseded: bool,
+    pub seats: Vec<Seat>,
+    pub approvals: Vec<Deed>,
+    pub rejection: Option<Deed>,
+    pub cancellation: Option<Deed>,
+    pub redemption: Option<Deed>,
+    pub outcome: Option<Reported>,
+    pub session: Option<SessionBinding>,
+    pub overrides: Option<Override>,
+    /// The decision that takes this one's place.
+    pub overridden_by: Option<String>,
+    pub reviews: Vec<Review>,
+    /// In the answer to a redemption: it is a retry's, and no new grant.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replayed: Option<bool>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Seat {
+    pub role: String,
+    pub filled_by: Option<AgentId>,
+}
+
+/// Who did something, when and why.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Deed {
+    /// Absent for what the server did on its own.
+    #[serde(flatten)]
+    pub by: Option<Actor>,
+    pub utc: Utc,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub roles: Vec<String>,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub reason: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Reported {
+    pub outcome: ActionOutcome,
+    pub detail: String,
+    pub utc: Utc,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Review {
+    pub destination: String,
+    pub opened: Deed,
+    pub due_utc: Utc,
+    /// It was still open when it fell due.
+    pub overdue: bool,
+    /// Its reason is the finding.
+    pub closed: Option<Deed>,
+}
+
+/// Decisions, the newest first.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct DecisionPage {
+    pub decisions: Vec<View>,
+    /// Empty on the last page. A page before that may be short, or empty.
+    pub next_page_token: String,
+}
+
+/// One published version of a policy.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PolicyView {
+    pub policy_id: String,
+    pub policy_version: String,
+    pub active: bool,
+    pub digest: String,
+    pub published: Deed,
+    pub scope: PolicyScope,
+    pub authority_scopes: Vec<String>,
+    /// As it was published. Lists leave it out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub document: Option<Value>,
+    /// In the answer to a publication: what may be a mistake.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<Problem>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PolicyList {
+    pub policies: Vec<PolicyView>,
+    /// Gated, and abstaining, although no active policy claims them.
+    pub orphaned_authority_scopes: Vec<String>,
+}

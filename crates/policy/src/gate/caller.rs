@@ -1,0 +1,29 @@
+use macp_types::gate::{Actor, PolicyScope};
+
+/// What a verified credential says of its holder. Nothing in a request adds to it.
+#[derive(Clone, Copy, Debug)]
+pub struct Caller<'a> {
+    pub actor: &'a Actor,
+    pub roles: &'a [String],
+    /// `*` is all.
+    pub tenants: &'a [String],
+    /// Redeems decisions that others requested.
+    pub is_executor: bool,
+    pub is_observer: bool,
+}
+
+impl Caller<'_> {
+    pub fn has_tenant(&self, tenant: &str) -> bool {
+        self.tenants.iter().any(|it| it == tenant || it == PolicyScope::ANY)
+    }
+
+    /// Those of `wanted` that the caller holds, in their order.
+    pub(super) fn roles_among(
+        &self,
+        wanted: impl IntoIterator<Item = impl AsRef<str>>,
+    ) -> Vec<String> {
+        let held =
+            wanted.into_iter().filter_map(|role| self.roles.iter().find(|it| *it == role.as_ref()));
+        held.cloned().collect()
+    }
+}

@@ -1,0 +1,168 @@
+//! The rules' conditions, in Cedar. Nothing else in the workspace knows Cedar's types.
+//!
+//! Each condition becomes a `permit` of its own, and Cedar only says which held and which failed.
+//! Its way of combining them, which skips a rule that fails, is not used.
+
+use std::collections::HashMap;
+
+use cedar_policy::{
+    Authorizer, Context, Entities, EntityUid, Expression, Policy, PolicyId, PolicySet, Request,
+    RestrictedExpression, Schema, ValidationMode, Validator,
+};
+use macp_types::{
+    Pointer, Problem, Problems,
+    gate::{Decimal, Rule},
+};
+use miette::Diagnostic;
+use serde_json::{Map, Value, json};
+
+use super::inputs::{Declared, Kind};
+
+/// Parsing, validating and evaluating all recurse.
+const MAX_DEPTH: usize = 64;
+
+pub(super) struct Conditions {
+    inputs: Vec<Declared>,
+    policies: PolicySet,
+    rule_numbers: HashMap<PolicyId, usize>,
+    authorizer: Authorizer,
+    no_entities: Entities,
+    /// Cedar needs a principal, an action and a resource. They are always the same.
+    nobody: EntityUid,
+    decide: EntityUid,
+}
+
+pub(super) struct Evaluated {
+    /// The numbers of the rules whose condition held, in order.
+    pub(super) held: Vec<usize>,
+    pub(super) any_failed: bool,
+}
+
+impl Conditions {
+    /// Leaves out each condition that does not parse, and adds its problem.
+    pub(super) fn parse(
+        rules: &[Rule],
+        inputs: Vec<Declared>,
+        problems: &mut Problems,
+    ) -> Result<Self, Problem> {
+        let (mut policies, mut rule_numbers) = (PolicySet::new(), HashMap::new());
+        for (number, rule) in rules.iter().enumerate() {
+            let id = PolicyId::new(number.to_string());
+            match permit_when(id.clone(), &rule.when)
+                .and_then(|it| policies.add(it).map_err(|it| explained(&it)))
+            {
+                Ok(()) => drop(rule_numbers.insert(id, number)),
+                Err(cause) => {
+                    problems.add(when(number), format!("is not one Cedar expression: {cause}"))
+                }
+            }
+        }
+        let entity = |text: &str| {
+            text.parse::<EntityUid>().map_err(|it| Problem::new("/rules", explained(&it)))
+        };
+        Ok(Self {
+            inputs,
+            policies,
+            rule_numbers,
+            authorizer: Authorizer::new(),
+            no_entities: Entities::empty(),
+            nobody: entity(r#"Nobody::"""#)?,
+            decide: entity(r#"Action::"decide""#)?,
+        })
+    }
+
+    /// Checks, strictly, that each condition is true or false for any inputs of the declared types.
+    pub(super) fn validate(&self) -> Problems {
+        let attribute = |input: &Declared| {
+            let required = !input.optional;
+            let attribute = match input.kind {
+                Kind::String => json!({ "type": "String", "required": required }),
+                Kind::Integer => json!({ "type": "Long", "required": required }),
+                Kind::Boolean => json!({ "type": "Boolean", "required": required }),
+                Kind::Decimal => {
+                    json!({ "type": "Extension", "name": "decimal", "required": required })
+                }
+            };
+            (input.name.clone(), attribute)
+        };
+        let context = json!({ "type": "Record", "attributes": self.inputs.iter().map(attribute).collect::<Map<_, _>>() });
+        let applies = json!({ "principalTypes": ["Nobody"], "resourceTypes": ["Nobody"], "context": context });
+        let schema = json!({ "": { "entityTypes": { "Nobody": {} }, "actions": { "decide": { "appliesTo": applies } } } });
+        let validator = match Schema::from_json_value(schema) {
+            Ok(schema) => Validator::new(schema),
+            Err(error) => return Problem::new("/inputs", explained(&error)).into(),
+        };
+        let result = validator.validate(&self.policies, ValidationMode::Strict);
+        let mut faults: Vec<_> = result
+            .validation_errors()
+            .map(|error| {
+                // Cedar names things that the policy's author never wrote.
+                let cause = explained(error)
+                    .replace(&format!("for policy `{}`, ", error.policy_id()), "")
+                    .replace(r#" for Action::"decide""#, "");
+                (self.rule_numbers.get(error.policy_id()).copied().unwrap_or_default(), cause)
+            })
+            .collect();
+        faults.sort();
+        faults
+            .into_iter()
+            .map(|(number, cause)| {
+                Problem::new(when(number), format!("does not fit the inputs: {cause}"))
+            })
+            .collect()
+    }
+
+    /// Nothing, if an input is unavailable.
+    pub(super) fn evaluate(&self, inputs: &Map<String, Value>) -> Option<Evaluated> {
+        let present = self.inputs.iter().filter(|it| !it.optional || inputs.contains_key(&it.name));
+        let pairs =
+            present.map(|it| Some((it.name.clone(), expression(it.kind, inputs.get(&it.name)?)?)));
+        let context = Context::from_pairs(pairs.collect::<Option<Vec<_>>>()?).ok()?;
+        let request = Request::new(
+            self.nobody.clone(),
+            self.decide.clone(),
+            self.nobody.clone(),
+            context,
+            None,
+        )
+        .ok()?;
+        let response = self.authorizer.is_authorized(&request, &self.policies, &self.no_entities);
+        let diagnostics = response.diagnostics();
+        let mut held: Vec<_> =
+            diagnostics.reason().filter_map(|id| self.rule_numbers.get(id).copied()).collect();
+        held.sort_unstable();
+        Some(Evaluated { held, any_failed: diagnostics.errors().next().is_some() })
+    }
+}
+
+fn permit_when(id: PolicyId, condition: &str) -> Result<Policy, String> {
+    // Alone first, or `true } unless { ...` would pass for an expression.
+    Expression::parse_with_depth_limit(condition, MAX_DEPTH).map_err(|it| explained(&it))?;
+    let text = format!("permit (principal, action, resource) when {{\n{condition}\n}};");
+    Policy::parse_with_depth_limit(Some(id), text, MAX_DEPTH).map_err(|it| explained(&it))
+}
+
+/// A decimal with more than Cedar's four places fails later, when the context is made. It is never rounded.
+fn expression(kind: Kind, value: &Value) -> Option<RestrictedExpression> {
+    Some(match kind {
+        Kind::String => RestrictedExpression::new_string(value.as_str()?.to_owned()),
+        Kind::Boolean => RestrictedExpression::new_bool(value.as_bool()?),
+        Kind::Integer => RestrictedExpression::new_long(Decimal::from_json(value)?.to_integer()?),
+        Kind::Decimal => {
+            let digits = Decimal::from_json(value)?.to_string();
+            RestrictedExpression::new_decimal(if digits.contains('.') {
+                digits
+            } else {
+                digits + ".0"
+            })
+        }
+    })
+}
+
+fn explained(error: &impl Diagnostic) -> String {
+    error.help().map_or_else(|| error.to_string(), |help| format!("{error}; {help}"))
+}
+
+fn when(rule_number: usize) -> Pointer {
+    Pointer::new("/rules").join(rule_number).join("when")
+}

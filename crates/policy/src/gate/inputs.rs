@@ -1,0 +1,93 @@
+//! The minimized values that rules see.
+
+use macp_types::gate::{Action, Decimal, Input, ParameterType, PolicyDocument, Redact};
+use serde_json::{Map, Value};
+
+use super::action::is_wide;
+
+/// The type of an input, as a condition meets it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Kind {
+    String,
+    Integer,
+    Decimal,
+    Boolean,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Declared {
+    pub(super) name: String,
+    pub(super) kind: Kind,
+    /// It comes from an optional parameter.
+    pub(super) optional: bool,
+}
+
+impl Kind {
+    pub(super) fn of(value: &Value) -> Option<Self> {
+        match value {
+            Value::String(_) => Some(Self::String),
+            Value::Bool(_) => Some(Self::Boolean),
+            _ => Decimal::from_json(value)?.to_integer().map(|_| Self::Integer),
+        }
+    }
+}
+
+pub(super) fn declared(document: &PolicyDocument) -> Vec<Declared> {
+    let one = |(name, input): (&String, &Input)| {
+        let (kind, optional) = match input {
+            Input::Tool { values } => (values.values().next().and_then(Kind::of), false),
+            Input::Role { .. } => (None, false),
+            Input::Parameter { parameter, bands } => {
+                let parameter = document.parameters.get(parameter);
+                let as_it_is = parameter.filter(|it| bands.is_none() && it.redact.is_none());
+                let kind = as_it_is.and_then(|it| match it.kind {
+                    ParameterType::Integer => Some(Kind::Integer),
+                    ParameterType::Decimal => Some(Kind::Decimal),
+                    ParameterType::Boolean => Some(Kind::Boolean),
+                    ParameterType::String | ParameterType::Json => None,
+                });
+                (kind, parameter.is_some_and(|it| it.optional))
+            }
+        };
+        Declared { name: name.clone(), kind: kind.unwrap_or(Kind::String), optional }
+    };
+    document.inputs.iter().map(one).collect()
+}
+
+/// Works out the inputs of `action`, of which `shown` is the redacted form.
+///
+/// One that cannot be worked out is left out. If it is optional it is null instead, so that a
+/// record tells it from one whose parameter was absent.
+pub(super) fn work_out(
+    document: &PolicyDocument,
+    action: &Action,
+    shown: &Action,
+    roles: &[String],
+) -> Map<String, Value> {
+    let one = |input: &Input| match input {
+        Input::Tool { values } => values.get(&action.tool_ref).cloned(),
+        Input::Role { one_of } => {
+            one_of.iter().find(|it| roles.contains(it)).map(|it| it.as_str().into())
+        }
+        Input::Parameter { parameter: name, bands } => {
+            let (declared, value) =
+                document.parameters.get(name).zip(action.parameters.get(name))?;
+            let number = || Decimal::from_json(value);
+            let worked_out = match (bands, declared.redact, declared.kind) {
+                (_, Some(Redact::Omit), _) => None,
+                (Some(bands), ..) => number().and_then(|number| {
+                    let band =
+                        bands.iter().find(|band| band.up_to.is_none_or(|bound| number <= bound));
+                    Some(band?.name.as_str().into())
+                }),
+                (None, None, ParameterType::Decimal) => number().map(|it| it.to_string().into()),
+                (None, None, ParameterType::Integer) => number()
+                    .and_then(Decimal::to_integer)
+                    .map(|it| if is_wide(it) { it.to_string().into() } else { it.into() }),
+                (None, ..) => shown.parameters.get(name).cloned(),
+            };
+            worked_out.or(declared.optional.then_some(Value::Null))
+        }
+    };
+    document.inputs.iter().filter_map(|(name, input)| Some((name.clone(), one(input)?))).collect()
+}

@@ -1,0 +1,57 @@
+//! The approval gate: policies that answer about an action, and the life of each answer.
+//!
+//! ```
+//! use macp_policy::gate::{Format, Publication};
+//!
+//! let text = r#"
+//! policyId: deploys
+//! policyVersion: "1"
+//! scope: { taskTypes: [deploy], tenantRefs: ["*"], toolRefs: [rollout] }
+//! parameters: { replicas: { type: integer } }
+//! inputs: { replicas: { from: parameter, parameter: replicas } }
+//! rules:
+//!   - { id: small, when: context.replicas <= 3, decision: allow, reasonCodes: [small] }
+//! expiresAfterSeconds: 600
+//! tests:
+//!   - { name: four are too many, parameters: { replicas: 4 }, expect: allow }
+//! "#;
+//! let problems = Publication::check(text, Format::Yaml).unwrap_err();
+//! assert_eq!(problems[0].path.as_str(), "/tests/0/expect");
+//! ```
+
+mod action;
+mod caller;
+mod conditions;
+mod decision;
+mod evidence;
+mod inputs;
+mod policy;
+mod publication;
+mod reconsider;
+mod terms;
+mod verify;
+mod yaml;
+
+pub use caller::Caller;
+pub use decision::{Change, Circumstances, Command, Decision, Entry};
+pub use evidence::chain_of;
+pub use policy::{Policy, Ruling};
+pub use publication::{Format, MAX_POLICY_BYTES, Publication, authority_key};
+pub use reconsider::Reconsidered;
+pub use terms::Question;
+pub use verify::verify;
+pub use yaml::line_of;
+
+/// A hash that nobody can guess without a secret. Each `purpose` has hashes of its own.
+pub trait KeyedHash: Sync {
+    fn hash(&self, purpose: &str, text: &str) -> String;
+}
+
+/// Stands in where no hash is kept or compared.
+struct NoKey;
+
+impl KeyedHash for NoKey {
+    fn hash(&self, purpose: &str, text: &str) -> String {
+        macp_types::json::digest(purpose, &text.into())
+    }
+}

@@ -1,0 +1,143 @@
+//! A policy that is ready to answer.
+
+use std::{collections::HashSet, fmt};
+
+use macp_types::{
+    Problems,
+    gate::{Action, Contract, PolicyDocument, RequiredApproval, Verdict},
+};
+use serde_json::{Map, Value};
+
+use super::{KeyedHash, action, conditions::Conditions, inputs};
+
+pub struct Policy {
+    pub(super) document: PolicyDocument,
+    pub(super) conditions: Conditions,
+}
+
+/// What the rules say of some inputs.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Ruling {
+    pub verdict: Verdict,
+    /// Those of the rules that gave the verdict, in rule order.
+    pub reason_codes: Vec<String>,
+    pub required_approvals: Vec<RequiredApproval>,
+    /// The numbers, from 0, of all rules whose condition held.
+    pub matched: Vec<usize>,
+}
+
+/// What a policy makes of one action.
+pub(super) struct Evaluation {
+    /// Redacted.
+    pub(super) shown: Action,
+    pub(super) inputs: Map<String, Value>,
+    pub(super) ruling: Ruling,
+}
+
+impl Policy {
+    /// Reads a document that was published, at whatever time. It is not checked again.
+    pub fn load(document: &Value) -> Result<Self, Problems> {
+        let mut problems = Problems::default();
+        let policy = Self::compile(PolicyDocument::from_checked(document)?, &mut problems)?;
+        problems.or(policy)
+    }
+
+    pub(super) fn compile(
+        document: PolicyDocument,
+        problems: &mut Problems,
+    ) -> Result<Self, Problems> {
+        let conditions = Conditions::parse(&document.rules, inputs::declared(&document), problems)?;
+        Ok(Self { document, conditions })
+    }
+
+    pub fn document(&self) -> &PolicyDocument {
+        &self.document
+    }
+
+    /// Answers for a caller with these roles, or says what is wrong with the action's parameters.
+    pub fn answer(
+        &self,
+        action: &Action,
+        roles: &[String],
+        key: &dyn KeyedHash,
+    ) -> Result<Ruling, Problems> {
+        Ok(self.evaluate(action, roles, key)?.ruling)
+    }
+
+    pub(super) fn evaluate(
+        &self,
+        action: &Action,
+        roles: &[String],
+        key: &dyn KeyedHash,
+    ) -> Result<Evaluation, Problems> {
+        action::check(&self.document.parameters, &action.parameters).or(())?;
+        let shown = action::redacted(&self.document.parameters, action, key);
+        let inputs = inputs::work_out(&self.document, action, &shown, roles);
+        Ok(Evaluation { ruling: self.rule_on(&inputs), shown, inputs })
+    }
+
+    /// Derives a decision from nothing but its record's inputs.
+    pub fn rule_on(&self, inputs: &Map<String, Value>) -> Ruling {
+        let Some(evaluated) = self.conditions.evaluate(inputs) else {
+            return Ruling::abstain("input-unavailable");
+        };
+        let saying = |verdict| {
+            let held = evaluated.held.iter().filter_map(|number| self.document.rules.get(*number));
+            held.filter(move |rule| rule.decision == verdict)
+        };
+        let by_strength = [Verdict::Deny, Verdict::ApprovalRequired, Verdict::Allow];
+        let ruling = match by_strength.into_iter().find(|it| saying(*it).next().is_some()) {
+            // The rule that failed might have denied, or asked for more approvals.
+            verdict if evaluated.any_failed && verdict != Some(Verdict::Deny) => {
+                Ruling::abstain("rule-error")
+            }
+            None => Ruling::abstain("no-matching-rule"),
+            Some(verdict) => {
+                let mut seen = HashSet::new();
+                let codes = saying(verdict).flat_map(|rule| &rule.reason_codes);
+                Ruling {
+                    verdict,
+                    reason_codes: codes.filter(|code| seen.insert(*code)).cloned().collect(),
+                    required_approvals: merged(
+                        saying(verdict).flat_map(|rule| &rule.required_approvals),
+                    ),
+                    matched: Vec::new(),
+                }
+            }
+        };
+        Ruling { matched: evaluated.held, ..ruling }
+    }
+}
+
+impl Ruling {
+    pub(super) fn abstain(reason: &str) -> Self {
+        Self {
+            verdict: Verdict::Abstain,
+            reason_codes: vec![reason.to_owned()],
+            required_approvals: Vec::new(),
+            matched: Vec::new(),
+        }
+    }
+}
+
+/// One entry for each role, with the largest count and the strictest separation that is asked for it.
+fn merged<'a>(all: impl Iterator<Item = &'a RequiredApproval>) -> Vec<RequiredApproval> {
+    let mut merged = Vec::<RequiredApproval>::new();
+    for next in all {
+        match merged.iter_mut().find(|it| it.role == next.role) {
+            Some(known) => {
+                known.count = known.count.max(next.count);
+                known.separation_of_duties |= next.separation_of_duties;
+            }
+            None => merged.push(next.clone()),
+        }
+    }
+    merged
+}
+
+impl fmt::Debug for Policy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?} {:?}", self.document.policy_id, self.document.policy_version)
+    }
+}

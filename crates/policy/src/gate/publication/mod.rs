@@ -1,0 +1,90 @@
+//! Whether a policy may be published. Every problem is found in one pass, each with its pointer.
+
+mod meaning;
+mod salvage;
+mod trial;
+
+use macp_types::{
+    Pointer, Problem, Problems,
+    gate::{Contract, PolicyDocument, evidence},
+    json,
+};
+use serde_json::Value;
+
+use super::{Policy, yaml};
+use salvage::Broken;
+
+/// Active policies are held in memory, and each bundle of evidence holds a copy.
+pub const MAX_POLICY_BYTES: usize = 512 * 1024;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    Json,
+    Yaml,
+}
+
+/// A policy that has passed its checks and its own tests.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Publication {
+    pub policy: Policy,
+    /// As it was written, less `$schema`.
+    pub document: Value,
+    /// What may be a mistake, such as a rule that no test reaches.
+    pub warnings: Problems,
+}
+
+impl Publication {
+    pub fn check(text: &str, format: Format) -> Result<Self, Problems> {
+        if text.len() > MAX_POLICY_BYTES {
+            return Err(
+                Problem::new("", format!("is over the limit of {MAX_POLICY_BYTES} bytes")).into()
+            );
+        }
+        let mut document = match format {
+            Format::Json => json::parse_exact(text, json::EXACT_DEPTH)?,
+            Format::Yaml => yaml::parse(text, MAX_POLICY_BYTES)?,
+        };
+        let mut problems = PolicyDocument::checker().check(&document);
+        let Some((typed, broken)) = salvage::read(&document, &mut problems) else {
+            return Err(problems);
+        };
+        json::check_portable(&document, &Pointer::default(), &mut problems);
+
+        let mut found = meaning::problems(&typed, &broken);
+        let policy = Policy::compile(typed, &mut found)?;
+        let unsound = |found: &Problems, parts: &[&str]| {
+            broken.touches(parts) || Broken::at(found).touches(parts)
+        };
+        if !unsound(&found, &["/parameters", "/inputs"]) {
+            found.extend(policy.conditions.validate());
+        }
+        let mut warnings = Problems::default();
+        if !unsound(&found, &["/scope", "/parameters", "/inputs", "/rules"]) {
+            warnings = trial::run(&policy, &mut found);
+        }
+        problems.extend(found.into_iter().filter(|it| !broken.holds(&it.path)));
+        warnings.extend(meaning::warnings(&policy.document));
+
+        if let Some(members) = document.as_object_mut() {
+            members.retain(|key, _| key != "$schema");
+        }
+        problems.or(Self { policy, document, warnings })
+    }
+
+    /// What decisions and evidence name the document by.
+    pub fn digest(&self) -> String {
+        evidence::policy_digest(&self.document)
+    }
+
+    /// Equal for documents that differ only in spelling, such as a default that one writes out.
+    pub fn meaning(&self) -> String {
+        json::digest("macp-gate-policy-meaning/1:", &json::of(&self.policy.document))
+    }
+}
+
+/// The form in which authority scopes are compared.
+pub fn authority_key(scope: &str) -> String {
+    // Through upper case, so that `ß` and `ſ` meet the letters that they stand for.
+    scope.trim().to_uppercase().to_lowercase()
+}

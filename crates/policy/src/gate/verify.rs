@@ -1,0 +1,270 @@
+//! Checks that what a bundle says follows from its policies: that the server kept its own rules.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use macp_types::{
+    Pointer, Problem, Problems,
+    gate::{
+        Actor, Ballot, DecisionEvent, OverrideRequest, PolicyScope, Status, Terms, Utc, View,
+        evidence::{Bundle, Chain, policy_digest},
+    },
+    json,
+};
+use serde_json::Value;
+
+use super::{
+    Caller, Change, Circumstances, Command, Decision, Entry, NoKey, Policy, Reconsidered,
+    evidence::{chain_of, entry_of},
+    terms,
+};
+
+/// Derives each decision of an [opened](Bundle::open) bundle again, and judges each of its events again.
+///
+/// It cannot check what needs the server's secret key or its credentials: that a redeemed action was
+/// the decided one, that a role was really held, or which policy version was active at the time.
+pub fn verify(bundle: &Bundle) -> Result<Vec<View>, Problems> {
+    let mut verifier = Verifier { policies: BTreeMap::new(), verified: Vec::new() };
+    for (index, document) in bundle.policies.iter().enumerate() {
+        let unusable = |it: Problems| {
+            Problem::new(
+                Pointer::new("/policies").join(index),
+                format!("cannot be evaluated: {it}"),
+            )
+        };
+        verifier
+            .policies
+            .insert(policy_digest(document), Policy::load(document).map_err(unusable)?);
+    }
+    for (index, chain) in bundle.decisions.iter().enumerate() {
+        let decision =
+            verifier.chain(chain).map_err(|it| it.under(&format!("/decisions/{index}")))?;
+        verifier.verified.push(decision);
+    }
+    match &bundle.session {
+        Some(session) if session.id == bundle.about => {
+            verifier.session(session).map_err(|it| it.under("/session"))?
+        }
+        None if bundle.decisions.iter().any(|it| it.id == bundle.about) => {}
+        _ => return Err(Problem::new("/about", "names nothing in the bundle").into()),
+    }
+    Ok(verifier.verified.iter().map(|it| it.decision.view(false)).collect())
+}
+
+struct Verifier {
+    policies: BTreeMap<String, Policy>,
+    verified: Vec<Verified>,
+}
+
+struct Verified {
+    decision: Decision,
+    /// The decision as it was when it was overridden, and that event.
+    overridden: Option<(Decision, Entry)>,
+}
+
+impl Verifier {
+    fn chain(&self, chain: &Chain) -> Result<Verified, Problem> {
+        let (mut decision, mut entries, mut overridden) =
+            (None::<Decision>, Vec::<Entry>::new(), None);
+        for (index, event) in chain.events.iter().enumerate() {
+            let fault =
+                |message: String| Problem::new(Pointer::new("/events").join(index), message);
+            let entry = entry_of(event)
+                .ok_or_else(|| fault("is not an event that this release knows".into()))?;
+            match (&decision, &entry.event) {
+                _ if entries.last().is_some_and(|it| it.at > entry.at) => {
+                    Err("is earlier than the event before it".into())
+                }
+                (None, DecisionEvent::Decided(terms)) => self.decided(terms, &entry),
+                (Some(decision), DecisionEvent::Overridden { .. }) if overridden.is_none() => {
+                    overridden = Some((decision.clone(), entry.clone()));
+                    Ok(())
+                }
+                (Some(decision), _) => follows(decision, &entry),
+                (None, _) => Err("is out of place".into()),
+            }
+            .map_err(fault)?;
+            Decision::apply(&mut decision, entry.clone()).map_err(|it| fault(it.into()))?;
+            entries.push(entry);
+        }
+        // The hashes cover the required fields, so equal heads mean equal chains.
+        let head = |chain: &Chain| {
+            (chain.id.clone(), chain.events.last().and_then(|it| it.get("hash").cloned()))
+        };
+        match decision.filter(|_| chain_of(&entries).is_ok_and(|it| head(&it) == head(chain))) {
+            Some(decision) => Ok(Verified { decision, overridden }),
+            None => Err(Problem::new("", "does not carry the fields that follow from its events")),
+        }
+    }
+
+    fn decided(&self, terms: &Terms, entry: &Entry) -> Result<(), String> {
+        require(
+            terms.action_digest == terms.digest(),
+            "has an `actionDigest` that does not cover its terms",
+        )?;
+        if terms.overrides.is_some() {
+            return self.overrides(terms, entry);
+        }
+        let record = &terms.record;
+        let policy = terms.policy.as_ref().map(|it| {
+            self.policies.get(&it.digest).ok_or("names a policy that is not in the bundle")
+        });
+        let policy = policy.transpose()?;
+        let ruling = policy.map_or_else(terms::no_policy, |it| it.rule_on(&record.inputs));
+        let (document, inputs) = (policy.map(Policy::document), record.inputs.clone());
+        let derived = terms::record(
+            document,
+            &record.decision_id,
+            &terms.action,
+            inputs,
+            ruling.clone(),
+            entry.at,
+        );
+        require(
+            derived == *record,
+            &format!("has a record that is not the policy's answer, which is {}", derived.decision),
+        )?;
+        let Some(policy) = policy else { return Ok(()) };
+        require(
+            policy.document().scope.covers(&terms.action),
+            "has an action outside its policy's scope",
+        )?;
+
+        let mut decision = None;
+        Decision::apply(&mut decision, entry.clone())?;
+        match decision.map(|it| policy.reconsider(&it.view(false), document)) {
+            Some(Reconsidered::Ruled(again)) if again == ruling => Ok(()),
+            Some(Reconsidered::Redacted(_)) => Ok(()),
+            _ => Err("has inputs that do not follow from its action".into()),
+        }
+    }
+
+    fn overrides(&self, terms: &Terms, entry: &Entry) -> Result<(), String> {
+        let Some(by) = &terms.overrides else { return Ok(()) };
+        let original = self
+            .verified
+            .iter()
+            .find(|it| it.decision.id() == by.decision_id)
+            .and_then(|it| it.overridden.as_ref());
+        let (original, link) = original.ok_or(
+            "overrides a decision that is not before it in the bundle, or does not name it",
+        )?;
+        require(
+            !macp_types::is_blank(&by.reason) && !by.evidence_refs.is_empty(),
+            "is an override without a reason or evidence",
+        )?;
+        let request = OverrideRequest {
+            reason: by.reason.clone(),
+            expires_utc: Utc(terms.expires()),
+            evidence_refs: by.evidence_refs.clone(),
+        };
+        match judged(original, &Command::Override(request), entry, &by.by, &by.roles)? {
+            Change::Override(event, first)
+                if event == link.event && first.first() == Some(&entry.event) =>
+            {
+                Ok(())
+            }
+            _ => Err("is not the override that its original allows".into()),
+        }
+    }
+
+    /// A decision that is bound to the session is redeemed if, and only if, its Commitment is there.
+    fn session(&self, session: &Chain) -> Result<(), Problem> {
+        let last = session
+            .events
+            .iter()
+            .filter_map(|it| it.get("event"))
+            .rfind(|it| it.get("commitment").is_some());
+        let member = |name| last.and_then(|it| it.get(name));
+        let mut commitment = member("commitment").cloned().unwrap_or_default();
+        commitment.as_object_mut().map(|it| it.remove("commitment_id"));
+        for Verified { decision, .. } in &self.verified {
+            let binding =
+                decision.terms().session.as_ref().filter(|it| it.session_id == session.id);
+            let binding = binding
+                .ok_or_else(|| Problem::new("", "comes with a decision that is not bound to it"))?;
+            let named = member("decisionId").and_then(Value::as_str) == Some(decision.id());
+            let agrees = named == (decision.status() == Status::Redeemed)
+                && (!named || json::canonical(&binding.commitment) == json::canonical(&commitment));
+            if !agrees {
+                return Err(Problem::new(
+                    "",
+                    format!(
+                        "does not end in the Commitment that {} permitted",
+                        macp_types::Quoted(decision.id())
+                    ),
+                ));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Checks an event that could lead to a permission, or end one, against the decision before it.
+fn follows(decision: &Decision, entry: &Entry) -> Result<(), String> {
+    let ballot = |reason: &str| Ballot {
+        action_digest: decision.terms().action_digest.clone(),
+        reason: reason.to_owned(),
+    };
+    let (command, roles) = match &entry.event {
+        DecisionEvent::Approved { roles, reason, .. } => (Command::Approve(ballot(reason)), roles),
+        DecisionEvent::Rejected { roles, reason } => (Command::Reject(ballot(reason)), roles),
+        DecisionEvent::Redeemed { .. } => {
+            return decision
+                .check_redeemable(entry.at, false)
+                .map_err(|it| format!("was not permitted: {}", it.message));
+        }
+        DecisionEvent::Cancelled { .. } => {
+            return require(decision.status().is_open(), "cancels a decision that was not open");
+        }
+        DecisionEvent::Expired => {
+            return require(
+                decision.due(entry.at) == Some(DecisionEvent::Expired),
+                "is an expiry that was not due",
+            );
+        }
+        DecisionEvent::Outcome { .. } => {
+            return require(
+                decision.status() == Status::Redeemed,
+                "is the outcome of what was not redeemed",
+            );
+        }
+        DecisionEvent::Overridden { .. } => return Err("is a second override".into()),
+        _ => return Ok(()),
+    };
+    let change =
+        judged(decision, &command, entry, entry.by.as_ref().ok_or("has no author")?, roles)?;
+    require(
+        change == Change::Record(entry.event.clone()),
+        "does not fill the seats that it claims to",
+    )
+}
+
+fn judged(
+    decision: &Decision,
+    command: &Command,
+    entry: &Entry,
+    actor: &Actor,
+    roles: &[String],
+) -> Result<Change, String> {
+    let caller = Caller {
+        actor,
+        roles,
+        tenants: &[PolicyScope::ANY.to_owned()],
+        is_executor: false,
+        is_observer: true,
+    };
+    let circumstances = Circumstances {
+        now: entry.at,
+        caller,
+        superseded: false,
+        participants: &BTreeSet::new(),
+        key: &NoKey,
+    };
+    decision
+        .judge(command, circumstances)
+        .map_err(|it| format!("should have been refused: {}", it.message))
+}
+
+fn require(holds: bool, fault: &str) -> Result<(), String> {
+    if holds { Ok(()) } else { Err(fault.to_owned()) }
+}

@@ -1,0 +1,6 @@
+#![cfg(test)]
+
+mod answers;
+mod publication;
+mod seats;
+mod support;

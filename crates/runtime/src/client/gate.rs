@@ -1,0 +1,170 @@
+//! A client for the gate's API.
+
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use http::header::CONTENT_TYPE;
+use macp_policy::gate::{Command, Format};
+use macp_types::{
+    gate::{
+        DecisionPage, DecisionRequest, ErrorBody, GateError, PolicyList, PolicyView, View,
+        evidence::Bundle,
+    },
+    json,
+    signing::TrustedKeys,
+};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use url::Url;
+
+use super::{ClientError, transport};
+use crate::engine::DecisionQuery;
+
+type Answer<T> = Result<T, ClientError<GateError>>;
+
+/// Cheap to clone, and clones share their connections. Only `Ok` from a redemption permits anything.
+#[derive(Clone)]
+pub struct Gate {
+    client: reqwest::Client,
+    base_url: Url,
+    token: String,
+}
+
+impl Gate {
+    /// An `https` URL is checked against `authority_pem`, or else the system's roots.
+    pub fn new(base_url: &str, authority_pem: Option<&str>) -> Answer<Self> {
+        let base_url = base_url.parse().map_err(transport)?;
+        Ok(Self {
+            client: super::http::web_client(&base_url, authority_pem).map_err(transport)?,
+            base_url,
+            token: String::new(),
+        })
+    }
+
+    #[must_use]
+    pub fn with_token(&self, token: &str) -> Self {
+        Self { token: token.to_owned(), ..self.clone() }
+    }
+
+    pub async fn publish(&self, text: &str, format: Format) -> Answer<PolicyView> {
+        let content_type =
+            if format == Format::Yaml { "application/yaml" } else { "application/json" };
+        self.send(
+            self.client
+                .post(self.url(&["policies"]))
+                .header(CONTENT_TYPE, content_type)
+                .body(text.to_owned()),
+        )
+        .await
+    }
+
+    pub async fn policies(&self) -> Answer<PolicyList> {
+        self.get(&["policies"]).await
+    }
+
+    pub async fn policy_versions(&self, id: &str) -> Answer<PolicyList> {
+        self.get(&["policies", id, "versions"]).await
+    }
+
+    /// One version, or else the last.
+    pub async fn policy(&self, id: &str, version: Option<&str>) -> Answer<PolicyView> {
+        match version {
+            Some(version) => self.get(&["policies", id, "versions", version]).await,
+            None => self.get(&["policies", id]).await,
+        }
+    }
+
+    pub async fn retire(&self, id: &str) -> Answer<PolicyView> {
+        self.send(self.client.post(self.url(&["policies", id, "retire"]))).await
+    }
+
+    pub async fn release(&self, authority_scope: &str) -> Answer<PolicyList> {
+        self.send(self.client.post(self.url(&["authority-scopes", authority_scope, "release"])))
+            .await
+    }
+
+    pub async fn decide(&self, request: &DecisionRequest) -> Answer<View> {
+        self.post(&["decisions"], &json::of(request)).await
+    }
+
+    /// The decision once it is not pending, or else as it is after `wait`.
+    pub async fn decision(&self, id: &str, wait: Duration) -> Answer<View> {
+        let mut url = self.url(&["decisions", id]);
+        url.query_pairs_mut().append_pair("wait", &wait.as_secs().to_string());
+        self.send(self.client.get(url)).await
+    }
+
+    pub async fn decisions(&self, query: &DecisionQuery) -> Answer<DecisionPage> {
+        let mut url = self.url(&[if query.in_review { "reviews" } else { "decisions" }]);
+        url.query_pairs_mut()
+            .extend_pairs(query.status.map(|it| ("status", it.as_str())))
+            .extend_pairs(query.session.as_ref().map(|it| ("session", it)))
+            .extend_pairs(query.awaiting_me.then_some(("awaiting", "me")))
+            .extend_pairs(query.page_size.map(|it| ("pageSize", it.to_string())))
+            .append_pair("pageToken", &query.page_token);
+        self.send(self.client.get(url)).await
+    }
+
+    pub async fn act(&self, id: &str, command: &Command) -> Answer<View> {
+        let (route, body): (&[&str], _) = match command {
+            Command::Approve(it) => (&["approve"], json::of(it)),
+            Command::Reject(it) => (&["reject"], json::of(it)),
+            Command::Cancel(it) => (&["cancel"], json::of(it)),
+            Command::Redeem(it) => (&["redeem"], json::of(it)),
+            Command::Report(it) => (&["outcome"], json::of(it)),
+            Command::Override(it) => (&["override"], json::of(it)),
+            Command::OpenReview(it) => (&["review"], json::of(it)),
+            Command::CloseReview(it) => (&["review", "close"], json::of(it)),
+            _ => return Err(transport(anyhow!("this client does not know that command"))),
+        };
+        self.post(&[&["decisions", id], route].concat(), &body).await
+    }
+
+    pub async fn evidence(&self, decision_id: &str) -> Answer<Bundle> {
+        self.get(&["decisions", decision_id, "evidence"]).await
+    }
+
+    pub async fn session_evidence(&self, session_id: &str) -> Answer<Bundle> {
+        self.get(&["sessions", session_id, "evidence"]).await
+    }
+
+    /// The keys that the server says it signs with. Keep a copy that the server cannot change.
+    pub async fn keys(&self) -> Answer<TrustedKeys> {
+        TrustedKeys::from_jwks(&self.get::<Value>(&["keys"]).await?.to_string()).map_err(transport)
+    }
+
+    async fn get<T: DeserializeOwned>(&self, path: &[&str]) -> Answer<T> {
+        self.send(self.client.get(self.url(path))).await
+    }
+
+    async fn post<T: DeserializeOwned>(&self, path: &[&str], body: &Value) -> Answer<T> {
+        self.send(
+            self.client
+                .post(self.url(path))
+                .header(CONTENT_TYPE, "application/json")
+                .body(body.to_string()),
+        )
+        .await
+    }
+
+    fn url(&self, path: &[&str]) -> Url {
+        let mut url = self.base_url.clone();
+        if let Ok(mut segments) = url.path_segments_mut() {
+            segments.pop_if_empty().extend(["gate", "v1"]).extend(path);
+        }
+        url
+    }
+
+    async fn send<T: DeserializeOwned>(&self, request: reqwest::RequestBuilder) -> Answer<T> {
+        let response = request.bearer_auth(&self.token).send().await.map_err(transport)?;
+        let (status, body) = (response.status(), response.bytes().await.map_err(transport)?);
+        if status.is_success() {
+            return serde_json::from_slice(&body)
+                .context("the answer is not the gate's")
+                .map_err(transport);
+        }
+        let error = serde_json::from_slice::<ErrorBody>(&body)
+            .map_err(|_| transport(anyhow!("the server answered {status}")))?;
+        Err(ClientError::Refused(error.into()))
+    }
+}

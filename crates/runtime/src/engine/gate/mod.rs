@@ -1,0 +1,10 @@
+//! The gate's operations, on the same log as sessions.
+
+mod commitments;
+mod decisions;
+mod evidence;
+mod listing;
+mod policies;
+
+pub use decisions::MAX_WAIT;
+pub use listing::DecisionQuery;

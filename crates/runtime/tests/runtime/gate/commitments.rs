@@ -1,0 +1,431 @@
+use macp_conformance::{
+    refunds::*,
+    sample::{self, DecisionSession, LEAD, VOTERS},
+};
+use macp_policy::gate::Command;
+use macp_runtime::{engine::DecisionQuery, kernel::Control};
+use macp_types::{
+    gate::{Remark, Status, View},
+    mode_id,
+    wire::{
+        CommitmentPayload, Envelope, SessionStartPayload, decision, handoff, multi_round, proposal,
+        quorum, task,
+    },
+};
+use prost::Message;
+use serde_json::{Value, json};
+
+use super::{Desk, who};
+
+const OTHER: &str = VOTERS[1];
+
+/// A session between the lead and one other, whose envelopes must all be accepted.
+struct Talk<'a> {
+    desk: &'a Desk,
+    session: DecisionSession,
+    mode: &'static str,
+}
+
+impl<'a> Talk<'a> {
+    async fn agreed_on(desk: &'a Desk, mode: &'static str, subject: &[u8]) -> Self {
+        let talk = Self { desk, session: DecisionSession::random(), mode };
+        let mut participants = vec![LEAD.into(), OTHER.into()];
+        participants.extend((mode == mode_id::DECISION).then(|| VOTERS[0].into()));
+        let start = SessionStartPayload {
+            participants,
+            mode_version: "1.0.0".into(),
+            configuration_version: "1".into(),
+            ttl_ms: 3 * WINDOW_MS,
+            ..Default::default()
+        };
+        talk.say(LEAD, "SessionStart", start).await;
+        talk.agree(subject.to_vec()).await;
+        talk
+    }
+
+    async fn agree(&self, subject: Vec<u8>) {
+        let id = || "p".to_owned();
+        match self.mode {
+            mode_id::DECISION => self.propose("p", subject).await,
+            mode_id::PROPOSAL => {
+                self.say(
+                    LEAD,
+                    "Proposal",
+                    proposal::ProposalPayload {
+                        proposal_id: id(),
+                        details: subject,
+                        ..Default::default()
+                    },
+                )
+                .await;
+                for sender in [LEAD, OTHER] {
+                    self.say(
+                        sender,
+                        "Accept",
+                        proposal::AcceptPayload { proposal_id: id(), ..Default::default() },
+                    )
+                    .await;
+                }
+            }
+            mode_id::QUORUM => {
+                self.say(
+                    LEAD,
+                    "ApprovalRequest",
+                    quorum::ApprovalRequestPayload {
+                        request_id: id(),
+                        details: subject,
+                        required_approvals: 1,
+                        ..Default::default()
+                    },
+                )
+                .await;
+                self.say(
+                    OTHER,
+                    "Approve",
+                    quorum::ApprovePayload { request_id: id(), ..Default::default() },
+                )
+                .await;
+            }
+            mode_id::TASK => {
+                self.say(
+                    LEAD,
+                    "TaskRequest",
+                    task::TaskRequestPayload {
+                        task_id: id(),
+                        input: subject,
+                        ..Default::default()
+                    },
+                )
+                .await;
+                self.say(
+                    OTHER,
+                    "TaskAccept",
+                    task::TaskAcceptPayload { task_id: id(), ..Default::default() },
+                )
+                .await;
+                self.say(
+                    OTHER,
+                    "TaskComplete",
+                    task::TaskCompletePayload { task_id: id(), ..Default::default() },
+                )
+                .await;
+            }
+            mode_id::HANDOFF => self.hand_over(subject).await,
+            _ => {
+                for sender in [LEAD, OTHER] {
+                    self.say(
+                        sender,
+                        "Contribute",
+                        multi_round::ContributePayload {
+                            value: String::from_utf8(subject.clone()).unwrap(),
+                        },
+                    )
+                    .await;
+                }
+            }
+        }
+    }
+
+    /// Other contexts come before the subject, and after the acceptance.
+    async fn hand_over(&self, subject: Vec<u8>) {
+        let id = || "p".to_owned();
+        let context = |context| handoff::HandoffContextPayload {
+            handoff_id: id(),
+            context,
+            ..Default::default()
+        };
+        self.say(
+            LEAD,
+            "HandoffOffer",
+            handoff::HandoffOfferPayload {
+                handoff_id: id(),
+                target_participant: OTHER.into(),
+                ..Default::default()
+            },
+        )
+        .await;
+        self.say(LEAD, "HandoffContext", context(text(1))).await;
+        self.say(LEAD, "HandoffContext", context(subject)).await;
+        self.say(
+            OTHER,
+            "HandoffAccept",
+            handoff::HandoffAcceptPayload { handoff_id: id(), ..Default::default() },
+        )
+        .await;
+        self.say(LEAD, "HandoffContext", context(text(2))).await;
+    }
+
+    async fn propose(&self, id: &str, supporting_data: Vec<u8>) {
+        self.say(
+            LEAD,
+            "Proposal",
+            decision::ProposalPayload {
+                proposal_id: id.into(),
+                option: "x".into(),
+                supporting_data,
+                ..Default::default()
+            },
+        )
+        .await;
+    }
+
+    async fn vote(&self, sender: &str, id: &str, vote: &str) {
+        self.say(
+            sender,
+            "Vote",
+            decision::VotePayload {
+                proposal_id: id.into(),
+                vote: vote.into(),
+                ..Default::default()
+            },
+        )
+        .await;
+    }
+
+    async fn say(&self, sender: &str, message_type: &str, payload: impl Message) {
+        assert_eq!(self.send(sender, message_type, payload).await, Value::Null);
+    }
+
+    /// The details of the refusal, if there is one.
+    async fn send(&self, sender: &str, message_type: &str, payload: impl Message) -> Value {
+        let envelope = self.session.envelope(
+            sender,
+            message_type,
+            &uuid::Uuid::new_v4().to_string(),
+            &payload,
+        );
+        let ack = self
+            .desk
+            .0
+            .engine
+            .send(Ok(who(sender)), Envelope { mode: self.mode.into(), ..envelope })
+            .await;
+        ack.error.map_or(Value::Null, |it| serde_json::from_slice(&it.details).expect(&it.message))
+    }
+
+    /// `accepted` or the denial's code, and the decision that it names.
+    async fn commit(&self, authority_scope: &str, reason: &str) -> (String, Option<View>) {
+        let (authority_scope, reason, commitment_id) =
+            (authority_scope.into(), reason.into(), uuid::Uuid::new_v4().to_string());
+        let details = self
+            .send(
+                LEAD,
+                "Commitment",
+                CommitmentPayload {
+                    commitment_id,
+                    authority_scope,
+                    reason,
+                    ..sample::commitment()
+                },
+            )
+            .await;
+        let view = match details["decision_id"].as_str() {
+            Some(id) => Some(self.desk.read(id).await),
+            None => None,
+        };
+        (details["denials"][0]["code"].as_str().unwrap_or("accepted").to_owned(), view)
+    }
+
+    async fn pending(&self, reason: &str) -> View {
+        let (code, view) = self.commit("refunds", reason).await;
+        assert_eq!(code, "approval_required");
+        view.unwrap()
+    }
+
+    /// The oldest first.
+    async fn statuses(&self) -> Vec<Status> {
+        let query = DecisionQuery { session: Some(self.session.id.clone()), ..Default::default() };
+        self.desk
+            .0
+            .engine
+            .decisions(&who("observer"), &query)
+            .await
+            .unwrap()
+            .decisions
+            .iter()
+            .rev()
+            .map(|it| it.status)
+            .collect()
+    }
+}
+
+fn text(amount: u32) -> Vec<u8> {
+    serde_json::to_vec(&refund(amount)).unwrap()
+}
+
+#[tokio::test]
+async fn in_every_mode_only_the_approved_commitment_lands() {
+    let desk = Desk::open().await;
+    for mode in [
+        mode_id::DECISION,
+        mode_id::PROPOSAL,
+        mode_id::QUORUM,
+        mode_id::TASK,
+        mode_id::HANDOFF,
+        mode_id::MULTI_ROUND,
+    ] {
+        let talk = Talk::agreed_on(&desk, mode, &text(180)).await;
+        let view = talk.pending("refund 180").await;
+        assert_eq!(
+            (
+                &view.action.parameters["amount"],
+                &view.session.as_ref().unwrap().commitment["reason"]
+            ),
+            (&json!(180), &json!("refund 180"))
+        );
+        assert_eq!(talk.pending("refund 180").await, view);
+        assert_eq!(desk.act("lead", &view, approve(&view)).await, "approved");
+        assert_eq!(desk.act("executor", &view, redeem(refund(180), "k")).await, "not-permitted");
+        assert_ne!(talk.pending("refund 18000").await.record.decision_id, view.record.decision_id);
+        assert_eq!(talk.commit("refunds", "refund 180").await.0, "accepted");
+        assert_eq!(talk.statuses().await, [Status::Redeemed, Status::Cancelled]);
+
+        let bundle = desk.0.engine.session_evidence(&who(LEAD), &talk.session.id).await.unwrap();
+        assert_eq!(macp_policy::gate::verify(&bundle).unwrap().len(), 2);
+        assert!(
+            desk.0
+                .engine
+                .session_evidence(&who(OTHER), &talk.session.id)
+                .await
+                .unwrap()
+                .decisions
+                .is_empty()
+        );
+        desk.0.replayed_view(LEAD, &talk.session.id).await.unwrap();
+    }
+}
+
+#[tokio::test]
+async fn neither_the_scope_nor_the_subject_can_be_bent_past_the_gate() {
+    let desk = Desk::open().await;
+    let valid = String::from_utf8(text(180)).unwrap();
+    let with = |old, new| valid.replace(old, new);
+    for (scope, subject, expected, decisions) in [
+        ("other", valid.clone(), "approval_required", 1),
+        ("other", format!("\u{feff}{valid}"), "approval_required", 1),
+        (" ReFunds\t", "refund 180, please".into(), "gate_denied", 0),
+        ("refunds", with("payments.refund", "other"), "gate_denied", 0),
+        ("other", with("180", "\"all\""), "gate_denied", 0),
+        ("other", with("\"resource\"", "\"toolRef\":\"x\",\"resource\""), "gate_denied", 0),
+        ("other", with("180", "NaN"), "gate_denied", 0),
+        ("refunds", with("180", "20001"), "gate_denied", 1),
+        ("refunds", with("180", "50"), "accepted", 1),
+        ("other", "lunch".into(), "accepted", 0),
+    ] {
+        let talk = Talk::agreed_on(&desk, mode_id::DECISION, subject.as_bytes()).await;
+        assert_eq!(
+            (talk.commit(scope, "r").await.0.as_str(), talk.statuses().await.len()),
+            (expected, decisions),
+            "{scope} {subject}"
+        );
+    }
+    let talk = Talk::agreed_on(&desk, mode_id::DECISION, &text(180)).await;
+    let negative = CommitmentPayload {
+        authority_scope: "refunds".into(),
+        action: "no".into(),
+        outcome_positive: false,
+        ..sample::commitment()
+    };
+    talk.pending("r").await;
+    talk.say(LEAD, "Commitment", negative).await;
+    assert_eq!(talk.statuses().await, [Status::Cancelled]);
+}
+
+#[tokio::test]
+async fn an_approval_does_not_follow_a_change_of_subject() {
+    let desk = Desk::open().await;
+    let talk = Talk::agreed_on(&desk, mode_id::DECISION, &text(180)).await;
+    let view = talk.pending("r").await;
+    desk.act("lead", &view, approve(&view)).await;
+    talk.propose("q", text(999)).await;
+    assert_eq!(talk.commit("refunds", "r").await, ("gate_denied".into(), None));
+    talk.vote(LEAD, "q", "APPROVE").await;
+    assert_eq!(talk.pending("r").await.action.parameters["amount"], 999);
+    talk.vote(LEAD, "p", "APPROVE").await;
+    assert_eq!(talk.commit("refunds", "r").await, ("gate_denied".into(), None));
+    talk.vote(OTHER, "q", "REJECT").await;
+    assert_eq!(talk.commit("refunds", "r").await.0, "accepted");
+}
+
+#[tokio::test]
+async fn nobody_who_takes_part_approves_before_or_after() {
+    let desk = Desk::open().await;
+    let talk = Talk::agreed_on(&desk, mode_id::DECISION, &text(180)).await;
+    let (first, second) = (talk.pending("r").await, talk.pending("s").await);
+    assert_eq!(desk.act("owner", &first, approve(&first)).await, "separation-of-duties");
+    assert_eq!(desk.act("peer", &first, approve(&first)).await, "approved");
+    // This agent acts for `peer`.
+    talk.vote(VOTERS[0], "p", "APPROVE").await;
+    assert_eq!(desk.act("peer", &second, approve(&second)).await, "separation-of-duties");
+    talk.pending("r").await;
+    assert_eq!(talk.statuses().await, [Status::Cancelled, Status::Pending, Status::Pending]);
+}
+
+#[tokio::test]
+async fn a_rejection_holds_whatever_the_wording_until_it_is_overridden() {
+    let desk = Desk::open().await;
+    let talk = Talk::agreed_on(&desk, mode_id::DECISION, &text(180)).await;
+    let (approved, rejected) = (talk.pending("r").await, talk.pending("s").await);
+    desk.act("lead", &approved, approve(&approved)).await;
+    desk.act("lead", &rejected, reject(&rejected)).await;
+    assert_eq!(
+        desk.act("controller", &rejected, overrule(desk.0.engine.now().plus(1000))).await,
+        "allowed"
+    );
+    for reason in ["r", "t"] {
+        let (code, view) = talk.commit("refunds", reason).await;
+        assert_eq!((code.as_str(), view.unwrap().record), ("gate_denied", rejected.record.clone()));
+    }
+    assert_eq!(talk.commit("refunds", "s").await.0, "accepted");
+    assert_eq!(talk.statuses().await, [Status::Cancelled, Status::Rejected, Status::Redeemed]);
+    let bundle = desk.0.engine.session_evidence(&who(LEAD), &talk.session.id).await.unwrap();
+    assert_eq!(macp_policy::gate::verify(&bundle).unwrap().len(), 3);
+}
+
+#[tokio::test]
+async fn a_lapsed_decision_is_made_anew_up_to_a_cap_and_the_end_cancels_all() {
+    let desk = Desk::open().await;
+    let talk = Talk::agreed_on(&desk, mode_id::DECISION, &text(180)).await;
+    desk.act(LEAD, &talk.pending("r").await, Command::Cancel(Remark::default())).await;
+    let view = talk.pending("r").await;
+    desk.act("lead", &view, approve(&view)).await;
+    desk.wait(WINDOW_MS);
+    let view = talk.pending("r").await;
+    desk.act("lead", &view, approve(&view)).await;
+    desk.publish(&policy_version(2)).await;
+    for number in 3..32 {
+        talk.pending(&if number == 3 { "r".into() } else { number.to_string() }).await;
+    }
+    assert_eq!(talk.commit("refunds", "once more").await, ("gate_denied".into(), None));
+    desk.0
+        .engine
+        .control(&who(LEAD), talk.session.id.clone(), Control::Cancel, String::new())
+        .await
+        .unwrap();
+    let statuses = talk.statuses().await;
+    assert_eq!(
+        (statuses.len(), statuses.iter().filter(|it| **it == Status::Cancelled).count()),
+        (32, 31)
+    );
+
+    let talk = Talk::agreed_on(&desk, mode_id::DECISION, &text(20_001)).await;
+    desk.wait(3 * WINDOW_MS - 1);
+    let denied = talk.commit("refunds", "r").await.1.unwrap();
+    desk.wait(2);
+    assert_eq!(
+        desk.act("controller", &denied, overrule(desk.0.engine.now().plus(1))).await,
+        "decision-closed"
+    );
+}
+
+#[tokio::test]
+async fn a_scope_that_lost_its_policy_abstains_until_it_is_released() {
+    let desk = Desk::open().await;
+    let talk = Talk::agreed_on(&desk, mode_id::DECISION, &text(1)).await;
+    desk.0.engine.release_authority_scope(&who("admin"), "refunds").await.unwrap_err();
+    desk.0.engine.retire_gate_policy(&who("admin"), "refunds").await.unwrap();
+    assert_eq!(talk.commit("refunds", "r").await.0, "gate_abstained");
+    desk.0.engine.release_authority_scope(&who("lead"), "refunds").await.unwrap_err();
+    desk.0.engine.release_authority_scope(&who("admin"), "Refunds").await.unwrap();
+    assert_eq!(talk.commit("refunds", "r").await.0, "accepted");
+}
