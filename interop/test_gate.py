@@ -44,7 +44,9 @@ def test_a_refund_is_committed_only_as_it_was_approved(start_server):
         session.accept("p1", auth=buyer)
 
         def commit(reason):
-            return session.commit(action="refund.accepted", authority_scope="refunds", reason=reason)
+            return session.commit(
+                action="refund.accepted", authority_scope="refunds", reason=reason
+            )
 
         def refused(reason):
             with pytest.raises(sdk.MacpAckError) as error:

@@ -265,7 +265,7 @@ async fn abstaining_never_permits_and_keeps_nothing_without_a_policy() {
         .decisions(&who("auditor"), &DecisionQuery { in_review: true, ..Default::default() })
         .await
         .unwrap();
-    assert!(matches!(queue.decisions.as_str(), [only] if only.reviews[0].overdue));
+    assert!(matches!(&queue.decisions[..], [only] if only.reviews[0].overdue));
 
     let mut stray = request(1);
     stray.action.tool_ref = "other".into();
