@@ -3,22 +3,19 @@
 use std::{
     fs,
     path::{Path, PathBuf},
-    process::{Command, Stdio},
+    process::Command,
 };
 
 use anyhow::{Context, ensure};
 use macp_conformance::{SCENARIOS, ServerProcess, corpus::json_files};
 use serde_json::Value;
 
-use crate::cargo;
+use crate::{cargo, pytest};
 
 const RUNNER: &str = "macp-conform";
 
 const INSTALL_RUNNER: &str = "macp-conform 0.13 is not on PATH. Install protoc, then run: \
     cargo install macp-conform --version 0.13.0 --features grpc,http";
-
-const INSTALL_SDK: &str = "python3 lacks the MACP SDK or pytest. In a virtual environment, run: \
-    pip install -r interop/requirements.txt";
 
 /// What our scenarios may use, and the protocol's runner does not know or does not send.
 const OUR_ADDITIONS: [&str; 10] = [
@@ -45,11 +42,8 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
-    let succeeds = |command: &mut Command| {
-        command.stdout(Stdio::null()).stderr(Stdio::null()).status().is_ok_and(|it| it.success())
-    };
     ensure!(Command::new(RUNNER).arg("--help").output().is_ok(), INSTALL_RUNNER);
-    ensure!(succeeds(Command::new("python3").args(["-c", "import macp_sdk, pytest"])), INSTALL_SDK);
+    pytest::require("macp_sdk")?;
     let binary = cargo::build_macp()?;
 
     let scratch = tempfile::tempdir()?;
@@ -85,11 +79,7 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
         );
     }
 
-    let mut pytest = Command::new("python3");
-    pytest
-        .args(["-m", "pytest", "-q", "-p", "no:cacheprovider", "interop"])
-        .current_dir(cargo::root());
-    cargo::run(pytest.env("MACP_BINARY", binary).env("PYTHONDONTWRITEBYTECODE", "1"))
+    cargo::run(pytest::command(&binary).args(["interop", "--ignore=interop/browser"]))
 }
 
 /// Copies the fixtures into one folder, and counts them.

@@ -1,9 +1,11 @@
 //! Development tasks: `cargo xtask --help`.
 
 mod bench;
+mod browser;
 mod cargo;
 mod conformance;
 mod interop;
+mod pytest;
 mod reference;
 mod schemas;
 
@@ -25,6 +27,8 @@ enum Task {
     Conformance(conformance::Args),
     /// Run the protocol's own runner and its Python SDK against the binary
     Interop(interop::Args),
+    /// Try the console in Chromium
+    Browser(browser::Args),
     /// Measure the release build
     Bench(bench::Args),
 }
@@ -39,6 +43,7 @@ async fn main() -> anyhow::Result<()> {
         Task::Schemas { check } => schemas::run(check),
         Task::Conformance(args) => conformance::run(args).await,
         Task::Interop(args) => interop::run(&args),
+        Task::Browser(args) => browser::run(&args),
         Task::Bench(args) => bench::run(args).await,
     }
 }

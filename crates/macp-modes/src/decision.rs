@@ -14,7 +14,7 @@ use macp_types::{
 use serde::{Deserialize, Serialize, de::IntoDeserializer, de::value::StrDeserializer};
 use serde_json::{Map, Value};
 
-use crate::{Mode, NoRules, Role::Member, Spec, Turn, mode::members};
+use crate::{Mode, NoRules, Role::Member, Score, Spec, Turn, mode::members};
 
 #[derive(Default, Serialize)]
 pub(crate) struct Decision {
@@ -249,6 +249,21 @@ impl Mode for Decision {
             _ => return Err("several proposals have more approvals than rejections"),
         };
         Ok(&chosen.ok_or("no proposal has more approvals than rejections")?.supporting_data)
+    }
+
+    fn scores(&self, _: &Parties, _: &NoRules) -> Vec<Score> {
+        let score = |(id, proposal): (&String, &Proposal)| {
+            let votes = || self.votes.get(id).into_iter().flat_map(BTreeMap::values);
+            let count = |choice| votes().filter(|it| it.choice == choice).count();
+            Score {
+                option: format!("{id}: {}", proposal.option),
+                approvals: count(Choice::Approve),
+                rejections: count(Choice::Reject),
+                abstentions: count(Choice::Abstain),
+                needed: None,
+            }
+        };
+        self.proposals.iter().map(score).collect()
     }
 
     fn derived(&self, _: &Parties, _: &NoRules) -> Map<String, Value> {

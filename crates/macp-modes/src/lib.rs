@@ -17,7 +17,7 @@ mod task;
 
 pub use catalog::{ModeDef, Modes};
 pub use machine::ModeState;
-pub use mode::{Mode, NoRules, Timer, TimerChange, Turn};
+pub use mode::{Mode, NoRules, Score, Timer, TimerChange, Turn};
 pub use spec::{Role, Spec};
 
 impl Modes {

@@ -10,7 +10,7 @@ use macp_types::{
 };
 use serde_json::Value;
 
-use crate::{Mode, TimerChange, Turn, spec::Decoder};
+use crate::{Mode, Score, TimerChange, Turn, spec::Decoder};
 
 /// A session's state in its mode. The methods are those of [`Mode`], over envelopes.
 pub struct ModeState(Box<dyn Machine>);
@@ -52,6 +52,11 @@ impl ModeState {
         self.0.subject(turn)
     }
 
+    /// See [`Mode::scores`].
+    pub fn scores(&self, parties: &Parties) -> Vec<Score> {
+        self.0.scores(parties)
+    }
+
     /// The state as JSON, for tests and people. Its cost grows with the state.
     pub fn view(&self, parties: &Parties, resolved: bool) -> Value {
         let mut view = self.0.view(parties);
@@ -68,6 +73,7 @@ trait Machine: Send + Sync {
     fn ready(&self, turn: Turn<'_>, outcome: Outcome) -> Result<Facts<'_>, Refusal>;
     fn subject(&self, turn: Turn<'_>) -> Subject<'_>;
     fn view(&self, parties: &Parties) -> Value;
+    fn scores(&self, parties: &Parties) -> Vec<Score>;
 }
 
 struct Typed<M: Mode> {
@@ -114,6 +120,10 @@ impl<M: Mode> Machine for Typed<M> {
         self.state.subject(&under(turn, &self.rules))
     }
 
+    fn scores(&self, parties: &Parties) -> Vec<Score> {
+        self.state.scores(parties, &self.rules)
+    }
+
     fn view(&self, parties: &Parties) -> Value {
         let mut view = serde_json::to_value(&self.state).unwrap_or_default();
         if let Some(members) = view.as_object_mut() {
@@ -146,6 +156,10 @@ impl Machine for Passthrough {
 
     fn subject(&self, _: Turn<'_>) -> Subject<'_> {
         Err("the server does not read the messages of the session's mode")
+    }
+
+    fn scores(&self, _: &Parties) -> Vec<Score> {
+        Vec::new()
     }
 
     fn view(&self, _: &Parties) -> Value {

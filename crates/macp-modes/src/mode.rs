@@ -54,6 +54,22 @@ pub trait Mode: Default + Serialize + Send + Sync + 'static {
     fn derived(&self, _parties: &Parties, _rules: &Self::Rules) -> Map<String, Value> {
         Map::new()
     }
+
+    /// How each option stands, for people to read. No rule depends on it.
+    fn scores(&self, _parties: &Parties, _rules: &Self::Rules) -> Vec<Score> {
+        Vec::new()
+    }
+}
+
+/// How many participants are for and against one option.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Score {
+    pub option: String,
+    pub approvals: usize,
+    pub rejections: usize,
+    pub abstentions: usize,
+    /// The approvals that it takes, where the mode knows.
+    pub needed: Option<u64>,
 }
 
 /// The circumstances of one message.

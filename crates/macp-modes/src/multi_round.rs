@@ -12,7 +12,7 @@ use prost::Message as _;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use crate::{Mode, NoRules, Role::Member, Spec, Turn, mode::members};
+use crate::{Mode, NoRules, Role::Member, Score, Spec, Turn, mode::members};
 
 #[derive(Default, Serialize)]
 pub(crate) struct MultiRound {
@@ -80,6 +80,21 @@ impl Mode for MultiRound {
     fn subject(&self, _: &Turn<'_, NoRules>) -> Subject<'_> {
         let value = self.contributions.values().next().filter(|_| self.converged);
         value.map(String::as_bytes).ok_or("the participants have not converged")
+    }
+
+    fn scores(&self, parties: &Parties, _: &NoRules) -> Vec<Score> {
+        let mut backers = BTreeMap::<&String, usize>::new();
+        for value in self.contributions.values() {
+            *backers.entry(value).or_default() += 1;
+        }
+        let needed = Some(parties.roster().len() as u64);
+        let score = |(value, approvals): (&String, _)| Score {
+            option: value.clone(),
+            approvals,
+            needed,
+            ..Score::default()
+        };
+        backers.into_iter().map(score).collect()
     }
 
     fn derived(&self, parties: &Parties, _: &NoRules) -> Map<String, Value> {

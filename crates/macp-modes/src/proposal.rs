@@ -14,7 +14,7 @@ use macp_types::{
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-use crate::{Mode, Role::Member, Spec, Turn, mode::members};
+use crate::{Mode, Role::Member, Score, Spec, Turn, mode::members};
 
 #[derive(Default, Serialize)]
 pub(crate) struct Negotiation {
@@ -218,6 +218,25 @@ impl Mode for Negotiation {
             [] => Err("no proposal is agreed"),
             _ => Err("several proposals are agreed"),
         }
+    }
+
+    fn scores(&self, _: &Parties, _: &ProposalRules) -> Vec<Score> {
+        let live = self.proposals.iter().filter(|(_, it)| it.disposition == Disposition::Live);
+        let blank = |it: &Proposal| Score {
+            option: format!("{}: {}", it.proposal_id, it.title),
+            ..Score::default()
+        };
+        let mut scores: BTreeMap<_, _> = live.map(|(id, it)| (id, blank(it))).collect();
+        for id in self.accepts.values() {
+            scores.entry(id).and_modify(|it| it.approvals += 1);
+        }
+        // A participant may reject a proposal again, or go on to accept it.
+        let rejections: BTreeSet<_> =
+            self.rejections.iter().map(|it| (&it.proposal_id, &it.sender)).collect();
+        for (id, _) in rejections.into_iter().filter(|(id, by)| self.accepts.get(*by) != Some(id)) {
+            scores.entry(id).and_modify(|it| it.rejections += 1);
+        }
+        scores.into_values().collect()
     }
 
     fn derived(&self, parties: &Parties, rules: &ProposalRules) -> Map<String, Value> {

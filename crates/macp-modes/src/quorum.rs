@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use macp_types::{
-    AgentId, Refusal, ensure,
+    AgentId, Parties, Refusal, ensure,
     facts::{Facts, Outcome, Subject},
     mode_id, refuse,
     rules::QuorumRules,
@@ -14,7 +14,7 @@ use serde::Serialize;
 use crate::{
     Mode,
     Role::{Initiator, Member},
-    Spec, Turn,
+    Score, Spec, Turn,
 };
 
 #[derive(Default, Serialize)]
@@ -147,6 +147,19 @@ impl Mode for Quorum {
             );
         }
         Ok(Facts::Quorum { approvals, bar })
+    }
+
+    fn scores(&self, parties: &Parties, rules: &QuorumRules) -> Vec<Score> {
+        let count = |choice| self.ballots.values().filter(|it| it.choice == choice).count();
+        let policy_bar = rules.threshold.bar(parties.roster().len() as u64);
+        let score = |request: &Request| Score {
+            option: format!("{}: {}", request.request_id, request.action),
+            approvals: count(Choice::Approve),
+            rejections: count(Choice::Reject),
+            abstentions: count(Choice::Abstain),
+            needed: policy_bar.or(Some(request.required_approvals.into())),
+        };
+        self.request.iter().map(score).collect()
     }
 
     fn subject(&self, _: &Turn<'_, QuorumRules>) -> Subject<'_> {

@@ -48,3 +48,13 @@ impl fmt::Display for Timestamp {
         write!(f, "{time:.digits$}")
     }
 }
+
+impl std::str::FromStr for Timestamp {
+    type Err = &'static str;
+
+    /// Reads a time as a person types one: RFC 3339, or a date, which is its first moment in UTC.
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let time = Self::parse(text).or_else(|| Self::parse(&format!("{text}T00:00:00Z")));
+        time.ok_or("must be a date such as 2026-06-23, or a time such as 2026-06-23T14:30:00Z")
+    }
+}

@@ -82,6 +82,10 @@ pub fn decode_payload<P: ReflectMessage + Default>(bytes: &[u8]) -> Result<P, Re
 }
 
 impl SessionState {
+    /// Every state that a session can be in.
+    pub const ALL: [Self; 5] =
+        [Self::Open, Self::Suspended, Self::Resolved, Self::Expired, Self::Cancelled];
+
     /// Whether a session in this state can never change again.
     pub fn is_final(self) -> bool {
         matches!(self, Self::Resolved | Self::Expired | Self::Cancelled)
@@ -97,5 +101,15 @@ impl SessionState {
             Self::Suspended => "suspended",
             Self::Cancelled => "cancelled",
         }
+    }
+}
+
+impl std::str::FromStr for SessionState {
+    type Err = String;
+
+    /// The reverse of [`SessionState::word`].
+    fn from_str(word: &str) -> Result<Self, String> {
+        let found = Self::ALL.into_iter().find(|it| it.word() == word);
+        found.ok_or_else(|| format!("must be one of {}", Self::ALL.map(Self::word).join(", ")))
     }
 }

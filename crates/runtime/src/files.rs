@@ -31,6 +31,20 @@ pub(crate) fn read_text(path: &Path) -> anyhow::Result<String> {
     })
 }
 
+/// Replaces a file in one step, keeping its permissions and its owner, so a server can still read it.
+pub(crate) fn replace(path: &Path, text: &str) -> io::Result<()> {
+    let path = fs::canonicalize(path)?;
+    let (old, new) = (fs::metadata(&path)?, draft(&path, text)?);
+    #[cfg(unix)]
+    {
+        use std::os::unix::fs::{MetadataExt, fchown};
+        fchown(new.as_file(), Some(old.uid()), Some(old.gid()))?;
+    }
+    new.as_file().set_permissions(old.permissions())?;
+    new.persist(&path)?;
+    sync_folder_of(&path)
+}
+
 /// A temporary file has mode 0600.
 fn draft(path: &Path, text: &str) -> io::Result<tempfile::NamedTempFile> {
     let mut file = tempfile::NamedTempFile::new_in(folder_of(path))?;

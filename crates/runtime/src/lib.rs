@@ -19,6 +19,7 @@ pub mod store;
 pub mod telemetry;
 
 mod api;
+mod console;
 mod files;
 mod grpc;
 mod http;
@@ -28,5 +29,7 @@ mod outbound;
 mod reload;
 mod text;
 mod tls;
+mod webhooks;
+mod wording;
 
 pub use http::openapi;

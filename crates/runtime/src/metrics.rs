@@ -26,6 +26,7 @@ pub(crate) struct Metrics {
     decisions: Family<Labels<1>, Counter>,
     appends: Family<Labels<1>, Counter>,
     append_seconds: Histogram,
+    webhooks: Family<Labels<1>, Counter>,
     pub(crate) connections: Gauge,
     pub(crate) refused_connections: Counter,
     pub(crate) streams: Gauge,
@@ -78,6 +79,11 @@ impl Metrics {
                 "Time until an append is synced",
                 latencies()
             ),
+            webhooks: register!(
+                "webhook_attempts",
+                "Attempts to deliver a notification, by outcome",
+                Family::default()
+            ),
             connections: register!("connections", "Open connections", Gauge::default()),
             refused_connections: register!(
                 "refused_connections",
@@ -127,6 +133,10 @@ impl Metrics {
         };
         self.appends.get_or_create(&[("outcome", outcome)]).inc();
         self.append_seconds.observe(took.as_secs_f64());
+    }
+
+    pub(crate) fn webhook(&self, outcome: &'static str) {
+        self.webhooks.get_or_create(&[("outcome", outcome)]).inc();
     }
 
     pub(crate) fn render(&self) -> String {

@@ -49,14 +49,18 @@ pub(crate) fn builder(url: &Url) -> reqwest::ClientBuilder {
 
 /// The body of a successful response. No error repeats the URL, which may hold a secret.
 pub(crate) async fn text(request: reqwest::RequestBuilder) -> anyhow::Result<String> {
-    let mut response = request.send().await.map_err(reqwest::Error::without_url)?;
+    let response = request.send().await.map_err(reqwest::Error::without_url)?;
     ensure!(response.status().is_success(), "it answered {}", response.status());
+    Ok(String::from_utf8(body(response).await?)?)
+}
+
+pub(crate) async fn body(mut response: reqwest::Response) -> anyhow::Result<Vec<u8>> {
     let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await.map_err(reqwest::Error::without_url)? {
         body.extend(chunk);
         ensure!(body.len() <= MAX_RESPONSE_BYTES, "its answer is over {MAX_RESPONSE_BYTES} bytes");
     }
-    Ok(String::from_utf8(body)?)
+    Ok(body)
 }
 
 fn is_loopback(url: &Url) -> bool {

@@ -11,11 +11,13 @@ use crate::{
     api::Api,
     auth::Authenticator,
     config::Config,
+    console::{self, Console},
     engine::Engine,
     grpc, http,
     listener::{Handler, Listener},
     store::{SqliteStore, Store},
     tls::Tls,
+    webhooks::Webhook,
 };
 
 const METRICS_CONNECTIONS: u32 = 64;
@@ -47,6 +49,9 @@ impl Server {
         let (metrics_socket, metrics_addr) =
             bind_if(config.listen.metrics_addr, "MACP_METRICS_ADDR").await?.unzip();
 
+        let public_url = config.public_url(http_addr);
+        let webhooks = config.webhooks.targets(config.is_insecure())?;
+        let provider = config.console.provider(public_url.as_deref(), config.is_insecure())?;
         let store = open_store(config)?;
         let keys =
             config.keys.load((!config.storage.memory_only).then_some(&config.storage.data_dir))?;
@@ -59,6 +64,14 @@ impl Server {
             Self { api, grpc_addr, http_addr, metrics_addr, tasks: TaskTracker::new(), stop };
         let api = &server.api;
 
+        for target in webhooks {
+            let base = public_url
+                .as_ref()
+                .context("notifications link to the console, so they need MACP_HTTP_PUBLIC_URL")?;
+            let webhook =
+                Webhook::open(target, engine.clone(), format!("{base}{}", console::PATH)).await?;
+            server.tasks.spawn(api.stopping.clone().run_until_cancelled_owned(webhook.run()));
+        }
         server.tasks.spawn(api.stopping.clone().run_until_cancelled_owned(engine.keep_up()));
         if let Some(socket) = metrics_socket {
             server.listen(
@@ -74,11 +87,14 @@ impl Server {
             server.listen(
                 "HTTP is",
                 socket,
-                Arc::new(http::router(api)),
+                Arc::new(http::router(api, Console::new(api.clone(), provider).router())),
                 tls.clone(),
                 config.http.http_max_connections.get(),
                 true,
             )?;
+        }
+        if let Some(base) = public_url.filter(|_| http_addr.is_some()) {
+            tracing::info!("the console is at {base}{}", console::PATH);
         }
         let service = Arc::new(grpc::Service::new(api.clone())?);
         let reporter = service.clone();

@@ -140,3 +140,13 @@ pub struct PolicyList {
     /// Gated, and abstaining, although no active policy claims them.
     pub orphaned_authority_scopes: Vec<String>,
 }
+
+/// Some of the stored sessions, the newest first.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct SessionPage {
+    /// Each is a `macp.v1.SessionMetadata`, in the protocol's JSON form.
+    pub sessions: Vec<Value>,
+    /// Empty on the last page.
+    pub next_page_token: String,
+}

@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use macp_policy::gate::Caller;
 use macp_types::{AgentId, Parties, Refusal, ensure, is_blank};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use crate::log::Actor;
 
@@ -10,7 +10,7 @@ use crate::log::Actor;
 const MAX_NAME_BYTES: usize = 512;
 
 /// What a credential allows: the options of a static token, or a JWT's `macp_scopes`.
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
 #[expect(clippy::struct_excessive_bools, reason = "they are independent, and the format is fixed")]

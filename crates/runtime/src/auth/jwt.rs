@@ -22,7 +22,7 @@ const LEEWAY_SECS: u32 = 60;
 const REMEMBERED: usize = 4096;
 
 pub(super) struct Jwt {
-    issuer: String,
+    pub(super) issuer: String,
     audience: String,
     algorithms: Vec<Algorithm>,
     jwks: Jwks,
@@ -30,9 +30,9 @@ pub(super) struct Jwt {
 }
 
 #[derive(Clone)]
-struct Verified {
-    identity: Arc<Identity>,
-    expires: f64,
+pub(super) struct Verified {
+    pub(super) identity: Arc<Identity>,
+    pub(super) expires: f64,
     key_id: Option<String>,
     /// The result holds only while these are the keys.
     keys: Arc<[Key]>,
@@ -55,17 +55,13 @@ impl Jwt {
         Self { issuer, audience, algorithms, jwks, verified: Mutex::new(LruCache::new(REMEMBERED)) }
     }
 
-    pub(super) async fn verify(
-        &self,
-        token: &str,
-        hash: TokenHash,
-    ) -> Result<Arc<Identity>, Refusal> {
+    pub(super) async fn verify(&self, token: &str, hash: TokenHash) -> Result<Verified, Refusal> {
         let known = self.verified.lock().get(&hash).cloned();
         let now = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64();
         if let Some(known) = known.filter(|it| now < it.expires)
             && Arc::ptr_eq(&self.keys(known.key_id.as_deref()).await?, &known.keys)
         {
-            return Ok(known.identity);
+            return Ok(known);
         }
 
         let header = jsonwebtoken::decode_header(token)
@@ -103,11 +99,9 @@ impl Jwt {
         })?;
         let identity = Identity::new(&claims.sub, claims.macp_scopes.unwrap_or_default())?;
         let expires = claims.exp + f64::from(LEEWAY_SECS);
-        self.verified.lock().insert(
-            hash,
-            Verified { identity: identity.clone(), expires, key_id: header.kid, keys },
-        );
-        Ok(identity)
+        let verified = Verified { identity, expires, key_id: header.kid, keys };
+        self.verified.lock().insert(hash, verified.clone());
+        Ok(verified)
     }
 
     async fn keys(&self, wanted: Option<&str>) -> Result<Arc<[Key]>, Refusal> {

@@ -1,9 +1,10 @@
 //! Who is calling, and what their credential allows.
 
+mod credential;
 mod identity;
 mod jwks;
 mod jwt;
-mod tokens;
+pub(crate) mod tokens;
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
@@ -13,6 +14,7 @@ use jsonwebtoken::Algorithm;
 use macp_types::{Refusal, refuse};
 use url::Url;
 
+pub(crate) use credential::Credential;
 pub use identity::{Grants, Identity};
 
 use crate::{outbound, reload::Reloading};
@@ -132,7 +134,7 @@ impl Authenticator {
     pub(crate) async fn token(&self, token: &str) -> Result<Arc<Identity>, Refusal> {
         match (self.without_jwt(token), &self.jwt) {
             (Err(_), Some(jwt)) if token.contains('.') => {
-                Box::pin(jwt.verify(token, tokens::hash(token))).await
+                Ok(Box::pin(jwt.verify(token, tokens::hash(token))).await?.identity)
             }
             (outcome, _) => outcome,
         }

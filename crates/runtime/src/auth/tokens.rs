@@ -9,9 +9,9 @@ use sha2::{Digest, Sha256};
 
 use super::{Grants, Identity};
 
-pub(super) type TokenHash = [u8; 32];
+pub(crate) type TokenHash = [u8; 32];
 
-pub(super) fn hash(token: &str) -> TokenHash {
+pub(crate) fn hash(token: &str) -> TokenHash {
     Sha256::digest(token).into()
 }
 
@@ -53,7 +53,7 @@ impl Tokens {
     }
 }
 
-fn read_entry(entry: &Map<String, Value>) -> anyhow::Result<(TokenHash, Arc<Identity>)> {
+pub(crate) fn read_entry(entry: &Map<String, Value>) -> anyhow::Result<(TokenHash, Arc<Identity>)> {
     // A mistyped restriction would otherwise leave the token stronger than was meant.
     for key in
         entry.keys().filter(|key| !ENTRY_KEYS.contains(&key.as_str()) && !key.starts_with('_'))

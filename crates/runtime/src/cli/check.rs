@@ -3,7 +3,6 @@
 use std::{
     io::{self, Write},
     path::{Path, PathBuf},
-    process::ExitCode,
 };
 
 use clap::Subcommand;
@@ -12,8 +11,9 @@ use macp_types::{
     Problem,
     gate::{CONTRACT_VERSION, Contract, DecisionRecord},
 };
+use serde_json::{Value, json};
 
-use super::{exit_code, read_input};
+use super::{Exit, read_input};
 use crate::text::Visible;
 
 #[derive(Subcommand)]
@@ -26,7 +26,7 @@ pub(super) enum ContractCommand {
 }
 
 impl ContractCommand {
-    pub(super) fn run(self) -> anyhow::Result<ExitCode> {
+    pub(super) fn run(self) -> anyhow::Result<Exit> {
         let Self::Validate { file } = self;
         let (text, out) = (read_input(&file)?, &mut io::stdout());
         let outcome = DecisionRecord::parse(&text);
@@ -34,14 +34,17 @@ impl ContractCommand {
             Ok(_) => writeln!(out, "{}: a valid {CONTRACT_VERSION} record", file.display())?,
             Err(problems) => point_at(out, &file, &text, "error", problems)?,
         }
-        Ok(exit_code(outcome.is_ok()))
+        Ok(Exit::of(outcome.is_ok()))
     }
 }
 
-pub(super) fn policies(files: &[PathBuf]) -> anyhow::Result<ExitCode> {
+pub(super) fn policies(files: &[PathBuf], as_json: bool) -> anyhow::Result<Exit> {
+    if as_json {
+        return policies_as_json(files);
+    }
     let (out, mut all_pass) = (&mut io::stdout(), true);
     for file in files {
-        match policy(out, file) {
+        match read_input(file).and_then(|text| policy(out, file, &text)) {
             Ok(Some(publication)) => {
                 let document = publication.policy.document();
                 let (id, version, tests) = (
@@ -62,18 +65,41 @@ pub(super) fn policies(files: &[PathBuf]) -> anyhow::Result<ExitCode> {
             }
         }
     }
-    Ok(exit_code(all_pass))
+    Ok(Exit::of(all_pass))
 }
 
 /// Checks a policy's file, and writes its problems and warnings to `out`.
-pub(super) fn policy(out: &mut impl Write, file: &Path) -> anyhow::Result<Option<Publication>> {
-    let text = read_input(file)?;
-    let outcome = Publication::check(&text, format_of(file));
+pub(super) fn policy(
+    out: &mut impl Write,
+    file: &Path,
+    text: &str,
+) -> anyhow::Result<Option<Publication>> {
+    let outcome = Publication::check(text, format_of(file));
     match &outcome {
-        Ok(publication) => point_at(out, file, &text, "warning", &publication.warnings)?,
-        Err(problems) => point_at(out, file, &text, "error", problems)?,
+        Ok(publication) => point_at(out, file, text, "warning", &publication.warnings)?,
+        Err(problems) => point_at(out, file, text, "error", problems)?,
     }
     Ok(outcome.ok())
+}
+
+fn policies_as_json(files: &[PathBuf]) -> anyhow::Result<Exit> {
+    let (mut reports, mut all_pass) = (Vec::new(), true);
+    for file in files {
+        let text = read_input(file)?;
+        let outcome = Publication::check(&text, format_of(file));
+        let located = |problems: &[Problem]| -> Value {
+            problems.iter().map(|it| json!({ "line": line_of(&text, &it.path), "path": it.path, "message": it.message })).collect()
+        };
+        all_pass &= outcome.is_ok();
+        reports.push(json!({
+            "file": file.display().to_string(),
+            "valid": outcome.is_ok(),
+            "errors": located(outcome.as_ref().err().map_or(&[], |it| it)),
+            "warnings": located(outcome.as_ref().map_or(&[], |it| &it.warnings)),
+        }));
+    }
+    super::output::json(&reports)?;
+    Ok(Exit::of(all_pass))
 }
 
 pub(super) fn format_of(file: &Path) -> Format {

@@ -2,20 +2,33 @@
 
 mod backup;
 mod check;
+mod decision;
+mod demo;
+mod exit;
+mod output;
 mod policy;
+mod remote;
 mod serve;
+mod session;
+mod simulate;
+mod token;
 mod verify;
 
-use std::{io, path::Path, process::ExitCode};
+use std::{
+    io::{self, Write},
+    path::Path,
+    process::ExitCode,
+};
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+use exit::Exit;
 use macp_modes::Modes;
 
 use crate::config::{self, Config};
 
-/// A durable server for the Multi-Agent Coordination Protocol
+/// A durable server for the Multi-Agent Coordination Protocol, with a policy and approval gate
 #[derive(Parser)]
-#[command(name = "macp", version)]
+#[command(name = "macp", version, after_help = exit::HELP)]
 pub struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -23,11 +36,18 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// See agents negotiate a refund that waits for your approval. It needs no set-up
+    Demo(demo::Args),
     /// Run the server
     Serve(Box<Config>),
-    /// Work with the gate's policies
-    #[command(subcommand)]
-    Policy(policy::PolicyCommand),
+    /// Find, read, follow and cancel a server's sessions
+    Session(session::Args),
+    /// Ask the gate, and approve, reject, override and review its decisions
+    Decision(decision::Args),
+    /// Check, try out, publish and read the gate's policies
+    Policy(policy::Args),
+    /// Edit a server's token file
+    Token(token::Args),
     /// Work with decision records
     #[command(subcommand)]
     Contract(check::ContractCommand),
@@ -35,6 +55,8 @@ enum Command {
     Verify(verify::Args),
     /// Copy a SQLite store, also while its server runs
     Backup(backup::Args),
+    /// Print the script that completes these commands in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 /// The whole program, serving these modes.
@@ -43,26 +65,29 @@ pub fn main(modes: Modes) -> ExitCode {
     let outcome = tokio::runtime::Runtime::new()
         .map_err(anyhow::Error::from)
         .and_then(|runtime| runtime.block_on(cli.command.run(modes)));
-    outcome.unwrap_or_else(|error| {
-        eprintln!("error: {error:#}");
-        ExitCode::FAILURE
-    })
+    ExitCode::from(outcome.unwrap_or_else(|error| exit::report(&error)) as u8)
 }
 
 impl Command {
-    async fn run(self, modes: Modes) -> anyhow::Result<ExitCode> {
+    async fn run(self, modes: Modes) -> anyhow::Result<Exit> {
         match self {
+            Self::Demo(args) => Box::pin(demo::run(args, modes)).await,
             Self::Serve(config) => serve::run(&config, modes).await,
-            Self::Policy(command) => command.run(),
+            Self::Session(args) => session::run(args, modes).await,
+            Self::Decision(args) => decision::run(args).await,
+            Self::Policy(args) => policy::run(args).await,
+            Self::Token(args) => token::run(args),
             Self::Contract(command) => command.run(),
             Self::Verify(args) => verify::run(args, &modes).await,
-            Self::Backup(args) => backup::run(&args).map(|()| ExitCode::SUCCESS),
+            Self::Backup(args) => backup::run(&args).map(|()| Exit::Done),
+            Self::Completions { shell } => {
+                // The generator panics on a closed pipe.
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "macp", &mut script);
+                Ok(io::stdout().write_all(&script).map(|()| Exit::Done)?)
+            }
         }
     }
-}
-
-fn exit_code(success: bool) -> ExitCode {
-    if success { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
 /// A file's text, or stdin's for `-`.
@@ -78,6 +103,13 @@ fn progress_bar(what: &'static str) -> indicatif::ProgressBar {
 /// The same, for work whose end is not known.
 fn progress_counter(what: &'static str) -> indicatif::ProgressBar {
     progress(what, "{spinner} {msg}: {human_pos}")
+}
+
+/// The same, for a wait.
+fn spinner(what: String) -> indicatif::ProgressBar {
+    let spinner = progress("", "{spinner} {msg}").with_message(what);
+    spinner.enable_steady_tick(std::time::Duration::from_millis(120));
+    spinner
 }
 
 fn progress(what: &'static str, template: &str) -> indicatif::ProgressBar {

@@ -1,25 +1,158 @@
 //! `macp policy`.
 
-use std::{path::PathBuf, process::ExitCode};
+use std::{io, path::PathBuf};
 
 use clap::Subcommand;
+use macp_types::gate::{PolicyList, PolicyView};
 
-use super::check;
+use super::{Exit, check, output, read_input, remote::Remote, simulate};
+use crate::wording::{self, Fact};
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    remote: Remote,
+}
 
 #[derive(Subcommand)]
-pub(super) enum PolicyCommand {
+enum Command {
     /// Check gate policies and run their tests, with no server
     Check {
         /// YAML, or JSON if its name ends in .json
         #[arg(required = true, value_name = "FILE")]
         files: Vec<PathBuf>,
     },
+    /// Find the past decisions that a policy would have answered differently
+    Simulate {
+        /// YAML, or JSON if its name ends in .json
+        file: PathBuf,
+        /// Exit with 1 if any differs or cannot be judged
+        #[arg(long)]
+        strict: bool,
+    },
+    /// Make a version the active one. Open decisions of the last can then no longer run
+    Publish {
+        /// YAML, or JSON if its name ends in .json
+        file: PathBuf,
+    },
+    /// List the last version of each policy, or all versions of one
+    List { id: Option<String> },
+    /// Print a policy
+    Show {
+        id: String,
+        /// [default: the last]
+        version: Option<String>,
+    },
+    /// Leave a policy with no active version, so that the gate permits nothing in its scope
+    Retire { id: String },
+    /// Stop gating the Commitments of an authority scope that has lost its policy
+    Release { scope: String },
 }
 
-impl PolicyCommand {
-    pub(super) fn run(self) -> anyhow::Result<ExitCode> {
-        match self {
-            Self::Check { files } => check::policies(&files),
+pub(super) async fn run(Args { command, remote }: Args) -> anyhow::Result<Exit> {
+    let one = |policy: &PolicyView, news: &str| {
+        if remote.json {
+            output::json(policy)
+        } else {
+            output::line(format!("{} {} is {news}", policy.policy_id, policy.policy_version))
         }
+    };
+    let many = |all: &PolicyList| if remote.json { output::json(all) } else { list(all) };
+    match command {
+        Command::Check { files } => return check::policies(&files, remote.json),
+        Command::Simulate { file, strict } => {
+            let Some(candidate) = check::policy(&mut io::stderr(), &file, &read_input(&file)?)?
+            else {
+                return Ok(Exit::Failed);
+            };
+            let report = simulate::run(&remote.gate()?, &candidate.policy).await?;
+            if remote.json {
+                output::json(&report)?
+            } else {
+                report.print()?
+            }
+            return Ok(Exit::of(!strict || report.is_all_the_same()));
+        }
+        Command::Publish { file } => {
+            // Checking it here first gives each problem its line.
+            let text = read_input(&file)?;
+            if check::policy(&mut io::stderr(), &file, &text)?.is_none() {
+                return Ok(Exit::Failed);
+            }
+            let policy = remote.gate()?.publish(&text, check::format_of(&file)).await?;
+            one(
+                &policy,
+                if policy.active {
+                    "active"
+                } else {
+                    "an old version, and stays inactive; give it a new `policyVersion`"
+                },
+            )?;
+            return Ok(if policy.active { Exit::Done } else { Exit::Refused });
+        }
+        Command::List { id: None } => many(&remote.gate()?.policies().await?)?,
+        Command::List { id: Some(id) } => many(&remote.gate()?.policy_versions(&id).await?)?,
+        Command::Show { id, version } => {
+            let policy = remote.gate()?.policy(&id, version.as_deref()).await?;
+            if remote.json { output::json(&policy)? } else { show(&policy)? }
+        }
+        Command::Retire { id } => one(&remote.gate()?.retire(&id).await?, "retired")?,
+        Command::Release { scope } => many(&remote.gate()?.release(&scope).await?)?,
     }
+    Ok(Exit::Done)
+}
+
+fn state(policy: &PolicyView) -> &'static str {
+    if policy.active { "active" } else { "inactive" }
+}
+
+fn list(all: &PolicyList) -> io::Result<()> {
+    let row = |it: &PolicyView| {
+        let (tools, tenants) = (it.scope.tool_refs.join(", "), it.scope.tenant_refs.join(", "));
+        [
+            it.policy_id.clone(),
+            it.policy_version.clone(),
+            state(it).to_owned(),
+            tools,
+            tenants,
+            wording::moment(it.published.utc.0),
+            wording::doer(&it.published),
+        ]
+    };
+    let heading = ["POLICY", "VERSION", "STATE", "TOOLS", "TENANTS", "PUBLISHED", "BY"];
+    output::table(
+        heading,
+        all.policies.iter().map(row),
+        "No policy covers your tenants. Publish one with `macp policy publish FILE`.",
+    )?;
+    for scope in &all.orphaned_authority_scopes {
+        eprintln!(
+            "The authority scope {} has lost its policy, and lets nothing pass until `macp policy release`.",
+            macp_types::Quoted(scope)
+        );
+    }
+    Ok(())
+}
+
+fn show(policy: &PolicyView) -> io::Result<()> {
+    let summary = [
+        Fact::plain(
+            "Policy",
+            format!("{} {}, {}", policy.policy_id, policy.policy_version, state(policy)),
+        ),
+        Fact::plain(
+            "Published",
+            format!(
+                "{} by {}",
+                wording::moment(policy.published.utc.0),
+                wording::doer(&policy.published)
+            ),
+        ),
+        Fact::plain("Digest", &policy.digest),
+    ];
+    output::facts(&mut io::stdout(), 0, &summary)?;
+    output::line("")?;
+    wording::outline(policy.document.as_ref()).lines().try_for_each(output::line)
 }

@@ -1,15 +1,16 @@
-use std::{io, process::ExitCode};
+use std::io;
 
 use anyhow::Context;
 use macp_modes::Modes;
 
+use super::Exit;
 use crate::{
     config::{self, Config, PolicyFiles},
     server::Server,
     telemetry::Telemetry,
 };
 
-pub(super) async fn run(config: &Config, modes: Modes) -> anyhow::Result<ExitCode> {
+pub(super) async fn run(config: &Config, modes: Modes) -> anyhow::Result<Exit> {
     let _telemetry = Telemetry::install(config.listen.log_format, config.listen.log_level)?;
     for warning in config::check_environment(std::env::vars_os())? {
         tracing::warn!("{warning}");
@@ -22,14 +23,14 @@ pub(super) async fn run(config: &Config, modes: Modes) -> anyhow::Result<ExitCod
             .context("MACP_POLICIES_DRY_RUN needs MACP_POLICIES_DIR")?;
         let files = PolicyFiles::read(folder).context("MACP_POLICIES_DIR")?;
         print!("{files}");
-        return Ok(if files.are_valid() { ExitCode::SUCCESS } else { ExitCode::FAILURE });
+        return Ok(if files.are_valid() { Exit::Done } else { Exit::Failed });
     }
     let stop = stop_signal()?;
     let server = Server::start(config, modes).await?;
     stop.await;
     tracing::info!("stopping");
     server.shutdown().await;
-    Ok(ExitCode::SUCCESS)
+    Ok(Exit::Done)
 }
 
 #[cfg(unix)]

@@ -3,7 +3,6 @@
 use std::{
     io::{self, Write},
     path::{Path, PathBuf},
-    process::ExitCode,
 };
 
 use anyhow::Context;
@@ -17,7 +16,7 @@ use macp_types::{
 };
 use serde_json::{Map, Value};
 
-use super::{check::point_at, exit_code, read_input};
+use super::{Exit, check::point_at, read_input};
 use crate::{audit::audit, store::SqliteStore, text::Visible};
 
 #[derive(clap::Args)]
@@ -32,12 +31,10 @@ pub(super) struct Args {
     data_dir: PathBuf,
 }
 
-pub(super) async fn run(args: Args, modes: &Modes) -> anyhow::Result<ExitCode> {
+pub(super) async fn run(args: Args, modes: &Modes) -> anyhow::Result<Exit> {
     let out = &mut io::stdout();
     let Some(file) = args.path.as_ref().filter(|it| !it.is_dir()) else {
-        return store(out, args.path.as_ref().unwrap_or(&args.data_dir), modes)
-            .await
-            .map(exit_code);
+        return store(out, args.path.as_ref().unwrap_or(&args.data_dir), modes).await.map(Exit::of);
     };
     let text = read_input(file)?;
     let keys = args
@@ -54,7 +51,7 @@ pub(super) async fn run(args: Args, modes: &Modes) -> anyhow::Result<ExitCode> {
             }
         },
     };
-    Ok(exit_code(verified))
+    Ok(Exit::of(verified))
 }
 
 /// Checks a bundle's signature and chains, and then that its decisions follow from their policies.

@@ -7,8 +7,8 @@ use http::header::CONTENT_TYPE;
 use macp_policy::gate::{Command, Format};
 use macp_types::{
     gate::{
-        DecisionPage, DecisionRequest, ErrorBody, GateError, PolicyList, PolicyView, View,
-        evidence::Bundle,
+        DecisionPage, DecisionRequest, ErrorBody, GateError, PolicyList, PolicyView, SessionPage,
+        View, evidence::Bundle,
     },
     json,
     signing::TrustedKeys,
@@ -18,7 +18,7 @@ use serde_json::Value;
 use url::Url;
 
 use super::{ClientError, transport};
-use crate::engine::DecisionQuery;
+use crate::engine::{DecisionQuery, SessionQuery};
 
 type Answer<T> = Result<T, ClientError<GateError>>;
 
@@ -126,6 +126,20 @@ impl Gate {
 
     pub async fn session_evidence(&self, session_id: &str) -> Answer<Bundle> {
         self.get(&["sessions", session_id, "evidence"]).await
+    }
+
+    /// Searches all stored sessions.
+    pub async fn sessions(&self, query: &SessionQuery) -> Answer<SessionPage> {
+        let mut url = self.url(&["sessions"]);
+        url.query_pairs_mut()
+            .extend_pairs(query.state.map(|it| ("state", it.word())))
+            .extend_pairs(query.mode.as_ref().map(|it| ("mode", it)))
+            .extend_pairs(query.participant.as_ref().map(|it| ("participant", it)))
+            .extend_pairs(query.from.map(|it| ("from", it.to_string())))
+            .extend_pairs(query.until.map(|it| ("until", it.to_string())))
+            .extend_pairs(query.page_size.map(|it| ("pageSize", it.to_string())))
+            .append_pair("pageToken", &query.page_token);
+        self.send(self.client.get(url)).await
     }
 
     /// The keys that the server says it signs with. Keep a copy that the server cannot change.

@@ -22,6 +22,9 @@ const NEEDLESS: [(&str, &str); 4] = [
     ),
 ];
 
+/// The command line's own, which may well be set where a server starts.
+const OF_CLIENTS: [&str; 4] = ["MACP_URL", "MACP_TOKEN", "MACP_TOKEN_FILE", "MACP_CA_CERT_PATH"];
+
 /// Stops at a variable that cannot be honoured, and returns a warning for each that is ignored.
 pub fn check_environment(
     variables: impl IntoIterator<Item = (OsString, OsString)>,
@@ -31,7 +34,11 @@ pub fn check_environment(
     for (name, value) in variables {
         let is_setting = settings.get_arguments().any(|arg| arg.get_env() == Some(&name));
         let (name, value) = (name.to_string_lossy(), value.to_string_lossy());
-        if is_setting || !name.starts_with("MACP_") || value.is_empty() {
+        if is_setting
+            || OF_CLIENTS.contains(&&*name)
+            || !name.starts_with("MACP_")
+            || value.is_empty()
+        {
             continue;
         }
         if name == "MACP_STORAGE_BACKEND" {

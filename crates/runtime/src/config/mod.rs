@@ -19,8 +19,10 @@ pub use sections::{LimitSettings, ListenSettings, StorageSettings};
 
 pub use crate::{
     auth::AuthSettings,
+    console::ConsoleSettings,
     http::{BaseUrl, HttpSettings},
     keys::KeySettings,
+    webhooks::WebhookSettings,
 };
 use crate::{engine, kernel::Limits};
 
@@ -33,6 +35,10 @@ pub struct Config {
     pub http: HttpSettings,
     #[command(flatten)]
     pub auth: AuthSettings,
+    #[command(flatten)]
+    pub console: ConsoleSettings,
+    #[command(flatten)]
+    pub webhooks: WebhookSettings,
     #[command(flatten)]
     pub storage: StorageSettings,
     #[command(flatten)]
@@ -68,6 +74,14 @@ impl Config {
     }
 
     /// Room for the largest payload in base64, and for the rest of its envelope.
+    /// Where browsers reach the HTTP listener, if that can be known.
+    pub(crate) fn public_url(&self, bound: Option<SocketAddr>) -> Option<String> {
+        let scheme = if self.listen.tls_cert_path.is_some() { "https" } else { "http" };
+        let direct =
+            bound.filter(|it| !it.ip().is_unspecified()).map(|it| format!("{scheme}://{it}"));
+        self.http.http_public_url.as_ref().map(BaseUrl::to_string).or(direct)
+    }
+
     fn least_body_bytes(&self) -> usize {
         self.limits.max_payload_bytes.get().saturating_mul(4).div_ceil(3) + 64 * 1024
     }

@@ -26,7 +26,7 @@ impl Engine {
         session_id: &str,
     ) -> Result<String, Refusal> {
         self.read_session(caller, session_id, |_| ()).await?;
-        self.message_rate.count(caller.sender(), self.now())?;
+        self.count_request(caller)?;
         let (engine, caller) = (self.clone(), caller.clone());
         self.transact(&existing_id(session_id)?, Expect::Stored, move |loaded, world| {
             let session = loaded.readable_by(&caller);
@@ -44,7 +44,7 @@ impl Engine {
         candidate: Option<PolicyDescriptor>,
     ) -> Result<WhatIfReplayResponse, Refusal> {
         let mode = self.read_session(caller, session_id, |it| it.mode().to_owned()).await?;
-        self.message_rate.count(caller.sender(), self.now())?;
+        self.count_request(caller)?;
         let candidate =
             candidate.ok_or_else(|| refuse!(InvalidRequest, "the request has no `candidate`"))?;
         macp_policy::admit_candidate(&candidate)?;

@@ -15,18 +15,18 @@ use crate::{
 const PACE: Duration = Duration::from_millis(20);
 
 /// Only a cursor: a follower that stops reading holds no memory, and misses nothing.
-pub(super) struct Feed {
-    pub(super) cursor: Cursor,
+pub(crate) struct Feed {
+    pub(crate) cursor: Cursor,
     announcements: watch::Receiver<()>,
 }
 
 impl Feed {
-    pub(super) fn after(engine: &Engine, cursor: Cursor) -> Self {
+    pub(crate) fn after(engine: &Engine, cursor: Cursor) -> Self {
         Self { cursor, announcements: engine.announcements.subscribe() }
     }
 
     /// The next records, of which there is at least one.
-    pub(super) async fn next(
+    pub(crate) async fn next(
         &mut self,
         engine: &Engine,
     ) -> Result<Vec<(StreamId, Sealed)>, Refusal> {

@@ -15,6 +15,7 @@ use prost::Message;
 use super::{
     Engine,
     feed::Feed,
+    paging::{LOOKUPS, PAGE_BYTES},
     transact::{Expect, reported},
 };
 use crate::{
@@ -23,12 +24,6 @@ use crate::{
     log::{Damage, Head, StreamId},
     store::{Cursor, Held},
 };
-
-/// A page ends early past this size, since clients accept messages up to 4 MiB.
-const PAGE_BYTES: usize = 2 * 1024 * 1024;
-
-/// How many of a page's sessions are looked up at once.
-const LOOKUPS: usize = 8;
 
 impl Engine {
     /// Live and lately ended sessions after `after`, by id; and the id to go on after, if more follow.

@@ -2,14 +2,17 @@
 //!
 //! Every transport is a thin skin over the methods of [`Engine`].
 
+mod archive;
 mod audit;
 mod cache;
+mod changes;
 mod clock;
 mod deadlines;
 mod feed;
 mod finish;
 mod gate;
 mod listing;
+mod paging;
 mod rate;
 mod registries;
 mod registry;
@@ -25,11 +28,14 @@ use macp_modes::Modes;
 use macp_types::{Refusal, SessionId, Timestamp, wire::PolicyDescriptor};
 use tokio::sync::{Semaphore, watch};
 
+pub use archive::SessionQuery;
 pub use clock::{Clock, ManualClock, SystemClock};
+pub(crate) use feed::Feed;
 pub use gate::{DecisionQuery, MAX_WAIT};
 pub use subscription::{Delivery, Subscription};
 
 use crate::{
+    auth::Identity,
     kernel::{Extensions, Limits, Policies, gate::GatePolicies},
     keys::{KeyLedger, Keys},
     log::StreamId,
@@ -157,6 +163,15 @@ impl Engine {
     /// The modes that this engine has the code of.
     pub fn modes(&self) -> &Modes {
         &self.modes
+    }
+
+    /// Counts costly work that is no message towards the caller's rate of messages.
+    pub(crate) fn count_request(&self, caller: &Identity) -> Result<(), Refusal> {
+        self.message_rate.count(caller.sender(), self.now())
+    }
+
+    pub(crate) fn store(&self) -> &dyn Store {
+        &*self.store
     }
 
     pub fn keys(&self) -> &Keys {

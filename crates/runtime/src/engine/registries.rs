@@ -135,7 +135,7 @@ impl Engine {
         decide: impl Fn(&R, &Self) -> Result<Option<R::Event>, E> + Send + Sync + 'static,
     ) -> Result<bool, E> {
         // Every change is replayed at every start.
-        self.message_rate.count(caller.sender(), self.now())?;
+        self.count_request(caller)?;
         let (engine, actor) = (self.clone(), caller.actor.clone());
         finish(async move {
             replica(&engine).change(Some(&actor), engine.now(), |it| decide(it, &engine)).await

@@ -12,10 +12,10 @@ const LINGER: Duration = Duration::from_secs(1);
 
 /// Closing a socket that has unread bytes resets it, and a client that is still sending would lose
 /// the refusal. So whatever is left when this drops is read and thrown away, within bounds.
-pub(super) struct Unread(pub(super) Body);
+pub(crate) struct Unread(pub(crate) Body);
 
 impl Unread {
-    pub(super) async fn text(mut self, limit: usize) -> Result<String, Refusal> {
+    pub(crate) async fn text(mut self, limit: usize) -> Result<String, Refusal> {
         let too_large = || refuse!(PayloadTooLarge, "the body is over the limit of {limit} bytes");
         if self.0.size_hint().lower() > limit as u64 {
             return Err(too_large());

@@ -1,12 +1,12 @@
 //! The HTTP listener: the protocol's JSON binding, the gate, discovery and the operator's probes.
 
 mod binding;
-mod body;
+pub(crate) mod body;
 mod cors;
 mod gate;
 mod media;
 mod settings;
-mod sse;
+pub(crate) mod sse;
 
 use std::sync::Arc;
 
@@ -26,7 +26,7 @@ pub use settings::{BaseUrl, HttpSettings};
 use crate::api::{self, Api};
 
 /// Everything that the HTTP listener serves.
-pub(crate) fn router(api: &Arc<Api>) -> Router {
+pub(crate) fn router(api: &Arc<Api>, console: Router) -> Router {
     let binding = Arc::new(binding::Binding::new(api.clone()));
     let routes = probes()
         .nest(gate::PATH, gate::router())
@@ -35,7 +35,8 @@ pub(crate) fn router(api: &Arc<Api>) -> Router {
             get(manifest).fallback((StatusCode::METHOD_NOT_ALLOWED, [("allow", "GET, HEAD")])),
         )
         .fallback(move |request| async move { binding.handle(request).await })
-        .with_state(api.clone());
+        .with_state(api.clone())
+        .merge(console);
     // The outer router has no routes, so that its layers run before a route is chosen.
     Router::new()
         .fallback_service(routes)

@@ -26,10 +26,10 @@ use crate::{api::Call, engine::Delivery, kernel::not_open};
 const KEEPALIVE: Duration = Duration::from_secs(30);
 
 /// An event's id, if it has one, and its data.
-pub(super) type Event = (Option<u64>, Value);
+pub(crate) type Event = (Option<u64>, Value);
 
 /// Streams `events` until they end or are refused.
-pub(super) fn respond(
+pub(crate) fn respond(
     call: &Call,
     session_id: String,
     events: impl Stream<Item = Result<Event, Refusal>> + Send + 'static,

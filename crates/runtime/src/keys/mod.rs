@@ -69,6 +69,14 @@ pub(crate) fn random() -> Result<[u8; 32], getrandom::Error> {
     getrandom::fill(&mut bytes).map(|()| bytes)
 }
 
+/// 256 random bits, as text that is safe in a header, a cookie or a URL.
+pub(crate) fn random_token() -> Result<String, macp_types::Refusal> {
+    let bytes = random().map_err(|error| {
+        macp_types::refuse!(InternalError, "the system gives no random bytes: {error}")
+    })?;
+    Ok(hex::encode(bytes))
+}
+
 impl macp_policy::gate::KeyedHash for Keys {
     fn hash(&self, purpose: &str, text: &str) -> String {
         self.hash(purpose, text)

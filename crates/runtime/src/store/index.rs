@@ -49,18 +49,8 @@ pub struct Found {
     pub stream: StreamId,
     /// When it began, and a number that breaks ties.
     pub place: (Timestamp, i64),
-}
-
-impl Found {
-    /// Text that stands for its place, for going on from there.
-    pub fn token(&self) -> String {
-        format!("{}.{}", self.place.0.0, self.place.1)
-    }
-
-    pub fn place_of(token: &str) -> Option<(Timestamp, i64)> {
-        let (began, number) = token.split_once('.')?;
-        Some((Timestamp(began.parse().ok()?), number.parse().ok()?))
-    }
+    /// Its next [deadline](Index::due).
+    pub due: Option<Timestamp>,
 }
 
 /// Asks for the streams that are [active](Index::active_until) at `since` or later.

@@ -1,6 +1,8 @@
 #![cfg(test)]
 
 mod binary;
+mod cli;
+mod console;
 mod engine;
 mod faults;
 mod gate;
@@ -16,3 +18,4 @@ mod store;
 mod streams;
 mod support;
 mod visibility;
+mod webhooks;

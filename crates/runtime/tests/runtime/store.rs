@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures_util::future::join_all;
 use macp_runtime::{
     log::{Sealed, StreamId},
-    store::{Held, Index, Label, Page, Search, Store, StoreError, Write},
+    store::{Held, Index, Label, Note, Page, Search, Store, StoreError, Write},
 };
 use macp_types::Timestamp;
 
@@ -19,6 +19,7 @@ pub(crate) async fn suite(store: Arc<dyn Store>) {
     a_quota_holds_under_a_race(&*store).await;
     history_can_be_replaced(&*store).await;
     listings_agree_with_a_filter(&*store).await;
+    notes_are_swapped_and_lapse(&*store).await;
 }
 
 pub(crate) fn write(stream: &str, expected: u64, bodies: &[&str]) -> Write {
@@ -238,4 +239,23 @@ async fn listings_agree_with_a_filter(store: &dyn Store) {
         }
         assert_eq!(found[1..], expected, "{since} {divisor:?}");
     }
+}
+
+async fn notes_are_swapped_and_lapse(store: &dyn Store) {
+    let note = |value: u8| Some(Note { value: vec![value], expires: Timestamp(10) });
+    let outcomes =
+        join_all((0..20).map(|it| store.swap_note("n", None, note(it), Timestamp(0)))).await;
+    let winners: Vec<u8> = (0..20).filter(|it| outcomes[usize::from(*it)] == Ok(true)).collect();
+    assert_eq!(
+        (winners.len(), store.note("n", Timestamp(9)).await),
+        (1, Ok(Some(winners.clone())))
+    );
+
+    assert_eq!(store.swap_note("n", Some(vec![99]), note(1), Timestamp(0)).await, Ok(false));
+    assert_eq!(store.swap_note("n", Some(winners), note(50), Timestamp(0)).await, Ok(true));
+    assert_eq!(store.note("n", Timestamp(10)).await, Ok(None));
+    assert_eq!(store.swap_note("n", Some(vec![50]), note(1), Timestamp(10)).await, Ok(false));
+    assert_eq!(store.swap_note("n", None, note(51), Timestamp(10)).await, Ok(true));
+    assert_eq!(store.swap_note("n", Some(vec![51]), None, Timestamp(0)).await, Ok(true));
+    assert_eq!(store.note("n", Timestamp(0)).await, Ok(None));
 }

@@ -53,7 +53,7 @@ impl Engine {
             )
             .at("/action/tenantRef"));
         }
-        self.message_rate.count(caller.sender(), self.now())?;
+        self.count_request(caller)?;
         let (engine, caller) = (self.clone(), caller.clone());
         finish(async move { engine.decide_once(&caller, &request).await }).await
     }
@@ -155,7 +155,7 @@ impl Engine {
         id: &str,
         command: Command,
     ) -> Result<View, GateError> {
-        self.message_rate.count(caller.sender(), self.now())?;
+        self.count_request(caller)?;
         let lock = self.decisions.lease(&StreamId::decision(id)).await;
         let (engine, caller, id) = (self.clone(), caller.clone(), id.to_owned());
         finish(async move {
@@ -303,6 +303,24 @@ impl Engine {
     pub(super) async fn named_decision(&self, id: &str) -> Result<Stored, Refusal> {
         let missing = || reported(Head::start(StreamId::decision(id)).damage_ahead("is missing"));
         self.load_decision(id).await?.ok_or_else(missing)
+    }
+
+    /// A decision as it stood just after the record at `position`, whoever may read it.
+    pub(crate) async fn decision_at(
+        &self,
+        id: &str,
+        position: u64,
+    ) -> Result<Option<View>, Refusal> {
+        let mut decision = None;
+        self.replay::<DecisionEvent>(StreamId::decision(id), |head, record| {
+            if head.position() > position {
+                return Ok(());
+            }
+            Decision::apply(&mut decision, record.into())
+                .map_err(|fault| reported(head.damage_here(fault)))
+        })
+        .await?;
+        Ok(decision.map(|it| it.view(false)))
     }
 
     async fn load_decision(&self, id: &str) -> Result<Option<Stored>, Refusal> {

@@ -22,7 +22,7 @@ impl Engine {
     /// A decision's history and its policy. An override's bundle holds the original too.
     pub async fn evidence(&self, caller: &Identity, id: &str) -> Result<Bundle, GateError> {
         let stored = self.readable_decision(caller, id).await?;
-        self.message_rate.count(caller.sender(), self.now())?;
+        self.count_request(caller)?;
         let mut bundle = Bundle::new(id, &self.runtime_id, self.now());
         if let Some(overrides) = &stored.decision.terms().overrides {
             self.add_decision(&mut bundle, &overrides.decision_id).await?;
@@ -39,7 +39,7 @@ impl Engine {
         session_id: &str,
     ) -> Result<Bundle, GateError> {
         self.read_session(caller, session_id, |_| ()).await?;
-        self.message_rate.count(caller.sender(), self.now())?;
+        self.count_request(caller)?;
         let id = existing_id(session_id)?;
         // Under the session's lock, or its Commitment could land between the two reads.
         let (_lock, _turn) = (self.cache.lease(&id).await, self.long_loads.acquire().await);

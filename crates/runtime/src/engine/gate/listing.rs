@@ -5,25 +5,23 @@ use std::{collections::BTreeSet, num::NonZeroU32};
 use futures_util::{StreamExt, stream};
 use macp_policy::gate::{Caller, Change, Circumstances, Command, Decision};
 use macp_types::{
-    Timestamp,
-    gate::{Ballot, DecisionPage, GateError, PolicyScope, Status},
-    gate_error,
+    Refusal, Timestamp,
+    gate::{Ballot, DecisionPage, GateError, PolicyScope, Status, View},
 };
 
 use crate::{
     auth::Identity,
-    engine::Engine,
+    engine::{
+        Engine,
+        paging::{LOOKUPS, PAGE_BYTES, Paging},
+    },
     kernel::gate::labels,
     log::Damage,
     store::{Found, Label, Search},
 };
 
-const DEFAULT_PAGE_SIZE: u32 = 100;
-const MAX_PAGE_SIZE: u32 = 1000;
-/// A page ends early past this size.
-const PAGE_BYTES: usize = 4 * 1024 * 1024;
-/// How many of a page's decisions are read at once.
-const LOOKUPS: usize = 8;
+/// The most entries of the index that a queue is picked from, the newest first.
+const QUEUE_SCAN: u32 = 100_000;
 
 /// Which decisions to list. The default is all.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -46,34 +44,64 @@ impl Engine {
         caller: &Identity,
         query: &DecisionQuery,
     ) -> Result<DecisionPage, GateError> {
-        let size = query.page_size.map_or(DEFAULT_PAGE_SIZE, NonZeroU32::get).min(MAX_PAGE_SIZE);
-        let after = Some(&query.page_token).filter(|it| !it.is_empty()).map(|token| {
-            Found::place_of(token).ok_or_else(|| {
-                gate_error!(
-                    ContractValidationFailed,
-                    "`pageToken` is not one that this server gave out"
-                )
-            })
-        });
-        let search = Search {
-            all_of: query.labels(caller.at_gate()),
-            began: Timestamp::MIN..Timestamp::MAX,
-            after: after.transpose()?,
-            limit: size + 1,
-        };
-        let found = self.store.search(search).await.map_err(macp_types::Refusal::from)?;
-        let candidates: Vec<_> = found.iter().take(size as usize).cloned().collect();
+        let paging = Paging::new(query.page_size, &query.page_token)?;
+        let found = self.find_decisions(caller, query, paging.after, paging.size + 1).await?;
+        let (decisions, last) =
+            self.admitted(caller, query, paging.candidates(&found), paging.size).await?;
+        Ok(DecisionPage { decisions, next_page_token: Paging::token(last, &found) })
+    }
+
+    /// One page of a queue: what is overdue, and then the nearest deadlines. It also says whether
+    /// there may be more.
+    pub async fn most_urgent(
+        &self,
+        caller: &Identity,
+        query: &DecisionQuery,
+    ) -> Result<(Vec<View>, bool), GateError> {
+        let size = Paging::new(query.page_size, "")?.size;
+        let mut found = self.find_decisions(caller, query, None, QUEUE_SCAN).await?;
+        found.sort_by_key(|it| (it.due, it.place));
+        let end = found.last().cloned();
+        let (mut views, last) = self.admitted(caller, query, found, size).await?;
+        let review_due = |it: &View| it.reviews.last().map(|it| it.due_utc);
+        views
+            .sort_by_key(|it| if query.in_review { review_due(it) } else { it.record.expires_utc });
+        Ok((views, last != end))
+    }
+
+    async fn find_decisions(
+        &self,
+        caller: &Identity,
+        query: &DecisionQuery,
+        after: Option<(Timestamp, i64)>,
+        limit: u32,
+    ) -> Result<Vec<Found>, Refusal> {
+        let all_of = query.labels(caller.at_gate());
+        Ok(self
+            .store
+            .search(Search { all_of, began: Timestamp::MIN..Timestamp::MAX, after, limit })
+            .await?)
+    }
+
+    /// Reads candidates until a page is full. It also gives the last one that it read.
+    async fn admitted(
+        &self,
+        caller: &Identity,
+        query: &DecisionQuery,
+        candidates: Vec<Found>,
+        size: u32,
+    ) -> Result<(Vec<View>, Option<Found>), Refusal> {
         let lookups = stream::iter(candidates).map(|it| async move {
             (self.current_decision(it.stream.decision_id().unwrap_or_default()).await, it)
         });
         let (mut lookups, policies) = (lookups.buffered(LOOKUPS), self.gate.read().await?);
-
-        let (mut page, mut bytes, mut last) = (DecisionPage::default(), 0, None);
+        let (mut views, mut bytes, mut last) = (Vec::new(), 0, None);
         while bytes < PAGE_BYTES
+            && views.len() < size as usize
             && let Some((stored, place)) = lookups.next().await
         {
             last = Some(place);
-            // A damaged one must not hide the others.
+            // Damage was logged, and must not hide the other decisions.
             let stored =
                 stored.or_else(|it| if Damage::is_cause_of(&it) { Ok(None) } else { Err(it) })?;
             let Some(decision) = stored.map(|it| it.decision) else { continue };
@@ -88,12 +116,10 @@ impl Engine {
             if query.admits(&decision, it) {
                 let view = decision.view(superseded);
                 bytes += serde_json::to_vec(&view).map_or(0, |it| it.len());
-                page.decisions.push(view);
+                views.push(view);
             }
         }
-        page.next_page_token =
-            last.filter(|it| Some(it) != found.last()).map(|it| it.token()).unwrap_or_default();
-        Ok(page)
+        Ok((views, last))
     }
 }
 

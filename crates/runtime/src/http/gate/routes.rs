@@ -7,9 +7,10 @@ use futures_util::{FutureExt, future::BoxFuture};
 use http::{Method, StatusCode};
 use macp_policy::gate::{Command, Format};
 use macp_types::{
+    canonical::Codec,
     gate::{
         Contract, DecisionPage, DecisionRequest, GateError, OverrideRequest, PolicyDocument,
-        PolicyView, View,
+        PolicyView, SessionPage, View,
     },
     gate_ensure, gate_error,
 };
@@ -17,14 +18,27 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::Serialize;
 
 use super::{GateCall, reply};
-use crate::engine::{DecisionQuery, MAX_WAIT};
+use crate::engine::{DecisionQuery, MAX_WAIT, SessionQuery};
+
+const PAGE_SIZE: (&str, &str) = ("pageSize", "At most 1000; 100 if absent");
+const PAGE_TOKEN: (&str, &str) = ("pageToken", "The `nextPageToken` of the page before");
+
+const SEARCH: [(&str, &str); 7] = [
+    ("state", "`open`, `suspended`, `resolved`, `expired` or `cancelled`"),
+    ("mode", "A mode's full name"),
+    ("participant", "The initiator, or one of the roster"),
+    ("from", "Started at this RFC 3339 time or date, or later"),
+    ("until", "Started before this time or date"),
+    PAGE_SIZE,
+    PAGE_TOKEN,
+];
 
 const LISTING: [(&str, &str); 5] = [
     ("status", "Only decisions with this status"),
     ("session", "Only the decisions of this session"),
     ("awaiting", "`me`: only those that the caller could approve now"),
-    ("pageSize", "At most 1000; 100 if absent"),
-    ("pageToken", "The `nextPageToken` of the page before"),
+    PAGE_SIZE,
+    PAGE_TOKEN,
 ];
 
 pub(super) struct Route {
@@ -156,6 +170,15 @@ fn decisions() -> Vec<Route> {
             "A decision's signed evidence",
             async |it| it.engine().evidence(&it.caller, it.id()).await,
         ),
+        Route {
+            query: &SEARCH,
+            ..get(
+                "/sessions",
+                "searchSessions",
+                "All stored sessions that the caller may read, the newest first",
+                sessions,
+            )
+        },
         get(
             "/sessions/{id}/evidence",
             "getSessionEvidence",
@@ -199,6 +222,25 @@ async fn list(it: GateCall, in_review: bool) -> Result<DecisionPage, GateError> 
         page_token: token.unwrap_or_default(),
     };
     it.engine().decisions(&it.caller, &query).await
+}
+
+async fn sessions(it: GateCall) -> Result<SessionPage, GateError> {
+    let [state, mode, participant, from, until, size, token] =
+        it.query(SEARCH.map(|(name, _)| name))?;
+    let query = SessionQuery {
+        state: parsed("state", state)?,
+        mode,
+        participant,
+        from: parsed("from", from)?,
+        until: parsed("until", until)?,
+        page_size: parsed("pageSize", size)?,
+        page_token: token.unwrap_or_default(),
+    };
+    let (sessions, next_page_token) = it.engine().search_sessions(&it.caller, &query).await?;
+    Ok(SessionPage {
+        sessions: sessions.iter().map(|it| Codec::new(&()).render(it)).collect(),
+        next_page_token,
+    })
 }
 
 async fn decision(it: GateCall) -> Result<View, GateError> {

@@ -2,7 +2,9 @@
 
 use macp_modes::{TimerChange, Turn};
 use macp_types::{
-    AgentId, PROTOCOL_VERSION, Refusal, Timestamp, ensure, refuse,
+    AgentId, PROTOCOL_VERSION, Refusal, Timestamp, ensure,
+    facts::Outcome,
+    refuse,
     wire::{Envelope, SessionState, message_type},
 };
 
@@ -186,8 +188,18 @@ impl Session {
         }
     }
 
+    /// Why the mode or the governance policy would refuse a positive Commitment now.
+    pub fn obstacle(&self, now: Timestamp) -> Option<Refusal> {
+        let turn =
+            Turn { sender: self.parties.initiator(), at: now, parties: &self.parties, rules: &() };
+        self.check_outcome(turn, Outcome::Positive).err()
+    }
+
     fn check_commitment(&self, turn: Turn<'_>, envelope: &Envelope) -> Result<(), Refusal> {
-        let outcome = commitment::check(&envelope.payload, &self.versions)?.outcome();
+        self.check_outcome(turn, commitment::check(&envelope.payload, &self.versions)?.outcome())
+    }
+
+    fn check_outcome(&self, turn: Turn<'_>, outcome: Outcome) -> Result<(), Refusal> {
         let facts = self.mode_state.ready(turn, outcome)?;
         let denials = self.governance.evaluate(&self.parties, facts, outcome);
         if denials.is_empty() { Ok(()) } else { Err(Refusal::denied(&denials)) }

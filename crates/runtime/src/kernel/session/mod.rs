@@ -7,7 +7,7 @@ mod what_if;
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use macp_modes::{ModeDef, ModeState, Modes, Turn};
+use macp_modes::{ModeDef, ModeState, Modes, Score, Turn};
 use macp_policy::Governance;
 use macp_types::{
     AgentId, Parties, Timestamp,
@@ -231,6 +231,10 @@ impl Session {
     /// The payload of the Commitment that resolved the session, byte for byte.
     pub fn resolution(&self) -> Option<&[u8]> {
         self.resolution.as_deref()
+    }
+
+    pub fn scores(&self) -> Vec<Score> {
+        self.mode_state.scores(&self.parties)
     }
 
     /// The mode's state as JSON.

@@ -26,7 +26,7 @@ pub(super) fn search(db: &Connection, search: &Search) -> Result<Vec<Found>> {
         }
         Result::<Option<Place>>::Ok(newest.filter(|(began, _)| *began >= search.began.start.0))
     };
-    let mut name = db.prepare_cached("SELECT name FROM streams WHERE key = ?")?;
+    let mut describe = db.prepare_cached("SELECT name, due_at FROM streams WHERE key = ?")?;
 
     // No stream has the key 0, so this bound excludes the end of the range.
     let end = (search.began.end.0, 0);
@@ -38,8 +38,13 @@ pub(super) fn search(db: &Connection, search: &Search) -> Result<Vec<Found>> {
         agreeing = if place == bound { agreeing + 1 } else { 1 };
         bound = place;
         if agreeing == search.all_of.len() {
-            let stream = StreamId::new(name.query_row([key], |row| row.get::<_, String>(0))?);
-            found.push(Found { stream, place: (Timestamp(began), key) });
+            let (name, due): (String, Option<i64>) =
+                describe.query_row([key], |row| row.try_into())?;
+            found.push(Found {
+                stream: StreamId::new(name),
+                place: (Timestamp(began), key),
+                due: due.map(Timestamp),
+            });
             (bound, agreeing) = ((began, key - 1), 0);
             if found.len() >= search.limit as usize {
                 break;
@@ -68,7 +73,7 @@ pub(super) fn held(db: &Connection, held: &Held) -> Result<Vec<(StreamId, Cursor
         let values = named_params! { ":budget": budget, ":after": after, ":since": since, ":label": label, ":limit": limit };
         db.prepare_cached(&sql)?
             .query_map(values, |row| {
-                Ok((StreamId::new(row.get::<_, String>(0)?), Cursor(row.get(1)?, 0)))
+                Ok((StreamId::new(row.get::<_, String>(0)?), Cursor(0, row.get(1)?)))
             })?
             .collect::<Result<Vec<_>>>()
     };

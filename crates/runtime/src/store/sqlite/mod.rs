@@ -133,7 +133,7 @@ impl Store for SqliteStore {
     }
 
     async fn feed_end(&self) -> Result<Cursor, StoreError> {
-        run(self.reader(), |db| queries::last_sequence(db).map(|last| Cursor(last, 0))).await
+        run(self.reader(), |db| queries::last_sequence(db).map(|last| Cursor(0, last))).await
     }
 
     async fn streams(&self, after: &StreamId, limit: u32) -> Result<Vec<StreamId>, StoreError> {

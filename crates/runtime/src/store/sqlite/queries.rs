@@ -45,7 +45,7 @@ pub(super) fn read(db: &mut Connection, stream: &StreamId, after: u64) -> Result
 }
 
 /// With one writer, commits come in the order of their sequence numbers.
-pub(super) fn feed(snapshot: &Connection, Cursor(after, _): Cursor) -> Result<FeedPage> {
+pub(super) fn feed(snapshot: &Connection, Cursor(_, after): Cursor) -> Result<FeedPage> {
     let mut next = last_sequence(snapshot)?.min(after.saturating_add(FEED_SPAN));
     let mut select = snapshot.prepare_cached(
         "SELECT records.position, hash, body, name, sequence FROM records CROSS JOIN streams ON key = stream
@@ -60,7 +60,7 @@ pub(super) fn feed(snapshot: &Connection, Cursor(after, _): Cursor) -> Result<Fe
             break;
         }
     }
-    Ok(FeedPage { records, next: Cursor(next, 0) })
+    Ok(FeedPage { records, next: Cursor(0, next) })
 }
 
 pub(super) fn inactive(db: &Connection, cutoff: Timestamp, limit: u32) -> Result<Vec<StreamId>> {

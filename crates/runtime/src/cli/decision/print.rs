@@ -1,0 +1,109 @@
+//! Decisions as people read them in a terminal.
+
+use std::io::{self, Write};
+
+use macp_types::gate::{Contract, PolicyDocument, Status, View};
+
+use crate::{
+    cli::output,
+    client::Gate,
+    engine::{Clock, SystemClock},
+    text::Visible,
+    wording::{self, Fact},
+};
+
+pub(in crate::cli) async fn show(out: &mut impl Write, gate: &Gate, view: &View) -> io::Result<()> {
+    let View { record, action, .. } = view;
+    // The policy only adds remarks on what it withholds.
+    let policy = gate.policy(&record.policy_id, Some(&record.policy_version)).await.ok();
+    let policy = policy.and_then(|it| PolicyDocument::from_checked(&it.document?).ok());
+    let now = SystemClock.now();
+    let seats = view.seats.iter().map(|seat| match &seat.filled_by {
+        Some(person) => format!("{} filled by {person}", seat.role),
+        None if view.status == Status::Pending => format!("{} open", seat.role),
+        None => format!("{} not filled", seat.role),
+    });
+    let summary = [
+        ("Decision", Some(record.decision_id.clone())),
+        ("Status", Some(format!("{}. {}", view.status, wording::meaning(view)))),
+        ("Action", Some(format!("{} on {}", action.tool_ref, action.resource))),
+        ("Task", Some(format!("{} in {}", action.task_type, action.tenant_ref))),
+        ("Asked by", Some(wording::requester(view))),
+        ("Why", Some(wording::reasons(view).join("; "))),
+        (
+            "Policy",
+            policy.as_ref().map(|it| format!("{}, version {}", it.policy_id, it.policy_version)),
+        ),
+        ("Seats", Some(seats.collect::<Vec<_>>().join(", ")).filter(|it| !it.is_empty())),
+        ("Time left", wording::time_left(view, now)),
+        ("Review", wording::review_due(view, now)),
+        ("Session", view.session.as_ref().map(|it| it.session_id.clone())),
+        ("Overrides", view.overrides.as_ref().map(|it| it.decision_id.clone())),
+        ("Overridden by", view.overridden_by.clone()),
+        ("Digest", Some(view.action_digest.clone())),
+    ];
+    let summary: Vec<_> =
+        summary.into_iter().filter_map(|(name, value)| Some(Fact::plain(name, value?))).collect();
+    output::facts(out, 0, &summary)?;
+    for (title, facts) in [
+        ("Parameters", wording::parameters(view, policy.as_ref())),
+        ("The Commitment that it lets through, as an agent wrote it", wording::commitment(view)),
+    ] {
+        if !facts.is_empty() {
+            writeln!(out, "\n{title}")?;
+            output::facts(out, 2, &facts)?;
+        }
+    }
+    writeln!(out, "\nHistory")?;
+    wording::history(view).iter().try_for_each(|step| {
+        let colon = if step.words.is_empty() { "" } else { ": " };
+        writeln!(
+            out,
+            "  {}  {}{colon}{}",
+            wording::moment(step.at),
+            Visible(&step.what),
+            Visible(&step.words)
+        )
+    })
+}
+
+pub(super) fn list(views: &[View], awaiting_me: bool) -> io::Result<()> {
+    let row = |it: &View| {
+        let left = wording::time_left(it, SystemClock.now()).unwrap_or_default();
+        [
+            it.record.decision_id.clone(),
+            it.status.to_string(),
+            action(it),
+            wording::requester(it),
+            left,
+        ]
+    };
+    let if_empty =
+        if awaiting_me { "Nothing awaits you." } else { "No decision that you may read matches." };
+    output::table(
+        ["DECISION", "STATUS", "ACTION", "ASKED BY", "TIME LEFT"],
+        views.iter().map(row),
+        if_empty,
+    )
+}
+
+pub(super) fn reviews(views: &[View]) -> io::Result<()> {
+    let row = |it: &View| {
+        let why = it.reviews.last().map(|it| it.opened.reason.clone()).unwrap_or_default();
+        [
+            it.record.decision_id.clone(),
+            wording::review_due(it, SystemClock.now()).unwrap_or_default(),
+            action(it),
+            why,
+        ]
+    };
+    output::table(
+        ["DECISION", "REVIEW", "ACTION", "OPENED BECAUSE"],
+        views.iter().map(row),
+        "No review is open.",
+    )
+}
+
+fn action(view: &View) -> String {
+    format!("{} on {}", view.action.tool_ref, view.action.resource)
+}

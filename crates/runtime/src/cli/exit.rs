@@ -1,0 +1,99 @@
+//! How a command ends: its exit code, and what to say about an error.
+
+use std::io;
+
+use macp_types::{
+    Refusal,
+    gate::{GateCode, GateError, Status},
+};
+
+use crate::{client::ClientError, text::Visible};
+
+pub(super) const HELP: &str = "\
+Exit codes:
+  0  done, or the action is permitted    4  the server is away or busy; try again
+  1  a file or a check failed            5  the decision is still pending
+  2  wrong usage                         6  the action is not permitted
+  3  the server refused";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Exit {
+    Done = 0,
+    Failed = 1,
+    Refused = 3,
+    Unavailable = 4,
+    Pending = 5,
+    NotPermitted = 6,
+}
+
+impl Exit {
+    pub(super) fn of(success: bool) -> Self {
+        if success { Self::Done } else { Self::Failed }
+    }
+
+    pub(super) fn of_decision(view: &macp_types::gate::View) -> Self {
+        match view.status {
+            _ if view.superseded => Self::NotPermitted,
+            Status::Pending => Self::Pending,
+            status if status.permits() => Self::Done,
+            _ => Self::NotPermitted,
+        }
+    }
+}
+
+/// Says what went wrong, and what to try next.
+pub(super) fn report(error: &anyhow::Error) -> Exit {
+    if error.downcast_ref::<io::Error>().is_some_and(|it| it.kind() == io::ErrorKind::BrokenPipe) {
+        // Whoever reads the output has seen enough.
+        return Exit::Done;
+    }
+    let lines: Vec<_> =
+        format!("error: {error:#}").lines().map(|it| Visible(it).to_string()).collect();
+    eprintln!("{}", lines.join("\n"));
+    let code = match (
+        error.downcast_ref::<ClientError<GateError>>(),
+        error.downcast_ref::<ClientError<Refusal>>(),
+    ) {
+        (Some(ClientError::Refused(error)), _) => Some(error.code),
+        (_, Some(ClientError::Refused(refusal))) => {
+            Some(match GateError::from(refusal.clone()).code {
+                GateCode::Unavailable if refusal.code.http_status() < 500 => {
+                    GateCode::DecisionClosed
+                }
+                code => code,
+            })
+        }
+        (None, None) => return Exit::Failed,
+        _ => None,
+    };
+    eprintln!("hint: {}", advice(code));
+    if code.is_none_or(GateCode::is_retryable) { Exit::Unavailable } else { Exit::Refused }
+}
+
+fn advice(code: Option<GateCode>) -> &'static str {
+    use GateCode::*;
+    let Some(code) = code else {
+        return "check that the server runs, and that --server or MACP_URL names its HTTP listener; a private authority needs --ca-cert";
+    };
+    match code {
+        Unauthenticated => "check MACP_TOKEN; an operator makes a token with `macp token add`",
+        NotFound => {
+            "check the id with `list`; what your token may not read looks the same as what does not exist"
+        }
+        Forbidden => "use a token that has it, or ask an operator for one",
+        SeparationOfDuties => "ask someone else who holds the role",
+        OverrideNotAllowed => "change the action, or the policy",
+        IdempotencyConflict => "give this action a key of its own",
+        ActionMismatch => "look at the decision again with `macp decision show`",
+        Expired | PolicySuperseded => "the requester must ask again, with a new key",
+        NotPermitted | AlreadyRedeemed | DecisionClosed => "see how it stands with `show`",
+        PolicyVersionExists => {
+            "a published version never changes; give this one a new `policyVersion`"
+        }
+        ScopeOverlap => "narrow the scope, or retire the other policy",
+        ContractValidationFailed | PayloadTooLarge => {
+            "correct what is named above, and send it again"
+        }
+        RateLimited | Unavailable => "wait a little, and try again",
+    }
+}

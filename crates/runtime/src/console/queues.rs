@@ -1,0 +1,117 @@
+//! Lists of decisions: the inbox, the review queue, and all of them.
+
+use askama::Template;
+use macp_types::{
+    Timestamp,
+    gate::{Status, View},
+};
+
+use super::{
+    page::{self, Frame},
+    visit::{Answer, Visitor},
+};
+use crate::{engine::DecisionQuery, wording};
+
+/// Less time than this is shown as pressing.
+const PRESSING_MS: i64 = 5 * 60_000;
+const SHOWN_PARAMETERS: usize = 3;
+
+#[derive(Template)]
+#[template(path = "queue.html")]
+struct Queue {
+    frame: Frame,
+    rows: Vec<Row>,
+    has_more: bool,
+    is_inbox: bool,
+}
+
+#[derive(Template)]
+#[template(path = "decisions.html")]
+struct Decisions {
+    frame: Frame,
+    rows: Vec<Row>,
+    status: Option<Status>,
+    next_page: Option<String>,
+}
+
+/// A decision in a list.
+pub(super) struct Row {
+    pub(super) view: View,
+    pub(super) parameters: Vec<wording::Fact>,
+    /// The time that matters most about it, in words.
+    pub(super) timing: String,
+    pub(super) is_pressing: bool,
+}
+
+impl Row {
+    pub(super) fn new(view: View, now: Timestamp) -> Self {
+        let (timing, is_pressing) = match wording::time_left(&view, now) {
+            Some(left) => (
+                format!("{left} left"),
+                view.record.expires_utc.is_some_and(|it| it.0.since(now) < PRESSING_MS),
+            ),
+            None => (wording::moment(view.record.issued_utc.0), false),
+        };
+        Self { parameters: wording::gist(&view, SHOWN_PARAMETERS), view, timing, is_pressing }
+    }
+
+    fn in_review(view: View, now: Timestamp) -> Self {
+        let (timing, is_pressing) = (
+            wording::review_due(&view, now).unwrap_or_default(),
+            view.reviews.last().is_some_and(|it| it.overdue),
+        );
+        Self { timing, is_pressing, ..Self::new(view, now) }
+    }
+}
+
+pub(super) async fn inbox(visitor: Visitor) -> Answer {
+    queue(
+        &visitor,
+        "Inbox",
+        DecisionQuery { awaiting_me: true, ..DecisionQuery::default() },
+        Row::new,
+    )
+    .await
+}
+
+pub(super) async fn reviews(visitor: Visitor) -> Answer {
+    queue(
+        &visitor,
+        "Reviews",
+        DecisionQuery { in_review: true, ..DecisionQuery::default() },
+        Row::in_review,
+    )
+    .await
+}
+
+async fn queue(
+    visitor: &Visitor,
+    section: &'static str,
+    query: DecisionQuery,
+    row: fn(View, Timestamp) -> Row,
+) -> Answer {
+    let (views, has_more) = visitor.engine().most_urgent(&visitor.identity, &query).await?;
+    let rows = views.into_iter().map(|it| row(it, visitor.engine().now())).collect();
+    page::show(&Queue {
+        frame: Frame::of(visitor, section),
+        rows,
+        has_more,
+        is_inbox: query.awaiting_me,
+    })
+}
+
+pub(super) async fn decisions(visitor: Visitor) -> Answer {
+    let status = visitor.parsed("status")?;
+    let query = DecisionQuery {
+        status,
+        page_token: visitor.field("page").to_owned(),
+        ..DecisionQuery::default()
+    };
+    let found = visitor.engine().decisions(&visitor.identity, &query).await?;
+    page::show(&Decisions {
+        frame: Frame::of(&visitor, "Decisions"),
+        rows: found.decisions.into_iter().map(|it| Row::new(it, visitor.engine().now())).collect(),
+        next_page: visitor.next_page(&found.next_page_token),
+        status,
+    })
+}

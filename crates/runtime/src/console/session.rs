@@ -1,0 +1,194 @@
+//! One session as a picture: a lane for each participant, and time running down.
+
+use askama::Template;
+use macp_modes::{Modes, Score};
+use macp_types::{
+    Refusal, Timestamp,
+    wire::{SessionMetadata, SessionState, message_type},
+};
+
+use super::{
+    page::{self, Frame},
+    queues::Row,
+    visit::{Answer, Visitor},
+};
+use crate::{
+    engine::DecisionQuery,
+    kernel::{Session, SessionEvent},
+    log::Record,
+    wording::{self, Fact},
+};
+
+const RECORDS_PER_PAGE: u64 = 100;
+/// Further participants share the last lane.
+const MAX_LANES: usize = 12;
+const MAX_SCORES: usize = 20;
+
+#[derive(Template)]
+#[template(path = "session.html")]
+struct Page {
+    frame: Frame,
+    session: SessionMetadata,
+    scores: Vec<Score>,
+    unshown_scores: usize,
+    obstacle: Option<Refusal>,
+    decisions: Vec<Row>,
+    lanes: Vec<String>,
+    turns: Vec<Turn>,
+    /// The position that the page of earlier records ends before.
+    earlier: Option<u64>,
+    is_latest: bool,
+    now: Timestamp,
+}
+
+/// One record.
+struct Turn {
+    position: u64,
+    at: Timestamp,
+    /// Without one, it spans all lanes.
+    sender: Option<String>,
+    title: String,
+    /// How it is coloured.
+    tone: &'static str,
+    facts: Vec<Fact>,
+    decision_id: Option<String>,
+}
+
+pub(super) async fn page(visitor: Visitor) -> Answer {
+    let (engine, identity, id) = (visitor.engine(), &visitor.identity, &visitor.id);
+    let (now, before) = (engine.now(), visitor.parsed("before")?);
+    let look = move |it: &Session| {
+        (it.metadata(), it.scores(), it.obstacle(now).filter(|_| it.state() == SessionState::Open))
+    };
+    let (session, mut scores, obstacle) = engine.read_session(identity, id, look).await?;
+    let unshown_scores = scores.len().saturating_sub(MAX_SCORES);
+    scores.sort_by_key(|it| std::cmp::Reverse(it.approvals));
+    scores.truncate(MAX_SCORES);
+
+    let mut turns = Vec::new();
+    let keep = |position, record| turns.push(Turn::new(engine.modes(), position, record));
+    engine.session_records(identity, id, before, RECORDS_PER_PAGE, keep).await?;
+    let linked = engine
+        .decisions(
+            identity,
+            &DecisionQuery { session: Some(id.clone()), ..DecisionQuery::default() },
+        )
+        .await?;
+    page::show(&Page {
+        frame: Frame::of(&visitor, "Sessions"),
+        decisions: linked.decisions.into_iter().map(|it| Row::new(it, now)).collect(),
+        lanes: lanes(&session, &turns),
+        earlier: turns
+            .first()
+            .map(|it| it.position)
+            .filter(|it| *it > 1 && turns.len() as u64 == RECORDS_PER_PAGE),
+        is_latest: before.is_none(),
+        session,
+        scores,
+        unshown_scores,
+        obstacle,
+        turns,
+        now,
+    })
+}
+
+pub(super) async fn evidence(visitor: Visitor) -> Answer {
+    Ok(page::download(&visitor.engine().session_evidence(&visitor.identity, &visitor.id).await?))
+}
+
+/// The initiator first. Where not all fit, those who speak on this page come before the silent.
+fn lanes(session: &SessionMetadata, turns: &[Turn]) -> Vec<String> {
+    let speakers = turns.iter().filter_map(|it| it.sender.as_ref());
+    let roster = session.participants.iter();
+    let (first, then): (Vec<_>, Vec<_>) = if roster.len() < MAX_LANES {
+        (roster.collect(), speakers.collect())
+    } else {
+        (speakers.collect(), roster.collect())
+    };
+    let mut lanes = vec![session.initiator.clone()];
+    for agent in first.into_iter().chain(then) {
+        if !lanes.contains(agent) {
+            if lanes.len() == MAX_LANES {
+                lanes.push("Others".to_owned());
+                break;
+            }
+            lanes.push(agent.clone());
+        }
+    }
+    lanes
+}
+
+impl Page {
+    fn lane_of(&self, sender: &str) -> usize {
+        self.lanes.iter().position(|it| it == sender).unwrap_or(MAX_LANES)
+    }
+
+    fn decision(&self, id: &str) -> Option<&Row> {
+        self.decisions.iter().find(|it| it.view.record.decision_id == id)
+    }
+}
+
+impl Turn {
+    fn new(
+        modes: &Modes,
+        position: u64,
+        Record { at, actor, event }: Record<SessionEvent>,
+    ) -> Self {
+        let sender = actor.map(|it| it.sender.to_string());
+        let plain = Self {
+            position,
+            at,
+            sender: None,
+            title: String::new(),
+            tone: "note",
+            facts: Vec::new(),
+            decision_id: None,
+        };
+        if let Some((_, envelope)) = event.envelope() {
+            let on_behalf = if sender.is_none() { ", sent by the server" } else { "" };
+            let tone =
+                if envelope.message_type == message_type::COMMITMENT { "good" } else { "plain" };
+            return Self {
+                sender: Some(envelope.sender.clone()),
+                title: format!("{}{on_behalf}", envelope.message_type),
+                facts: wording::payload(modes, envelope),
+                decision_id: if let SessionEvent::Accepted(it) = &event {
+                    it.decision_id.clone()
+                } else {
+                    None
+                },
+                tone,
+                ..plain
+            };
+        }
+        let (what, reason) = match event {
+            SessionEvent::GateAsked(id) => {
+                return Self {
+                    sender,
+                    title: "Commitment denied at the gate".into(),
+                    tone: "held",
+                    decision_id: Some(id),
+                    ..plain
+                };
+            }
+            SessionEvent::Suspended(it) => ("Suspended", it.reason),
+            SessionEvent::Resumed(it) => ("Resumed", it.reason),
+            SessionEvent::Cancelled(it) => ("Cancelled", it.reason),
+            SessionEvent::Expired(it) => ("Expired", it.reason),
+            SessionEvent::Discarded(_) => {
+                ("The messages were discarded, as the retention setting asks", String::new())
+            }
+            SessionEvent::ReceiptIssued(_)
+            | SessionEvent::Started(_)
+            | SessionEvent::Accepted(_) => ("A receipt was issued", String::new()),
+        };
+        Self {
+            title: sender.map_or_else(|| what.to_owned(), |it| format!("{what} by {it}")),
+            facts: (!reason.is_empty())
+                .then(|| Fact::new("reason", &reason.into()))
+                .into_iter()
+                .collect(),
+            ..plain
+        }
+    }
+}

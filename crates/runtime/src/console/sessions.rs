@@ -1,0 +1,64 @@
+//! Searching the archive of sessions.
+
+use std::num::NonZeroU32;
+
+use askama::Template;
+use macp_types::{
+    Timestamp,
+    wire::{SessionMetadata, SessionState},
+};
+
+use super::{
+    page::{self, Frame},
+    visit::{Answer, Visitor},
+};
+use crate::{engine::SessionQuery, wording};
+
+const PAGE_SIZE: Option<NonZeroU32> = NonZeroU32::new(50);
+
+#[derive(Template)]
+#[template(path = "sessions.html")]
+struct Page<'a> {
+    frame: Frame,
+    visitor: &'a Visitor,
+    modes: Vec<String>,
+    is_filtered: bool,
+    sessions: Vec<SessionMetadata>,
+    next_page: Option<String>,
+}
+
+pub(super) async fn page(visitor: Visitor) -> Answer {
+    // A browser's field for a time leaves out the seconds and the zone, and the form says UTC.
+    let time = |name| {
+        Timestamp::parse(&format!("{}:00Z", visitor.field(name)))
+            .map_or_else(|| visitor.parsed(name), |it| Ok(Some(it)))
+    };
+    let filter = SessionQuery {
+        state: visitor.parsed("state")?,
+        mode: visitor.parsed::<String>("mode")?.as_deref().map(wording::full_mode),
+        participant: visitor.parsed("participant")?,
+        from: time("from")?,
+        until: time("until")?,
+        ..SessionQuery::default()
+    };
+    let is_filtered = filter != SessionQuery::default();
+    let query = SessionQuery {
+        page_size: PAGE_SIZE,
+        page_token: visitor.field("page").to_owned(),
+        ..filter
+    };
+    let (sessions, token) = visitor.engine().search_sessions(&visitor.identity, &query).await?;
+    let (standard, extensions) = visitor.engine().list_modes().await?;
+    page::show(&Page {
+        frame: Frame::of(&visitor, "Sessions"),
+        modes: standard
+            .iter()
+            .chain(&extensions)
+            .map(|it| wording::mode(&it.mode).to_owned())
+            .collect(),
+        next_page: visitor.next_page(&token),
+        visitor: &visitor,
+        is_filtered,
+        sessions,
+    })
+}

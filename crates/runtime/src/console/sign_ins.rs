@@ -1,0 +1,117 @@
+//! Who is signed in. It is kept in the store, so it holds across restarts and on every node.
+//!
+//! A cookie is a shelf and a secret. The shelf is the note of one sender's sign-ins, which bounds
+//! what anyone can make the store keep. Only the secret's hash is on it.
+
+use std::sync::Arc;
+
+use macp_types::{Refusal, Timestamp, refuse};
+use serde::{Deserialize, Serialize};
+
+use super::{Console, oidc::Provider, visit::same};
+use crate::{
+    auth::{Credential, Identity},
+    keys,
+    store::Note,
+};
+
+/// One more signs the oldest out.
+const MAX_PER_SENDER: usize = 16;
+const MAX_ATTEMPTS: usize = 16;
+
+#[derive(Clone, Serialize, Deserialize)]
+struct SignIn {
+    secret_hash: String,
+    credential: Credential,
+    expires: Timestamp,
+}
+
+/// Gives the new sign-in's cookie, and for how many seconds it holds.
+pub(super) async fn add(
+    console: &Console,
+    credential: Credential,
+    lapses: Timestamp,
+) -> Result<(String, i64), Refusal> {
+    let engine = &console.api.engine;
+    let identity = recall(console, &credential)
+        .ok_or_else(|| refuse!(Unauthenticated, "the credential names nobody"))?;
+    engine.count_request(&identity)?;
+    let (shelf, secret, now) = (
+        engine.keys().hash("console-shelf", identity.sender()),
+        keys::random_token()?,
+        engine.now(),
+    );
+    let expires = lapses
+        .min(now.plus(i64::from(console.api.config.console.console_sign_in_secs.get()) * 1000));
+    let sign_in = SignIn { secret_hash: hash(console, &secret), credential, expires };
+    change(console, &shelf, |all| {
+        all.insert(0, sign_in.clone());
+        all.truncate(MAX_PER_SENDER);
+    })
+    .await?;
+    Ok((format!("{shelf}.{secret}"), expires.since(now) / 1000))
+}
+
+pub(super) async fn find(
+    console: &Console,
+    cookie: &str,
+) -> Result<Option<Arc<Identity>>, Refusal> {
+    let Some((shelf, secret)) = cookie.split_once('.') else { return Ok(None) };
+    if !shelf.bytes().all(|it| it.is_ascii_hexdigit()) {
+        return Ok(None);
+    }
+    let (wanted, (_, all)) = (hash(console, secret), read(console, shelf).await?);
+    Ok(all
+        .iter()
+        .find(|it| same(&it.secret_hash, &wanted))
+        .and_then(|it| recall(console, &it.credential)))
+}
+
+pub(super) async fn remove(console: &Console, cookie: &str) -> Result<(), Refusal> {
+    let (shelf, secret) = cookie.split_once('.').unwrap_or_default();
+    let unwanted = hash(console, secret);
+    change(console, shelf, |all| all.retain(|it| it.secret_hash != unwanted)).await
+}
+
+fn recall(console: &Console, credential: &Credential) -> Option<Arc<Identity>> {
+    console.api.auth.recall(credential, console.provider.as_ref().map(Provider::issuer))
+}
+
+fn hash(console: &Console, secret: &str) -> String {
+    console.api.engine.keys().hash("console-secret", secret)
+}
+
+fn note_name(shelf: &str) -> String {
+    format!("sign-ins/{shelf}")
+}
+
+/// The note as it is stored, and the sign-ins on it that still hold.
+async fn read(console: &Console, shelf: &str) -> Result<(Option<Vec<u8>>, Vec<SignIn>), Refusal> {
+    let (engine, now) = (&console.api.engine, console.api.engine.now());
+    let note = engine.store().note(&note_name(shelf), now).await?;
+    let mut all: Vec<SignIn> =
+        note.as_deref().and_then(|it| serde_json::from_slice(it).ok()).unwrap_or_default();
+    all.retain(|it| now < it.expires);
+    Ok((note, all))
+}
+
+async fn change(
+    console: &Console,
+    shelf: &str,
+    edit: impl Fn(&mut Vec<SignIn>),
+) -> Result<(), Refusal> {
+    let engine = &console.api.engine;
+    for _ in 0..MAX_ATTEMPTS {
+        let (before, mut all) = read(console, shelf).await?;
+        edit(&mut all);
+        let after = all
+            .iter()
+            .map(|it| it.expires)
+            .max()
+            .map(|expires| Note { value: serde_json::to_vec(&all).unwrap_or_default(), expires });
+        if engine.store().swap_note(&note_name(shelf), before, after, engine.now()).await? {
+            return Ok(());
+        }
+    }
+    Err(refuse!(RateLimited, "too many sign-ins at once"))
+}

@@ -1,0 +1,229 @@
+//! A request for a page: its fields, its cookies, and who makes it.
+
+use std::{collections::HashMap, fmt::Display, ops::Deref, str::FromStr, sync::Arc};
+
+use axum::{
+    extract::{FromRequestParts, RawPathParams, Request, State},
+    response::{IntoResponse, Redirect, Response},
+    routing::{MethodFilter, MethodRouter, on},
+};
+use cookie::{Cookie, SameSite};
+use http::{
+    HeaderMap, Method,
+    header::{COOKIE, SET_COOKIE},
+};
+use macp_types::{gate::GateError, gate_ensure, gate_error};
+use subtle::ConstantTimeEq;
+use url::form_urlencoded;
+
+use super::{
+    Console,
+    page::{self, Frame},
+    sign_ins,
+};
+use crate::{auth::Identity, config::BaseUrl, engine::Engine, http::body::Unread, telemetry};
+
+const MAX_FORM_BYTES: usize = 128 * 1024;
+pub(super) const SIGN_IN_COOKIE: &str = "macp_sign_in";
+
+pub(super) type Answer = Result<Response, GateError>;
+
+pub(super) struct Visit {
+    pub(super) console: Arc<Console>,
+    pub(super) is_post: bool,
+    /// The path below the console's root, with its query.
+    pub(super) target: String,
+    /// What the route's `{id}` stands for.
+    pub(super) id: String,
+    headers: HeaderMap,
+    /// Of the form if one was posted, and otherwise of the query.
+    fields: HashMap<String, String>,
+}
+
+/// A visit by someone who is signed in. If it posts a form, that came from one of their pages.
+pub(super) struct Visitor {
+    visit: Visit,
+    pub(super) identity: Arc<Identity>,
+    pub(super) cookie: String,
+}
+
+/// A route for anyone.
+pub(super) fn public<A>(
+    name: &'static str,
+    handler: impl Fn(Visit) -> A + Copy + Send + Sync + 'static,
+) -> MethodRouter<Arc<Console>>
+where
+    A: Future<Output = Answer> + Send + 'static,
+{
+    on(
+        MethodFilter::GET.or(MethodFilter::POST),
+        async move |State(console): State<Arc<Console>>, request: Request| {
+            let observed = telemetry::Request::begin("console", name, request.headers());
+            let answer = console
+                .api
+                .in_time(async { handler(Visit::read(console.clone(), request).await?).await });
+            let answer = answer.await.unwrap_or_else(|refusal| Err(refusal.into()));
+            let response =
+                answer.unwrap_or_else(|error| page::failure(Frame::bare(&console), &error));
+            observed.end(&console.api.engine.metrics, &response);
+            response
+        },
+    )
+}
+
+/// A route that sends a stranger to sign in first.
+pub(super) fn private<A>(
+    name: &'static str,
+    handler: fn(Visitor) -> A,
+) -> MethodRouter<Arc<Console>>
+where
+    A: Future<Output = Answer> + Send + 'static,
+{
+    public(name, move |visit| async move {
+        let cookie = visit.cookie(SIGN_IN_COOKIE).unwrap_or_default();
+        let Some(identity) = sign_ins::find(&visit.console, &cookie).await? else {
+            return Ok(
+                visit.redirect(&format!("/sign-in?{}", query([("next", visit.target.as_str())])))
+            );
+        };
+        let visitor = Visitor { visit, identity, cookie };
+        let frame = Frame::of(&visitor, "");
+        let answer = async {
+            if visitor.is_post {
+                visitor.check_form(&visitor.cookie)?;
+            }
+            handler(visitor).await
+        };
+        Ok(answer.await.unwrap_or_else(|error| page::failure(frame, &error)))
+    })
+}
+
+impl Visit {
+    async fn read(console: Arc<Console>, request: Request) -> Result<Self, GateError> {
+        let (mut head, body) = request.into_parts();
+        let form = Unread(body).text(MAX_FORM_BYTES).await?;
+        let is_post = head.method == Method::POST;
+        let fields = if is_post { &form } else { head.uri.query().unwrap_or_default() };
+        // Browsers send every line break as CRLF.
+        let fields = form_urlencoded::parse(fields.as_bytes())
+            .map(|(name, value)| (name.into_owned(), value.replace("\r\n", "\n")))
+            .collect();
+        let path = RawPathParams::from_request_parts(&mut head, &()).await.ok();
+        Ok(Self {
+            id: path.iter().flatten().map(|(_, value)| value).collect(),
+            target: head.uri.path_and_query().map(ToString::to_string).unwrap_or_default(),
+            headers: head.headers,
+            console,
+            is_post,
+            fields,
+        })
+    }
+
+    pub(super) fn engine(&self) -> &Arc<Engine> {
+        &self.console.api.engine
+    }
+
+    /// A field without the space around it. One that is absent is empty.
+    pub(super) fn field(&self, name: &str) -> &str {
+        self.fields.get(name).map_or("", |it| it.trim())
+    }
+
+    pub(super) fn parsed<T: FromStr<Err: Display>>(
+        &self,
+        name: &str,
+    ) -> Result<Option<T>, GateError> {
+        let value = Some(self.field(name)).filter(|it| !it.is_empty()).map(str::parse).transpose();
+        value.map_err(|cause| {
+            gate_error!(ContractValidationFailed, "`{name}` is not valid: {cause}")
+        })
+    }
+
+    /// The query of the next page of a listing, if there is one.
+    pub(super) fn next_page(&self, token: &str) -> Option<String> {
+        let kept = self.fields.iter().filter(|(name, value)| *name != "page" && !value.is_empty());
+        let mut fields: Vec<_> =
+            kept.map(|(name, value)| (name.as_str(), value.as_str())).collect();
+        fields.sort_unstable();
+        (!token.is_empty()).then(|| query(fields.into_iter().chain([("page", token)])))
+    }
+
+    pub(super) fn cookie(&self, name: &str) -> Option<String> {
+        let lines =
+            self.headers.get_all(COOKIE).iter().map(|it| String::from_utf8_lossy(it.as_bytes()));
+        lines
+            .flat_map(Cookie::split_parse)
+            .flatten()
+            .find(|it| it.name() == name)
+            .map(|it| it.value().to_owned())
+    }
+
+    /// Sets a cookie that scripts cannot read and that only the console is sent. `Lax` lets a link
+    /// from a notification or an identity provider arrive signed in; no GET changes anything.
+    pub(super) fn with_cookie(
+        &self,
+        name: &str,
+        value: &str,
+        seconds: i64,
+        response: Response,
+    ) -> Response {
+        let config = &self.console.api.config;
+        let is_https = config
+            .http
+            .http_public_url
+            .as_ref()
+            .map_or(config.listen.tls_cert_path.is_some(), BaseUrl::is_https);
+        let cookie = Cookie::build((name, value))
+            .path(&self.console.root)
+            .http_only(true)
+            .secure(is_https)
+            .same_site(SameSite::Lax)
+            .max_age(cookie::time::Duration::seconds(seconds));
+        (axum::response::AppendHeaders([(SET_COOKIE, cookie.to_string())]), response)
+            .into_response()
+    }
+
+    /// What a form must carry. Another site can make a browser send the cookie, but cannot learn this.
+    pub(super) fn form_token(&self, cookie: &str) -> String {
+        self.engine().keys().hash("console-form", cookie)
+    }
+
+    pub(super) fn check_form(&self, cookie: &str) -> Result<(), GateError> {
+        let from_here = self.headers.get("sec-fetch-site").is_none_or(|it| it == "same-origin");
+        gate_ensure!(
+            self.is_post
+                && from_here
+                && !cookie.is_empty()
+                && same(self.field("csrf"), &self.form_token(cookie)),
+            Forbidden,
+            "the form is stale, or did not come from this console; reload the page and try again"
+        );
+        Ok(())
+    }
+
+    /// To a path below the console's root.
+    pub(super) fn redirect(&self, target: &str) -> Response {
+        Redirect::to(&format!(
+            "{}{}",
+            self.console.root,
+            target.strip_suffix('/').unwrap_or(target)
+        ))
+        .into_response()
+    }
+}
+
+impl Deref for Visitor {
+    type Target = Visit;
+
+    fn deref(&self) -> &Visit {
+        &self.visit
+    }
+}
+
+pub(super) fn query<'a>(fields: impl IntoIterator<Item = (&'a str, &'a str)>) -> String {
+    form_urlencoded::Serializer::new(String::new()).extend_pairs(fields).finish()
+}
+
+/// Compares secrets without showing, by its timing, how far they agree.
+pub(super) fn same(one: &str, other: &str) -> bool {
+    one.as_bytes().ct_eq(other.as_bytes()).into()
+}

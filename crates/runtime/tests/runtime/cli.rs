@@ -1,0 +1,302 @@
+//! The command line, against a running server.
+
+use std::{fs, path::Path};
+
+use macp_conformance::{
+    Remote,
+    refunds::{self, POLICY, SECRET},
+    sample::{DecisionSession, LEAD},
+};
+use macp_types::json;
+use serde_json::{Value, json};
+
+use crate::{
+    gate::gated_server,
+    support::{Run, accept, macp},
+};
+
+struct Shell<'a> {
+    folder: &'a Path,
+    url: String,
+}
+
+impl Shell<'_> {
+    /// Runs a command with a token, and checks its exit code.
+    #[track_caller]
+    fn run(&self, token: &str, arguments: &str, code: i32) -> Run {
+        let run = macp(self.folder, arguments, &[("MACP_URL", &self.url), ("MACP_TOKEN", token)]);
+        assert_eq!(run.code, code, "{arguments}: {}", run.said());
+        assert!(!run.said().contains(['\u{1b}', '\u{202e}', '\u{9b}']), "{}", run.said());
+        run
+    }
+
+    #[track_caller]
+    fn json(&self, token: &str, arguments: &str, code: i32) -> Value {
+        self.run(token, &format!("{arguments} --json"), code).stdout.parse().unwrap()
+    }
+
+    #[track_caller]
+    fn says(&self, token: &str, arguments: &str, code: i32, words: &str) {
+        let said = self.run(token, arguments, code).said();
+        assert!(said.contains(words), "{arguments}: no {words:?} in:\n{said}");
+    }
+
+    fn write(&self, name: &str, text: &str) {
+        fs::write(self.folder.join(name), text).unwrap();
+    }
+
+    fn ask(&self, amount: u32, code: i32) -> String {
+        let action = macp_types::gate::Action {
+            resource: "order\u{1b}[2J\u{9b}\u{202e}".into(),
+            ..refunds::refund(amount)
+        };
+        self.write("action.json", &json::of(&action).to_string());
+        let view = self.json(LEAD, "decision request action.json", code);
+        assert_eq!(view["action"]["resource"], action.resource);
+        view["record"]["decisionId"].as_str().unwrap().to_owned()
+    }
+}
+
+#[tokio::test]
+async fn a_decision_goes_from_request_to_verified_evidence() {
+    let folder = tempfile::tempdir().unwrap();
+    let (server, _) = gated_server(&folder.path().join("data"), &[]).await;
+    let shell = Shell { folder: folder.path(), url: server.http_url() };
+    let (_, denied, id) = (shell.ask(1, 0), shell.ask(99_999, 6), shell.ask(5000, 5));
+
+    shell.says(
+        "lead",
+        "decision list --awaiting-me",
+        0,
+        &format!("{id}  pending  payments.refund on order<U+001B>[2J<U+009B><U+202E>"),
+    );
+    shell.says("observer", "decision list --limit 2", 0, "These are the newest 2");
+    assert!(!shell.run("lead", &format!("decision show {id}"), 0).said().contains(SECRET));
+    shell.says("owner", &format!("decision approve {id} --yes"), 3, "separation-of-duties");
+    shell.says(
+        "lead",
+        &format!("decision approve {id}"),
+        1,
+        "pass --digest with the digest above, or --yes",
+    );
+    shell.says("lead", &format!("decision approve {id} --digest other"), 3, "action-mismatch");
+    let digest = shell.json("lead", &format!("decision show {id}"), 0)["actionDigest"].clone();
+    shell.says(
+        "lead",
+        &format!("decision approve {id} --digest {}", digest.as_str().unwrap()),
+        0,
+        "support-lead filled by lead, finance open",
+    );
+    shell.says(
+        "finance",
+        &format!("decision reject {id} --yes --reason no"),
+        0,
+        "Rejected by finance as finance: no",
+    );
+
+    let permitted = shell.json(
+        "controller",
+        &format!("decision override {denied} -y --reason urgent --evidence ticket:1"),
+        0,
+    );
+    let permitted = permitted["record"]["decisionId"].as_str().unwrap();
+    shell.says("auditor", "decision review", 0, &format!("{permitted}  due in 47 h 59 min"));
+    shell.says(
+        "auditor",
+        &format!("decision review {permitted} --close fine"),
+        0,
+        "Review closed by auditor: fine",
+    );
+    shell.says("auditor", "decision review", 0, "No review is open");
+    shell.run("auditor", &format!("decision export {permitted} -o bundle.json"), 0);
+    shell.write(
+        "keys.json",
+        &crate::support::web()
+            .get(format!("{}/gate/v1/keys", shell.url))
+            .send()
+            .await
+            .unwrap()
+            .text()
+            .await
+            .unwrap(),
+    );
+    shell.says("", "verify bundle.json --keys keys.json", 0, "Verified");
+
+    shell.says("wrong", "decision list", 3, "hint: check MACP_TOKEN");
+    shell.says("", "decision list", 1, "no token: set MACP_TOKEN");
+    shell.says("lead", "decision list --server http://macp.invalid", 1, "unencrypted");
+    drop(server);
+    shell.says("lead", "decision list", 4, "hint: check that the server runs");
+}
+
+#[tokio::test]
+async fn a_policy_is_simulated_published_and_retired() {
+    let folder = tempfile::tempdir().unwrap();
+    let (server, _) = gated_server(&folder.path().join("data"), &[]).await;
+    let shell = Shell { folder: folder.path(), url: server.http_url() };
+    let (_, middling, _) = (shell.ask(1, 0), shell.ask(700, 5), shell.ask(5000, 5));
+    shell.write("same.yaml", POLICY);
+    shell.says(
+        "observer",
+        "policy simulate same.yaml --strict",
+        0,
+        "Different: 0. The same: 3. Cannot be judged: 0.",
+    );
+
+    shell.write("strict.yaml", &refunds::policy_version(2).replace("upTo: 1000", "upTo: 500"));
+    let report = shell.json("observer", "policy simulate strict.yaml --strict", 1);
+    assert_eq!(
+        (&report["same"], &report["different"][0]["decisionId"]),
+        (&json!(2), &json!(middling))
+    );
+    shell.says(
+        "observer",
+        "policy simulate strict.yaml",
+        0,
+        "needs 1 support-lead  needs 1 finance, 1 support-lead",
+    );
+    shell.write(
+        "nosy.yaml",
+        &POLICY.replace("iban: { type: string,", "iban: { type: string, oneOf: [XX00TEST],"),
+    );
+    let report = shell.json("observer", "policy simulate nosy.yaml", 0);
+    assert_eq!(
+        (&report["same"], &report["unjudged"][2]["redacted"]),
+        (&json!(0), &json!(["iban"]))
+    );
+
+    shell.write("broken.yaml", &POLICY.replace("decision: deny", "decision: no"));
+    shell.says("admin", "policy publish broken.yaml", 1, "broken.yaml:51: error:");
+    assert_eq!(shell.json("", "policy check broken.yaml", 1)[0]["errors"][0]["line"], 51);
+    shell.says("lead", "policy publish strict.yaml", 3, "can_manage_policies");
+    shell.says("admin", "policy publish strict.yaml", 0, "refunds 2 is active");
+    shell.says("lead", "policy list refunds", 0, "refunds  1        inactive");
+    shell.says("lead", "policy show refunds 1", 0, "inputs.size.bands[ordinary].upTo = 1000");
+    shell.says("admin", "policy retire refunds", 0, "refunds 2 is retired");
+    shell.says("admin", "policy list", 0, "has lost its policy");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn sessions_are_listed_shown_watched_and_cancelled() {
+    let folder = tempfile::tempdir().unwrap();
+    let (server, _) = gated_server(&folder.path().join("data"), &[]).await;
+    let (shell, remote) = (
+        Shell { folder: folder.path(), url: server.http_url() },
+        Remote::connect(&server.grpc_url()).await.unwrap(),
+    );
+    let [watched, cancelled] = [(); 2].map(|()| DecisionSession::random());
+    accept(
+        &remote,
+        [watched.start(), cancelled.start(), cancelled.proposal_with(0, "\u{1b}[2J".into())],
+    )
+    .await;
+
+    let mut child = std::process::Command::new(env!("CARGO_BIN_EXE_macp"));
+    child.args([
+        "session",
+        "watch",
+        &watched.id,
+        "--json",
+        "--token",
+        LEAD,
+        "--server",
+        &shell.url,
+    ]);
+    let mut child = child.stdout(std::process::Stdio::piped()).spawn().unwrap();
+    let mut lines =
+        std::io::BufRead::lines(std::io::BufReader::new(child.stdout.take().unwrap()));
+    assert!(lines.next().unwrap().unwrap().contains("SessionStart"));
+    accept(&remote, watched.whole().into_iter().skip(1)).await;
+    assert_eq!((lines.count(), child.wait().unwrap().code()), (5, Some(0)));
+
+    shell.says("observer", &format!("session cancel {}", cancelled.id), 3, "neither started");
+    shell.says(
+        LEAD,
+        &format!("session cancel {} --reason enough", cancelled.id),
+        0,
+        "is cancelled",
+    );
+    shell.says(LEAD, &format!("session cancel {}", watched.id), 3, "is resolved");
+    shell.says(LEAD, &format!("session watch {}", cancelled.id), 0, "The session is cancelled.");
+    shell.says(
+        "observer",
+        &format!("session show {}", cancelled.id),
+        0,
+        "supporting_data  <U+001B>[2J",
+    );
+    shell.says(
+        "observer",
+        "session list --state cancelled --mode decision --from 2020-01-01",
+        0,
+        &format!("{}  cancelled  decision", cancelled.id),
+    );
+    assert_eq!(shell.json("observer", "session list", 0)[1]["session_id"], watched.id);
+    assert_eq!(shell.json("lead", "session list", 0), json!([]));
+    assert_eq!(shell.json(LEAD, &format!("session export {}", watched.id), 0)["about"], watched.id);
+}
+
+#[test]
+fn the_token_file_is_edited_without_losing_what_is_in_it() {
+    let folder = tempfile::tempdir().unwrap();
+    let shell = Shell { folder: folder.path(), url: String::new() };
+    shell.write(
+        "t.json",
+        "\u{feff}[{\"_note\": \"kept\", \"token\": \"old-secret\", \"sender\": \"old\"}]\r\n",
+    );
+    let added: Vec<_> = std::thread::scope(|scope| {
+        let threads = [(); 8].map(|()| {
+            scope.spawn(|| {
+                shell.json(
+                    "",
+                    "token add bot --role support --tenant acme --acts-for owner --file t.json",
+                    0,
+                )
+            })
+        });
+        threads.map(|it| it.join().unwrap()).into()
+    });
+    let text = fs::read_to_string(folder.path().join("t.json")).unwrap();
+    assert!(
+        text.contains("kept")
+            && added.iter().all(|it| !text.contains(it["token"].as_str().unwrap()))
+    );
+    let listed = shell.run("", "token list --file t.json", 0).stdout;
+    assert!(
+        listed.matches("bot     owner     support  acme").count() == 8
+            && !listed.contains("old-secret"),
+        "{listed}"
+    );
+
+    shell.says("", "token revoke bot --file t.json", 1, "`bot` has 8 tokens");
+    shell.run("", &format!("token revoke {} --file t.json", added[0]["id"].as_str().unwrap()), 0);
+    assert_eq!(
+        shell.json("", "token revoke bot --all --file t.json", 0).as_array().unwrap().len(),
+        7
+    );
+    assert_eq!(shell.json("", "token list --file t.json", 0)[0]["sender"], "old");
+    shell.write("t.json", "[{");
+    shell.says("", "token add bot --file t.json", 1, "t.json: it is not JSON");
+}
+
+#[test]
+fn the_demo_runs_with_no_set_up_and_leaves_nothing_behind() {
+    let folder = tempfile::tempdir().unwrap();
+    let run = macp(
+        folder.path(),
+        "demo --yes",
+        &[("TMPDIR", folder.path().to_str().unwrap()), ("MACP_BIND_ADDR", "nonsense")],
+    );
+    assert_eq!(run.code, 0, "{}", run.said());
+    for step in [
+        "POLICY_DENIED",
+        "amount        240",
+        "the session is resolved",
+        "Verified:",
+        "is redeemed",
+        "approved by you",
+    ] {
+        assert!(run.stdout.contains(step), "no {step:?} in:\n{}", run.stdout);
+    }
+    assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
+    assert!(macp(folder.path(), "completions bash", &[]).stdout.contains("--awaiting-me"));
+}

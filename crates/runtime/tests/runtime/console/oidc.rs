@@ -1,0 +1,141 @@
+//! OpenID Connect, against a provider on loopback that insists on PKCE and the client's secret.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex},
+};
+
+use base64::{
+    Engine as _,
+    engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD},
+};
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use super::{Browser, Page};
+use crate::{
+    jwt::Issuer,
+    support::{TestServer, mock, web},
+};
+
+#[derive(Default)]
+struct Provider {
+    /// What its next ID token says differently.
+    changes: Value,
+    signs_with_another_key: bool,
+    /// The requests that codes were given for.
+    codes: HashMap<String, HashMap<String, String>>,
+}
+
+async fn start(flags: &[&str]) -> (Arc<Mutex<Provider>>, TestServer) {
+    let provider = Arc::new(Mutex::new(Provider::default()));
+    let (shared, keys) = (provider.clone(), Arc::new([Issuer::new("k"), Issuer::new("k")]));
+    let url = mock(move |head, body| {
+        let (mut provider, url) = (shared.lock().unwrap(), format!("http://{}", head.headers["host"].to_str().unwrap()));
+        let fields = |bytes| url::form_urlencoded::parse(bytes).into_owned().collect::<HashMap<_, _>>();
+        match head.uri.path() {
+            "/authorize" => {
+                let (asked, code) = (fields(head.uri.query().unwrap().as_bytes()), uuid::Uuid::new_v4().to_string());
+                assert_eq!([&asked["response_type"], &asked["code_challenge_method"]], ["code", "S256"]);
+                let back = format!("{}?code={code}&state={}", asked["redirect_uri"], asked["state"]);
+                provider.codes.insert(code, asked);
+                (302, back)
+            }
+            "/token" => {
+                let form = fields(&body);
+                assert_eq!(head.headers["authorization"], format!("Basic {}", STANDARD.encode("console:hush")));
+                let challenge = URL_SAFE_NO_PAD.encode(Sha256::digest(&form["code_verifier"]));
+                let Some(asked) = provider.codes.remove(&form["code"]).filter(|it| it["code_challenge"] == challenge) else {
+                    return (400, json!({ "error": "invalid_grant" }).to_string());
+                };
+                let now = jsonwebtoken::get_current_timestamp();
+                let mut claims = json!({ "iss": url, "aud": "console", "sub": "lead", "iat": now, "exp": now + 300, "nonce": asked["nonce"] });
+                claims.as_object_mut().unwrap().extend(provider.changes.as_object().cloned().unwrap_or_default());
+                let id_token = keys[usize::from(provider.signs_with_another_key)].sign(&claims);
+                (200, json!({ "access_token": "a", "token_type": "Bearer", "id_token": id_token }).to_string())
+            }
+            "/keys" => (200, keys[0].jwks()),
+            _ => {
+                let description = json!({
+                    "issuer": url, "authorization_endpoint": format!("{url}/authorize"), "token_endpoint": format!("{url}/token"),
+                    "jwks_uri": format!("{url}/keys"), "response_types_supported": ["code"], "subject_types_supported": ["public"],
+                    "id_token_signing_alg_values_supported": ["ES256"],
+                });
+                (200, description.to_string())
+            }
+        }
+    })
+    .await;
+    let ours = ["--oidc-issuer", &url, "--oidc-client-id=console", "--oidc-client-secret=hush"];
+    (provider, TestServer::with_tokens(&json!({}), &[&ours, flags].concat()).await)
+}
+
+/// Goes to the provider, and gives the URL that it sends the browser back to.
+async fn trip(browser: &mut Browser) -> String {
+    let away = browser.get("/oidc/start?next=/reviews").await;
+    web().get(away.header("location")).send().await.unwrap().headers()["location"]
+        .to_str()
+        .unwrap()
+        .to_owned()
+}
+
+async fn sign_in(browser: &mut Browser) -> Page {
+    let back = trip(browser).await;
+    browser.send(web().get(back)).await
+}
+
+#[tokio::test]
+async fn a_person_signs_in_with_the_roles_of_the_configured_claim() {
+    let (provider, server) = start(&[
+        "--oidc-roles-claim=/realm/roles",
+        "--oidc-name-claim=email",
+        "--oidc-observer-role=audit",
+    ])
+    .await;
+    let mut browser = Browser::new(&server.url(""));
+    browser.get("/sign-in").await.says("/console/oidc/start");
+    provider.lock().unwrap().changes = json!({ "email": "lead@acme.example", "roles": ["decoy"], "realm": { "roles": ["finance", "audit"] } });
+    sign_in(&mut browser).await.says("has not verified the email address");
+
+    provider.lock().unwrap().changes["email_verified"] = true.into();
+    assert_eq!(sign_in(&mut browser).await.header("location"), "/console/reviews");
+    browser
+        .get("/sessions")
+        .await
+        .says("lead@acme.example")
+        .says("finance, audit")
+        .lacks("decoy")
+        .says("Every stored session, ");
+}
+
+#[tokio::test]
+async fn an_id_token_that_is_not_for_this_trip_signs_nobody_in() {
+    let (provider, server) = start(&[]).await;
+    let mut browser = Browser::new(&server.url(""));
+    for changes in [
+        json!({ "nonce": "n" }),
+        json!({ "aud": "other" }),
+        json!({ "iss": "https://other.example" }),
+        json!({ "exp": 1 }),
+        json!({ "roles": [1] }),
+        Value::Null,
+    ] {
+        *provider.lock().unwrap() = Provider {
+            signs_with_another_key: changes.is_null(),
+            changes: changes.clone(),
+            ..Provider::default()
+        };
+        assert_eq!(sign_in(&mut browser).await.status, 401, "{changes}");
+    }
+    *provider.lock().unwrap() = Provider::default();
+
+    // Another browser's answer fails on its state, and its code alone on the verifier.
+    let (own, others) = (trip(&mut browser).await, trip(&mut Browser::new(&server.url(""))).await);
+    assert_eq!(browser.send(web().get(&others)).await.status, 403);
+    let mixed = format!("{}&{}", others.split_once('&').unwrap().0, own.split_once('&').unwrap().1);
+    browser.send(web().get(mixed)).await.says("did not accept the code");
+    assert!(!browser.is_signed_in().await);
+
+    assert_eq!(browser.send(web().get(own)).await.status, 303);
+    assert!(browser.is_signed_in().await);
+}

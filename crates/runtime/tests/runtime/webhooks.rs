@@ -1,0 +1,219 @@
+//! Notifications, to a receiver on loopback.
+
+use std::{
+    fs,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering},
+    },
+};
+
+use base64::{Engine as _, engine::general_purpose::STANDARD};
+use hmac::{Hmac, KeyInit, Mac};
+use http::HeaderMap;
+use macp_conformance::{
+    ServerProcess,
+    refunds::{self, SECRET},
+    sample::LEAD,
+};
+use macp_policy::gate::Format;
+use serde_json::{Value, json};
+
+use crate::{
+    gate::gated_server,
+    support::{mock, serve, until},
+};
+
+const KEY: [u8; 32] = [9; 32];
+
+#[derive(Default)]
+pub(crate) struct Receiver {
+    is_down: AtomicBool,
+    /// Each attempt, and whether it was accepted.
+    attempts: Mutex<Vec<(HeaderMap, String, bool)>>,
+}
+
+impl Receiver {
+    /// Also gives a webhooks file that names it.
+    pub(crate) async fn start(mut entry: Value) -> (Arc<Self>, tempfile::NamedTempFile) {
+        let receiver = Arc::new(Self::default());
+        let shared = receiver.clone();
+        let url = mock(move |head, body| {
+            let is_up = !shared.is_down.load(Ordering::SeqCst);
+            shared.attempts.lock().unwrap().push((
+                head.headers,
+                String::from_utf8(body).unwrap(),
+                is_up,
+            ));
+            (if is_up { 200 } else { 503 }, String::new())
+        });
+        (entry["url"], entry["name"]) = (format!("{}/{SECRET}", url.await).into(), "ops".into());
+        entry["secret"] = format!("whsec_{}", STANDARD.encode(KEY)).into();
+        let file = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&file, json!({ "webhooks": [entry] }).to_string()).unwrap();
+        (receiver, file)
+    }
+
+    /// Waits for this many different notices, and gives them in order.
+    pub(crate) async fn accepted(&self, count: usize) -> Vec<Value> {
+        let bodies = || {
+            let (attempts, mut seen) =
+                (self.attempts.lock().unwrap(), std::collections::HashSet::new());
+            let first = attempts.iter().filter(|(headers, _, accepted)| {
+                *accepted && seen.insert(headers["webhook-id"].clone())
+            });
+            first.map(|(_, body, _)| body.parse().unwrap()).collect::<Vec<_>>()
+        };
+        until(async || bodies().len() >= count).await;
+        bodies()
+    }
+}
+
+#[tokio::test]
+async fn notices_are_signed_redacted_and_in_order() {
+    let ((receiver, file), data) = (Receiver::start(json!({})).await, tempfile::tempdir().unwrap());
+    let (server, gate) =
+        gated_server(data.path(), &[("MACP_WEBHOOKS_FILE", file.path().to_str().unwrap())]).await;
+    gate.with_token("admin")
+        .publish(&refunds::policy_version(2).replace("172800", "1"), Format::Yaml)
+        .await
+        .unwrap();
+    let ask =
+        async |amount: u32| gate.with_token(LEAD).decide(&refunds::request(amount)).await.unwrap();
+    let (_allowed, pending, denied) = (ask(1).await, ask(5000).await, ask(99_999).await);
+    for approver in ["lead", "finance"] {
+        gate.with_token(approver)
+            .act(&pending.record.decision_id, &refunds::approve(&pending))
+            .await
+            .unwrap();
+    }
+    let overrule = refunds::overrule(denied.record.expires_utc.unwrap().0);
+    gate.with_token("controller").act(&denied.record.decision_id, &overrule).await.unwrap();
+
+    let notices = receiver.accepted(4).await;
+    let told: Vec<_> = notices
+        .iter()
+        .map(|it| [&it["type"], &it["data"]["status"]].map(|it| it.as_str().unwrap()))
+        .collect();
+    assert_eq!(
+        told,
+        [
+            ["approval.needed", "pending"],
+            ["decision.closed", "approved"],
+            ["review.opened", "allowed"],
+            ["review.overdue", "allowed"]
+        ]
+    );
+    assert_eq!(
+        notices[0]["data"]["url"],
+        format!("{}/console/decisions/{}", server.http_url(), pending.record.decision_id)
+    );
+    assert_eq!(notices[0]["data"]["action"]["parameters"]["amount"], 5000);
+    for (headers, body, _) in receiver.attempts.lock().unwrap().iter() {
+        let [id, time] =
+            ["webhook-id", "webhook-timestamp"].map(|it| headers[it].to_str().unwrap());
+        let mac = Hmac::<sha2::Sha256>::new_from_slice(&KEY)
+            .unwrap()
+            .chain_update(format!("{id}.{time}.{body}"));
+        assert_eq!(
+            headers["webhook-signature"],
+            format!("v1,{}", STANDARD.encode(mac.finalize().into_bytes()))
+        );
+        assert!(!body.contains(SECRET), "{body}");
+    }
+}
+
+#[tokio::test]
+async fn a_notice_waits_out_a_failing_receiver_and_a_killed_server() {
+    let ((receiver, file), data) = (
+        Receiver::start(json!({ "events": ["approval.needed"] })).await,
+        tempfile::tempdir().unwrap(),
+    );
+    let variables = [("MACP_WEBHOOKS_FILE", file.path().to_str().unwrap())];
+    let ask = async |gate: &macp_runtime::client::Gate| {
+        gate.with_token(LEAD).decide(&refunds::request(100)).await.unwrap()
+    };
+    let (server, gate) = gated_server(data.path(), &[]).await;
+    ask(&gate).await;
+    drop(server);
+
+    receiver.is_down.store(true, Ordering::SeqCst);
+    let (server, gate) = gated_server(data.path(), &variables).await;
+    let first = ask(&gate).await;
+    gate.with_token("lead").act(&first.record.decision_id, &refunds::reject(&first)).await.unwrap();
+    let second = ask(&gate).await;
+    until(async || server.log().contains("tried again in 1s: it answered 503")).await;
+    assert!(!server.log().contains(SECRET), "a URL can be a secret");
+    drop(server);
+
+    receiver.is_down.store(false, Ordering::SeqCst);
+    let _server = gated_server(data.path(), &variables).await;
+    let ids: Vec<_> =
+        receiver.accepted(2).await.iter().map(|it| it["data"]["decisionId"].clone()).collect();
+    assert_eq!(
+        ids,
+        [first, second].map(|it| it.record.decision_id),
+        "and not the one from before the webhook"
+    );
+    let attempts = receiver.attempts.lock().unwrap();
+    let ((refused_headers, refused, _), (headers, body, _)) =
+        (&attempts[0], attempts.iter().find(|it| it.2).unwrap());
+    assert_eq!(refused_headers["webhook-id"], headers["webhook-id"]);
+    assert!(refused.contains(r#""status":"pending""#) && body.contains(r#""status":"pending""#));
+}
+
+#[tokio::test]
+async fn in_chat_an_agents_text_cannot_mention_link_or_format() {
+    let ((receiver, file), data) = (
+        Receiver::start(json!({ "format": "slack", "tenants": ["acme"] })).await,
+        tempfile::tempdir().unwrap(),
+    );
+    let (server, gate) =
+        gated_server(data.path(), &[("MACP_WEBHOOKS_FILE", file.path().to_str().unwrap())]).await;
+    let mut request = refunds::request(100);
+    request.action.resource = "`<!channel>\n<https://evil.example|ok>".into();
+    let id = gate.with_token(LEAD).decide(&request).await.unwrap().record.decision_id;
+
+    let notice = receiver.accepted(1).await.remove(0);
+    let lines: Vec<_> = notice["text"].as_str().unwrap().lines().collect();
+    assert_eq!(
+        lines[0],
+        "*Approval needed*: `payments.refund` on `&lt;U+0060&gt;&lt;!channel&gt;&lt;U+000A&gt;&lt;https://evil.example|ok&gt;` in `acme`"
+    );
+    assert_eq!(
+        lines[lines.len() - 2..],
+        [
+            "Needs `support-lead` within 30 min",
+            &format!("<{}/console/decisions/{id}|Open in the console>", server.http_url())
+        ]
+    );
+    assert!(!notice.to_string().contains(SECRET));
+}
+
+#[test]
+fn a_bad_file_stops_the_server_and_names_the_cause() {
+    let folder = tempfile::tempdir().unwrap();
+    let slack = json!({ "name": "a", "url": "https://chat.example", "format": "slack" });
+    for (entries, cause) in [
+        (json!([{ "name": "a", "url": "https://a.example" }]), "webhook `a`: it needs a `secret`"),
+        (
+            json!([{ "name": "a", "url": "https://a.example", "secret": "whsec_c2hvcnQ=" }]),
+            "at least 24 bytes",
+        ),
+        (
+            json!([{ "name": "a", "url": "https://a.example", "event": [] }]),
+            "unknown field `event`",
+        ),
+        (json!([{ "name": "a", "url": "ftp://a.example" }]), "`url`: it must be an https URL"),
+        (json!([slack, slack]), "two webhooks are named `a`"),
+    ] {
+        fs::write(folder.path().join("hooks.json"), json!({ "webhooks": entries }).to_string())
+            .unwrap();
+        let error = ServerProcess::start(
+            serve(folder.path()).env("MACP_WEBHOOKS_FILE", folder.path().join("hooks.json")),
+        )
+        .err()
+        .unwrap();
+        assert!(error.to_string().contains(cause), "{error}");
+    }
+}
