@@ -60,6 +60,8 @@ pub(crate) fn parameters(view: &View, policy: Option<&PolicyDocument>) -> Vec<Fa
     for (name, declared) in policy.iter().flat_map(|it| &it.parameters) {
         match (declared.redact, shown.iter_mut().find(|it| it.name == *name)) {
             (Some(Redact::Hash), Some(fact)) => {
+                fact.value =
+                    format!("hash {:.16}", fact.value.rsplit(':').next().unwrap_or_default());
                 fact.remark = "withheld by the policy; equal values have equal hashes"
             }
             (Some(Redact::Omit), _) => {
@@ -111,6 +113,7 @@ pub(crate) fn reasons(view: &View) -> Vec<String> {
                 .to_owned()
         }
         "rule-error" => "a rule of the policy could not be worked out".to_owned(),
+        "override" if view.overrides.is_some() => "a person overrode the refusal".to_owned(),
         code => code.replace('-', " "),
     };
     view.record.reason_codes.iter().map(explain).collect()
@@ -209,6 +212,10 @@ pub(crate) fn payload(modes: &Modes, envelope: &Envelope) -> Vec<Fact> {
     let json = codec.to_json(&message.descriptor(), bytes).unwrap_or_default();
     let fields = message.fields().filter_map(|(field, value)| match value {
         Field::Bytes(bytes) => Some(of_bytes(field.name(), bytes)),
+        Field::List(items) if items.iter().all(|it| it.as_str().is_some()) => Some(Fact::plain(
+            field.name(),
+            items.iter().filter_map(Field::as_str).collect::<Vec<_>>().join(", "),
+        )),
         _ => Some(Fact::new(field.name(), json.get(field.name())?)),
     });
     fields.map(cut).collect()

@@ -203,8 +203,7 @@ async fn sessions_are_listed_shown_watched_and_cancelled() {
         &shell.url,
     ]);
     let mut child = child.stdout(std::process::Stdio::piped()).spawn().unwrap();
-    let mut lines =
-        std::io::BufRead::lines(std::io::BufReader::new(child.stdout.take().unwrap()));
+    let mut lines = std::io::BufRead::lines(std::io::BufReader::new(child.stdout.take().unwrap()));
     assert!(lines.next().unwrap().unwrap().contains("SessionStart"));
     accept(&remote, watched.whole().into_iter().skip(1)).await;
     assert_eq!((lines.count(), child.wait().unwrap().code()), (5, Some(0)));
