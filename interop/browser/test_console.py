@@ -23,7 +23,8 @@ CAST = {
     "desk-owner": {"roles": ["support-lead"]},
     "shift-lead": {"roles": ["support-lead"], "is_observer": True},
     "treasurer": {"roles": ["finance"]},
-    "controller": {"roles": ["controller", "auditor"]},
+    "controller": {"roles": ["controller"]},
+    "auditor": {"roles": ["auditor"]},
 }
 MARKUP = '<img src=x onerror="document.title=1"><b>bold</b>'
 QUIET = [
@@ -75,10 +76,10 @@ class Office:
         }
         return self.post(sender, "/macp/v1/Send", {"envelope": envelope})["ack"]
 
-    def propose(self, rationale):
+    def propose(self, rationale, onlookers=0):
         session = str(uuid.uuid4())
         versions = {"mode_version": "1.0.0", "configuration_version": "1"}
-        roster = [AGENT, BILLING, RISK]
+        roster = [AGENT, *(f"agent://onlooker-{it}" for it in range(onlookers)), BILLING, RISK]
         self.say(session, AGENT, "SessionStart", participants=roster, ttl_ms=3_600_000, **versions)
         subject = base64.b64encode(json.dumps(refund(240, "order:977")).encode()).decode()
         option = {"option": "Refund 240 EUR", "rationale": rationale, "supporting_data": subject}
@@ -171,6 +172,13 @@ def test_a_request_reaches_the_inbox_and_is_approved_by_keyboard(office, sign_in
     page.keyboard.press("Enter")
     expect(page.locator("#head .state")).to_have_text("approved")
     expect(page.locator("#history")).to_contain_text("The parcel was lost")
+
+
+def test_a_new_policy_version_takes_the_offer_away(office, sign_in):
+    page = sign_in("shift-lead", page_of(office.ask(100)))
+    office.publish(POLICY.replace('Version: "1"', 'Version: "2"'))
+    expect(page.locator("#head .state")).to_have_text("superseded")
+    expect(page.get_by_role("button", name="Approve")).to_have_count(0)
 
 
 def test_a_self_approval_is_explained_and_refused(office, sign_in):
@@ -273,13 +281,15 @@ def test_every_page_fits_its_screen(office, sign_in, width, scheme):
     office.vote(session, BILLING, "The order was paid in full")
     office.vote(session, RISK, "No sign of fraud")
     office.commit(session)
+    crowded = office.propose("The parcel never came", onlookers=7)
+    office.vote(crowded, RISK, "The carrier confirms it")
 
     look(controller, "override", page_of(denied))
     controller.get_by_label("Reason").fill("Ordered by the court")
     controller.get_by_label("Evidence").fill("ticket:311")
     controller.get_by_role("button", name="Override").click()
-    expect(controller.get_by_label("Finding")).to_be_visible()
-    look(controller, "review", controller.url.split("/console")[1])
+    expect(controller.get_by_text("This is an override")).to_be_visible()
+    look(sign_in("auditor", **options), "review", controller.url.split("/console")[1])
     for name, path in {
         "inbox": "",
         "reviews": "/reviews",
@@ -288,6 +298,7 @@ def test_every_page_fits_its_screen(office, sign_in, width, scheme):
         "hostile": page_of(hostile),
         "sessions": "/sessions",
         "session": f"/sessions/{session}",
+        "crowded": f"/sessions/{crowded}",
         "policies": "/policies",
         "policy": "/policy?id=refunds",
         "missing": "/nowhere",

@@ -41,3 +41,12 @@ pub(crate) fn build_macp() -> anyhow::Result<PathBuf> {
     run(cargo().args(["build", "--workspace", "--bin", "macp", "--profile", profile]))?;
     Ok(env::current_exe()?.with_file_name(format!("macp{}", env::consts::EXE_SUFFIX)))
 }
+
+/// Runs this same task again, from a release build.
+pub(crate) fn again_in_release() -> anyhow::Result<()> {
+    run(cargo().args(["build", "--release", "--workspace", "--bins"]))?;
+    let this = env::current_exe()?;
+    let release = this.parent().and_then(Path::parent).context("no target folder")?.join("release");
+    run(Command::new(release.join(this.file_name().unwrap_or_default()))
+        .args(env::args_os().skip(1)))
+}

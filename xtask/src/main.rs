@@ -5,6 +5,8 @@ mod browser;
 mod cargo;
 mod conformance;
 mod interop;
+#[cfg(unix)]
+mod postgres;
 mod pytest;
 mod reference;
 mod schemas;
@@ -29,8 +31,14 @@ enum Task {
     Interop(interop::Args),
     /// Try the console in Chromium
     Browser(browser::Args),
+    /// Run the tests of many nodes, on throwaway PostgreSQL clusters
+    #[cfg(unix)]
+    Postgres,
     /// Measure the release build
     Bench(bench::Args),
+    /// The benchmark starts this itself
+    #[command(hide = true)]
+    Floor,
 }
 
 #[global_allocator]
@@ -44,6 +52,9 @@ async fn main() -> anyhow::Result<()> {
         Task::Conformance(args) => conformance::run(args).await,
         Task::Interop(args) => interop::run(&args),
         Task::Browser(args) => browser::run(&args),
+        #[cfg(unix)]
+        Task::Postgres => postgres::run(),
         Task::Bench(args) => bench::run(args).await,
+        Task::Floor => bench::floor::serve().await,
     }
 }

@@ -4,17 +4,22 @@
 //! whose clock can be set and whose insides can be seen, or a [`Remote`] server.
 
 pub mod corpus;
+pub mod faulty;
 pub mod properties;
 pub mod refunds;
 pub mod sample;
 
 mod payload;
+#[cfg(unix)]
+mod postgres;
 mod process;
 mod run;
 mod scenario;
 mod target;
 mod vectors;
 
+#[cfg(unix)]
+pub use postgres::Postgres;
 pub use process::ServerProcess;
 pub use run::{Outcome, Run, Unverified};
 pub use scenario::Scenario;

@@ -92,3 +92,18 @@ pub fn overrule(until: Timestamp) -> Command {
         evidence_refs: vec!["ticket:1".into()],
     })
 }
+
+/// A token file for some senders and their options, in which each one's token is its name.
+pub fn token_file(senders: &Value) -> String {
+    let entries = senders.as_object().into_iter().flatten().map(|(sender, options)| {
+        let names = ["token", "sender"].map(|key| (key.to_owned(), sender.as_str().into()));
+        options
+            .as_object()
+            .into_iter()
+            .flatten()
+            .map(|(key, value)| (key.clone(), value.clone()))
+            .chain(names)
+            .collect::<Value>()
+    });
+    entries.collect::<Value>().to_string()
+}

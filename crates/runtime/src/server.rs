@@ -15,7 +15,7 @@ use crate::{
     engine::Engine,
     grpc, http,
     listener::{Handler, Listener},
-    store::{SqliteStore, Store},
+    store::{PostgresStore, SqliteStore, Store},
     tls::Tls,
     webhooks::Webhook,
 };
@@ -52,7 +52,7 @@ impl Server {
         let public_url = config.public_url(http_addr);
         let webhooks = config.webhooks.targets(config.is_insecure())?;
         let provider = config.console.provider(public_url.as_deref(), config.is_insecure())?;
-        let store = open_store(config)?;
+        let store = open_store(config).await?;
         let keys =
             config.keys.load((!config.storage.memory_only).then_some(&config.storage.data_dir))?;
         let engine = Engine::open(store, Arc::new(keys), options)
@@ -187,8 +187,12 @@ async fn bind_if(
     futures_util::future::OptionFuture::from(address.map(|it| bind(it, setting))).await.transpose()
 }
 
-fn open_store(config: &Config) -> anyhow::Result<Arc<dyn Store>> {
+async fn open_store(config: &Config) -> anyhow::Result<Arc<dyn Store>> {
     let folder = &config.storage.data_dir;
+    if let Some(url) = &config.storage.database_url {
+        let store = PostgresStore::open(url, config.storage.database_pool_size.get()).await;
+        return Ok(Arc::new(store.context("cannot use the database (MACP_DATABASE_URL)")?));
+    }
     if config.storage.memory_only {
         tracing::warn!("MACP_MEMORY_ONLY is set: all history is lost when the server stops");
         return Ok(Arc::new(SqliteStore::in_memory()?));

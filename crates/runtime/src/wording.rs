@@ -3,12 +3,13 @@
 //! Nothing here is escaped. Whoever shows it must make it safe for that place.
 
 use base64::{Engine as _, engine::general_purpose::STANDARD};
-use macp_modes::Modes;
+use macp_modes::{ModeDef, Modes};
 use macp_types::{
     Timestamp,
     canonical::Codec,
     gate::{Deed, PolicyDocument, Redact, Status, View},
-    wire::Envelope,
+    mode_id,
+    wire::{CommitmentPayload, Envelope, decode_payload, message_type},
 };
 use prost_reflect::{DynamicMessage, ReflectMessage, Value as Field};
 use serde_json::Value;
@@ -119,6 +120,11 @@ pub(crate) fn reasons(view: &View) -> Vec<String> {
     view.record.reason_codes.iter().map(explain).collect()
 }
 
+/// The status, unless a new version of the policy has made it moot.
+pub(crate) fn status(view: &View) -> &'static str {
+    if view.status.is_open() && view.superseded { "superseded" } else { view.status.as_str() }
+}
+
 /// What a status means for the action.
 pub(crate) fn meaning(view: &View) -> &'static str {
     match view.status {
@@ -194,6 +200,21 @@ pub(crate) fn history(view: &View) -> Vec<Step> {
     steps
 }
 
+/// Whether an envelope is a Commitment to go ahead, or one not to.
+pub(crate) fn is_positive(envelope: &Envelope) -> Option<bool> {
+    let payload =
+        (envelope.message_type == message_type::COMMITMENT).then_some(&envelope.payload)?;
+    decode_payload::<CommitmentPayload>(payload).ok().map(|it| it.outcome_positive)
+}
+
+pub(crate) fn title(envelope: &Envelope) -> &str {
+    if is_positive(envelope) == Some(false) {
+        "Negative Commitment"
+    } else {
+        &envelope.message_type
+    }
+}
+
 /// The fields that an envelope's payload sets. Long ones are cut, and say so.
 pub(crate) fn payload(modes: &Modes, envelope: &Envelope) -> Vec<Fact> {
     let bytes = envelope.payload.as_slice();
@@ -254,7 +275,7 @@ pub(crate) fn span(millis: i64) -> String {
 
 /// How long an open decision has left.
 pub(crate) fn time_left(view: &View, now: Timestamp) -> Option<String> {
-    let expires = view.record.expires_utc.filter(|_| view.status.is_open())?;
+    let expires = view.record.expires_utc.filter(|_| view.status.is_open() && !view.superseded)?;
     Some(span(expires.0.since(now).max(0)))
 }
 
@@ -277,18 +298,22 @@ pub(crate) fn time_of_day(at: Timestamp) -> String {
 
 /// `decision` for `macp.mode.decision.v1`. Other names stay whole.
 pub(crate) fn mode(name: &str) -> &str {
-    name.strip_prefix(macp_types::mode_id::STANDARD_PREFIX)
-        .and_then(|it| it.strip_suffix(".v1"))
-        .unwrap_or(name)
+    let short = name
+        .strip_prefix(mode_id::STANDARD_PREFIX)
+        .or(name.strip_prefix("ext.").filter(|_| name == mode_id::MULTI_ROUND));
+    short.and_then(|it| it.strip_suffix(".v1")).unwrap_or(name)
 }
 
 /// The reverse of [`mode`].
-pub(crate) fn full_mode(name: &str) -> String {
-    if name.contains('.') {
-        name.to_owned()
-    } else {
-        format!("{}{name}.v1", macp_types::mode_id::STANDARD_PREFIX)
-    }
+pub(crate) fn full_mode(name: &str) -> Result<String, String> {
+    let modes = Modes::built_in();
+    let found = modes
+        .iter()
+        .map(ModeDef::name)
+        .find(|it| mode(it) == name)
+        .or(name.contains('.').then_some(name));
+    let known = || modes.iter().map(|it| mode(it.name())).collect::<Vec<_>>().join(", ");
+    found.map(String::from).ok_or_else(|| format!("a mode is one of {}, or a full name", known()))
 }
 
 /// A policy with one line for each value, with its whole path, so that a changed line explains itself. Members

@@ -1,63 +1,129 @@
-//! The servers that are measured.
+//! Starting the servers that are measured, all in the same way.
 
 use std::{
+    env, fs,
     net::TcpListener,
     path::PathBuf,
     process::{Child, Command, Stdio},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
 use anyhow::{Context, ensure};
-use macp_conformance::Remote;
+use macp_conformance::{
+    Remote, Target, refunds,
+    sample::{DecisionSession, LEAD},
+};
 use tempfile::TempDir;
 
-pub(super) struct Contender {
-    pub(super) name: &'static str,
+use super::table::millis;
+
+pub(crate) struct Contender {
+    pub(crate) name: &'static str,
     binary: PathBuf,
     args: &'static [&'static str],
 }
 
-pub(super) struct Running {
-    pub(super) url: String,
+pub(crate) struct Running {
+    pub(crate) url: String,
+    pub(super) http_url: String,
+    /// From its start until it has accepted a message.
+    pub(super) ready_ms: f64,
     child: Child,
-    _data: TempDir,
+    _data: Arc<TempDir>,
+}
+
+/// Beside the build, since the temporary folder may be in memory, where a sync costs nothing.
+pub(super) fn scratch() -> anyhow::Result<PathBuf> {
+    Ok(env::current_exe()?.with_file_name(""))
+}
+
+pub(super) fn folder() -> anyhow::Result<Arc<TempDir>> {
+    Ok(Arc::new(tempfile::tempdir_in(scratch()?)?))
 }
 
 impl Contender {
-    pub(super) fn macp(binary: PathBuf) -> Self {
+    pub(crate) fn macp(binary: PathBuf) -> Self {
         Self { name: "macp", binary, args: &["serve"] }
     }
 
-    pub(super) fn reference(binary: PathBuf) -> Self {
+    pub(crate) fn reference(binary: PathBuf) -> Self {
         Self { name: "reference", binary, args: &[] }
     }
 
-    /// Starts the server on an empty store, with its defaults but for rate limits.
-    pub(super) async fn start(&self) -> anyhow::Result<Running> {
-        // Beside the build, because the system's temporary folder may be in memory.
-        let data = tempfile::tempdir_in(std::env::current_exe()?.with_file_name(""))?;
-        let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?.to_string();
-        let child = Command::new(&self.binary)
+    pub(super) fn floor() -> anyhow::Result<Self> {
+        Ok(Self { name: "floor", binary: env::current_exe()?, args: &["floor"] })
+    }
+
+    /// On an empty store.
+    pub(crate) async fn start(&self) -> anyhow::Result<Running> {
+        self.start_on(folder()?, &[]).await
+    }
+
+    /// With tokens to check, and with its rate limits lifted.
+    pub(super) async fn start_on(
+        &self,
+        data: Arc<TempDir>,
+        variables: &[(&str, &str)],
+    ) -> anyhow::Result<Running> {
+        let sockets = [TcpListener::bind("127.0.0.1:0")?, TcpListener::bind("127.0.0.1:0")?];
+        let [grpc, http] = sockets.map(|it| it.local_addr().map(|it| it.to_string()));
+        let (grpc, http) = (grpc?, http?);
+        let mut command = Command::new(&self.binary);
+        command
             .args(self.args)
             .env_clear()
             .env("MACP_DATA_DIR", data.path())
-            .envs([
-                ("MACP_BIND_ADDR", address.as_str()),
-                ("MACP_ALLOW_INSECURE", "1"),
-                ("MACP_SESSION_START_LIMIT_PER_MINUTE", "1000000000"),
-                ("MACP_MESSAGE_LIMIT_PER_MINUTE", "1000000000"),
-            ])
             .stdout(Stdio::null())
-            .stderr(Stdio::null())
+            .stderr(Stdio::null());
+        command.envs([
+            ("MACP_BIND_ADDR", grpc.as_str()),
+            ("MACP_HTTP_BIND_ADDR", &http),
+            ("MACP_ALLOW_INSECURE", "1"),
+            ("MACP_AUTH_TOKENS_JSON", &refunds::token_file(&refunds::cast())),
+            ("MACP_SESSION_START_LIMIT_PER_MINUTE", "1000000000"),
+            ("MACP_MESSAGE_LIMIT_PER_MINUTE", "1000000000"),
+        ]);
+        let started = Instant::now();
+        let child = command
+            .envs(variables.iter().copied())
             .spawn()
             .with_context(|| format!("cannot run {}", self.binary.display()))?;
-        let running = Running { url: format!("http://{address}"), child, _data: data };
-        let started = Instant::now();
-        while Remote::connect(&running.url).await.is_err() {
-            ensure!(started.elapsed().as_secs() < 30, "{} did not start listening", self.name);
-            tokio::time::sleep(Duration::from_millis(2)).await;
-        }
+        let mut running = Running {
+            url: format!("http://{grpc}"),
+            http_url: format!("http://{http}"),
+            ready_ms: 0.0,
+            child,
+            _data: data,
+        };
+        let remote = loop {
+            match Remote::connect(&running.url).await {
+                Ok(remote) => break remote,
+                Err(_) => ensure!(
+                    running.child.try_wait()?.is_none() && started.elapsed().as_secs() < 60,
+                    "{} did not start listening",
+                    self.name
+                ),
+            }
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        };
+        ensure!(
+            remote.send(LEAD, DecisionSession::random().start()).await?.ok,
+            "{} refuses a session",
+            self.name
+        );
+        running.ready_ms = millis(started);
         Ok(running)
+    }
+}
+
+impl Running {
+    /// The most that has been resident, as Linux tells it.
+    pub(super) fn peak_mib(&self) -> anyhow::Result<f64> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.child.id()))?;
+        let kib =
+            status.lines().find_map(|it| it.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB"));
+        Ok(kib.context("no VmHWM")?.parse::<f64>()? / 1024.0)
     }
 }
 

@@ -1,80 +1,144 @@
-//! Measures servers in turn, in one run, so that their figures can be compared as ratios.
+//! `cargo xtask bench`. The contenders take turns within each round, and only ratios from one run
+//! mean anything.
 
+mod archive;
 mod contender;
+pub(crate) mod floor;
+mod gate;
+mod table;
 mod workload;
 
-use std::{env, path::PathBuf, time::Duration};
+use std::{num::NonZeroUsize, path::PathBuf, time::Duration};
 
 use contender::Contender;
+use table::Table;
 
 use crate::cargo;
 
+const CLIENTS: usize = 64;
+
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// The reference server's binary, to measure beside ours
+    /// The reference server's binary
     #[arg(long, value_name = "BINARY")]
     peer: Option<PathBuf>,
-
-    /// How many times each figure is measured. The median is shown
-    #[arg(long, default_value = "3")]
-    rounds: std::num::NonZeroUsize,
-
-    /// How long each measurement of throughput lasts
+    /// Which parts to run
+    #[arg(long, value_delimiter = ',', default_value = "messages,gate")]
+    parts: Vec<Part>,
+    /// Each figure is the median of this many
+    #[arg(long, default_value = "5")]
+    rounds: NonZeroUsize,
+    /// How long each load lasts
     #[arg(long, default_value = "5")]
     seconds: u64,
+    /// How many sessions the archive holds. A million take minutes to make, and 4 GB
+    #[arg(long, default_value = "1000000")]
+    sessions: u32,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Part {
+    Messages,
+    Gate,
+    Archive,
+    #[cfg(unix)]
+    Postgres,
+}
+
+struct Bench {
+    macp: Contender,
+    peer: Option<Contender>,
+    rounds: usize,
+    duration: Duration,
 }
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     if cfg!(debug_assertions) {
-        // The clients share the machine with the server, so they must be fast too.
-        let mut again = cargo::cargo();
-        again.current_dir(env::current_dir()?).args([
-            "run",
-            "--release",
-            "--package",
-            "xtask",
-            "--",
-        ]);
-        return cargo::run(again.args(env::args_os().skip(1)));
+        return cargo::again_in_release();
     }
-    let mut contenders = vec![Contender::macp(cargo::build_macp()?)];
-    contenders.extend(args.peer.map(Contender::reference));
-
-    let mut rounds = vec![Vec::new(); contenders.len()];
-    for _ in 0..args.rounds.get() {
-        for (contender, rounds) in contenders.iter().zip(&mut rounds) {
-            let load = workload::sessions(
-                &contender.start().await?,
-                64,
-                Duration::from_secs(args.seconds),
-            )
-            .await?;
-            let growth = workload::long_session(&contender.start().await?, 2000).await?;
-            rounds.push([load.per_second, load.p99_ms, growth]);
+    let bench = Bench {
+        macp: Contender::macp(cargo::build_macp()?),
+        peer: args.peer.map(Contender::reference),
+        rounds: args.rounds.get(),
+        duration: Duration::from_secs(args.seconds),
+    };
+    for part in args.parts {
+        match part {
+            Part::Messages => messages(&bench).await?,
+            Part::Gate => gate::run(&bench).await?,
+            Part::Archive => archive::run(&bench, args.sessions).await?,
+            #[cfg(unix)]
+            Part::Postgres => postgres(&bench).await?,
         }
-    }
-    println!(
-        "{:<12}{:>24}{:>10}{:>30}",
-        "", "64 clients, messages/s", "p99, ms", "2,000th message / first"
-    );
-    let mut rates = Vec::new();
-    for (contender, rounds) in contenders.iter().zip(&rounds) {
-        let [rate, p99, growth] = [0, 1, 2]
-            .map(|figure| median(rounds.iter().filter_map(|it| it.get(figure).copied()).collect()));
-        println!("{:<12}{rate:>24.0}{p99:>10.1}{growth:>30.2}", contender.name);
-        rates.push(rate);
-    }
-    if let [ours, theirs] = rates[..] {
-        println!("macp / reference: {:.1}", ours / theirs);
     }
     Ok(())
 }
 
-fn median(values: Vec<f64>) -> f64 {
-    percentile(values, 50)
+async fn messages(bench: &Bench) -> anyhow::Result<()> {
+    let (floor, mut table) = (Contender::floor()?, Table::default());
+    for round in 0..bench.rounds {
+        for contender in [&bench.macp, &floor].into_iter().chain(&bench.peer) {
+            let mut note = |figure, value| table.note(figure, contender.name, value);
+            let load =
+                workload::sessions(&[contender.start().await?], CLIENTS, bench.duration).await?;
+            note("64 clients, messages/s", load.per_second);
+            note("64 clients, p99 in ms", load.p99_ms);
+            note(
+                "1 client, median in ms",
+                workload::sessions(&[contender.start().await?], 1, bench.duration / 2)
+                    .await?
+                    .median_ms,
+            );
+            if contender.name != floor.name {
+                note(
+                    "1,000 subscribers, ms until all have it",
+                    workload::fan_out(&contender.start().await?, 1000).await?,
+                );
+                // It is a median already, and takes the reference minutes.
+                if round == 0 {
+                    note(
+                        "10,000th message / first",
+                        workload::long_session(&contender.start().await?, 10_000).await?,
+                    );
+                }
+            }
+        }
+    }
+    println!("{table}");
+    Ok(())
 }
 
-fn percentile(mut values: Vec<f64>, percent: usize) -> f64 {
-    values.sort_by(f64::total_cmp);
-    values.get(values.len() * percent / 100).copied().unwrap_or(f64::NAN)
+#[cfg(unix)]
+async fn postgres(bench: &Bench) -> anyhow::Result<()> {
+    let mut table = Table::default();
+    let mut note = |name, load: workload::Load| {
+        table.note("64 clients, messages/s", name, load.per_second);
+        table.note("64 clients, p99 in ms", name, load.p99_ms);
+    };
+    for _ in 0..bench.rounds {
+        for (name, count) in [("1 node on PostgreSQL", 1), ("2 nodes, alternating", 2)] {
+            let (database, keys) = (
+                macp_conformance::Postgres::start_in(&contender::scratch()?)?,
+                contender::folder()?,
+            );
+            let mut nodes = Vec::new();
+            for _ in 0..count {
+                nodes.push(
+                    bench
+                        .macp
+                        .start_on(keys.clone(), &[("MACP_DATABASE_URL", &database.url())])
+                        .await?,
+                );
+            }
+            note(name, workload::sessions(&nodes, CLIENTS, bench.duration).await?);
+        }
+        if let Some(peer) = &bench.peer {
+            note(
+                peer.name,
+                workload::sessions(&[peer.start().await?], CLIENTS, bench.duration).await?,
+            );
+        }
+    }
+    println!("{table}");
+    Ok(())
 }

@@ -1,54 +1,96 @@
-//! What the clients do. Each waits for an Ack before it sends again.
+//! What the clients do.
 
 use std::time::{Duration, Instant};
 
-use anyhow::ensure;
-use macp_conformance::{Remote, Target, sample::DecisionSession};
-use macp_types::wire::Envelope;
-use tokio::task::JoinSet;
+use anyhow::{Context, ensure};
+use futures_util::{TryStreamExt, future::try_join_all};
+use macp_conformance::{
+    Remote, Target,
+    sample::{DecisionSession, LEAD},
+};
+use macp_types::wire::{Envelope, stream_session_response::Response};
+use tokio::{sync::mpsc, task::JoinSet};
 
-use super::{contender::Running, median, percentile};
+use super::{
+    contender::Running,
+    table::{median, millis, percentile},
+};
+
+/// Under every contender's limits on one connection.
+const STREAMS_PER_CONNECTION: usize = 50;
 
 pub(super) struct Load {
     pub(super) per_second: f64,
+    pub(super) median_ms: f64,
     pub(super) p99_ms: f64,
 }
 
-/// Each client runs whole Decision sessions over a connection of its own.
+/// Counts what ends after a warm-up and before the end.
+#[derive(Clone)]
+pub(super) struct Stopwatch {
+    from: Instant,
+    duration: Duration,
+    latencies: Vec<f64>,
+}
+
+impl Stopwatch {
+    pub(super) fn new(duration: Duration) -> Self {
+        Self { from: Instant::now() + duration / 5, duration, latencies: Vec::new() }
+    }
+
+    /// Says whether to go on.
+    pub(super) fn note(&mut self, latency: f64) -> bool {
+        let Some(elapsed) = Instant::now().checked_duration_since(self.from) else { return true };
+        self.latencies.extend((elapsed < self.duration).then_some(latency));
+        elapsed < self.duration
+    }
+
+    pub(super) async fn total(
+        self,
+        clients: JoinSet<anyhow::Result<Self>>,
+    ) -> anyhow::Result<Load> {
+        let latencies = clients.join_all().await.into_iter().map(|it| Ok(it?.latencies));
+        let latencies = latencies.collect::<anyhow::Result<Vec<_>>>()?.concat();
+        let per_second = f64::from(u32::try_from(latencies.len())?) / self.duration.as_secs_f64();
+        Ok(Load {
+            per_second,
+            median_ms: median(latencies.clone()),
+            p99_ms: percentile(latencies, 99),
+        })
+    }
+}
+
+/// Closed-loop clients, each with its own connection, running whole Decision sessions. With several
+/// nodes, each message goes to the next.
 pub(super) async fn sessions(
-    server: &Running,
+    nodes: &[Running],
     clients: usize,
     duration: Duration,
 ) -> anyhow::Result<Load> {
-    let from = Instant::now() + duration / 5;
-    let until = from + duration;
-    let mut tasks = JoinSet::new();
+    let (stopwatch, mut tasks) = (Stopwatch::new(duration), JoinSet::new());
     for _ in 0..clients {
-        let remote = Remote::connect(&server.url).await?;
+        let (remotes, mut stopwatch) = (
+            try_join_all(nodes.iter().map(|it| Remote::connect(&it.url))).await?,
+            stopwatch.clone(),
+        );
         tasks.spawn(async move {
-            let mut latencies = Vec::new();
-            for envelope in std::iter::repeat_with(|| DecisionSession::random().whole()).flatten() {
-                let latency = timed(&remote, envelope).await?;
-                match Instant::now() {
-                    now if now >= until => break,
-                    now if now >= from => latencies.push(latency),
-                    _warming_up => {}
+            let envelopes = std::iter::repeat_with(|| DecisionSession::random().whole()).flatten();
+            for (envelope, remote) in envelopes.zip(remotes.iter().cycle()) {
+                if !stopwatch.note(timed(remote, envelope).await?) {
+                    break;
                 }
             }
-            anyhow::Ok(latencies)
+            Ok(stopwatch)
         });
     }
-    let latencies = tasks.join_all().await.into_iter().collect::<Result<Vec<_>, _>>()?.concat();
-    let per_second = f64::from(u32::try_from(latencies.len())?) / duration.as_secs_f64();
-    Ok(Load { per_second, p99_ms: percentile(latencies, 99) })
+    stopwatch.total(tasks).await
 }
 
-/// How many times longer a message takes in a session of `length` than in a new one.
-///
-/// The two take turns, so that a disk which changes its pace slows both.
+/// What a late message of a long session costs, over what a new session's first does. They
+/// alternate, so that both meet the same machine.
 pub(super) async fn long_session(server: &Running, length: usize) -> anyhow::Result<f64> {
     let remote = Remote::connect(&server.url).await?;
-    let long = DecisionSession::random();
+    let long = DecisionSession { ttl_ms: 3_600_000, ..DecisionSession::random() };
     timed(&remote, long.start()).await?;
     for number in 0..length {
         timed(&remote, long.proposal(number)).await?;
@@ -63,10 +105,49 @@ pub(super) async fn long_session(server: &Running, length: usize) -> anyhow::Res
     Ok(median(late) / median(early))
 }
 
-/// The milliseconds until an envelope is accepted.
-async fn timed(remote: &Remote, envelope: Envelope) -> anyhow::Result<f64> {
+/// The median time from sending a message until the last subscriber has it.
+pub(super) async fn fan_out(server: &Running, subscribers: usize) -> anyhow::Result<f64> {
+    let (sender, session) = (Remote::connect(&server.url).await?, DecisionSession::random());
+    timed(&sender, session.start()).await?;
+    let ((heard, mut hearings), mut tasks) = (mpsc::unbounded_channel(), JoinSet::new());
+    for _ in 0..subscribers / STREAMS_PER_CONNECTION {
+        let remote = Remote::connect(&server.url).await?;
+        for _ in 0..STREAMS_PER_CONNECTION {
+            let (mut frames, heard) =
+                (remote.subscribe(LEAD, &session.id, 0).await?, heard.clone());
+            tasks.spawn(async move {
+                let mut is_well = true;
+                while is_well {
+                    is_well = matches!(frames.try_next().await, Ok(Some(it)) if matches!(it.response, Some(Response::Envelope(_))));
+                    let _ = heard.send(is_well);
+                }
+            });
+        }
+    }
+    let mut all_hear = async || {
+        for _ in 0..subscribers {
+            ensure!(
+                hearings.recv().await.context("no subscriber is left")?,
+                "a subscriber was dropped"
+            );
+        }
+        Ok(())
+    };
+    all_hear().await?;
+    let mut times = Vec::new();
+    for number in 0..30 {
+        let sent = Instant::now();
+        let (_, took) = tokio::try_join!(timed(&sender, session.proposal(number)), async {
+            all_hear().await.map(|()| millis(sent))
+        })?;
+        times.push(took);
+    }
+    Ok(median(times))
+}
+
+pub(super) async fn timed(remote: &Remote, envelope: Envelope) -> anyhow::Result<f64> {
     let sent = Instant::now();
     let ack = remote.send(&envelope.sender.clone(), envelope).await?;
     ensure!(ack.ok && !ack.duplicate, "a message was not accepted: {ack:?}");
-    Ok(sent.elapsed().as_secs_f64() * 1000.0)
+    Ok(millis(sent))
 }

@@ -2,10 +2,10 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use async_trait::async_trait;
-use futures_util::TryStreamExt;
+use futures_util::{StreamExt, TryStreamExt, stream};
 use macp_modes::Modes;
 use macp_runtime::{
-    client::{Client, ClientError, Rpc},
+    client::{Client, ClientError, Replies, Rpc},
     kernel::Control,
 };
 use macp_types::wire::{stream_session_response::Response, *};
@@ -33,6 +33,25 @@ impl Remote {
 
     pub async fn call<R: Rpc>(&self, agent: &str, request: R) -> anyhow::Result<R::Reply> {
         self.0.with_token(agent).call(request).await.map_err(unwrap_error)
+    }
+
+    /// Follows a session over gRPC. Its own side stays open, since closing that would end the stream.
+    pub async fn subscribe(
+        &self,
+        agent: &str,
+        session_id: &str,
+        after_sequence: u64,
+    ) -> anyhow::Result<Replies<StreamSessionResponse>> {
+        let request = StreamSessionRequest {
+            subscribe_session_id: session_id.to_owned(),
+            after_sequence,
+            envelope: None,
+        };
+        self.0
+            .with_token(agent)
+            .converse(stream::iter([request]).chain(stream::pending()))
+            .await
+            .map_err(unwrap_error)
     }
 
     async fn metadata(&self, agent: &str, session_id: &str) -> anyhow::Result<SessionMetadata> {

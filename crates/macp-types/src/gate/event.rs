@@ -17,6 +17,15 @@ pub struct Actor {
     pub person: AgentId,
 }
 
+impl Actor {
+    /// Whether the two share a name, as sender or as person.
+    pub fn overlaps(&self, other: &Self) -> bool {
+        [&self.sender, &self.person]
+            .into_iter()
+            .any(|name| [&other.sender, &other.person].contains(&name))
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "kebab-case", rename_all_fields = "camelCase")]
 #[non_exhaustive]

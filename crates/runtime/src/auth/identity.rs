@@ -65,6 +65,8 @@ impl Identity {
         let person = grants.acts_for.as_deref().unwrap_or(sender);
         for (what, name) in [("the sender", sender), ("`acts_for`", person)] {
             check_name(what, name)?;
+            // It would look like the same person, and count as another.
+            ensure!(name.trim() == name, Unauthenticated, "{what} has space around it");
         }
         let actor = Actor { sender: AgentId::new(sender), person: AgentId::new(person) };
         Ok(Arc::new(Self { actor, grants, is_dev: false }))

@@ -94,6 +94,16 @@ impl Jwt {
             .ok_or_else(|| refuse!(Unauthenticated, "the JWT is not signed by a trusted key"))?;
         let claims = outcome.map_err(|error| self.explain(error.kind()))?.claims;
 
+        let mut scopes = claims.get("macp_scopes").and_then(Value::as_object).into_iter().flatten();
+        if let Some((key, known)) =
+            scopes.find_map(|(key, _)| Some((key, super::tokens::misspelled(key)?)))
+        {
+            return Err(refuse!(
+                Unauthenticated,
+                "the JWT's scope {} is not known; did you mean `{known}`?",
+                key
+            ));
+        }
         let claims: Claims = serde_path_to_error::deserialize(claims).map_err(|error| {
             refuse!(Unauthenticated, "the JWT's claim {} is malformed", error.path().to_string())
         })?;

@@ -58,9 +58,7 @@ pub(crate) fn read_entry(entry: &Map<String, Value>) -> anyhow::Result<(TokenHas
     for key in
         entry.keys().filter(|key| !ENTRY_KEYS.contains(&key.as_str()) && !key.starts_with('_'))
     {
-        match ENTRY_KEYS.iter().find(|known| {
-            strsim::levenshtein(known, &key.trim().to_lowercase()) <= 3.min(known.len() / 4)
-        }) {
+        match misspelled(key) {
             Some(known) => bail!("{} is not an option; did you mean `{known}`?", Quoted(key)),
             None => tracing::warn!("a token's entry has the key {}, which is ignored", Quoted(key)),
         }
@@ -91,4 +89,12 @@ pub(crate) fn read_entry(entry: &Map<String, Value>) -> anyhow::Result<(TokenHas
     grants.allowed_modes.take_if(|modes| modes.is_empty());
     let identity = Identity::new(text("sender")?.context("it has no `sender`")?, grants);
     Ok((hash, identity.map_err(|refusal| anyhow::anyhow!(refusal.message))?))
+}
+
+/// The option that a key is nearly. Ignoring `act_for` would let a person approve their own agent.
+pub(super) fn misspelled(key: &str) -> Option<&'static str> {
+    let is_near = |known: &&str| {
+        strsim::levenshtein(known, &key.trim().to_lowercase()) <= 3.min(known.len() / 4)
+    };
+    ENTRY_KEYS.into_iter().find(is_near).filter(|_| !ENTRY_KEYS.contains(&key))
 }

@@ -88,7 +88,12 @@ fn policies_as_json(files: &[PathBuf]) -> anyhow::Result<Exit> {
         let text = read_input(file)?;
         let outcome = Publication::check(&text, format_of(file));
         let located = |problems: &[Problem]| -> Value {
-            problems.iter().map(|it| json!({ "line": line_of(&text, &it.path), "path": it.path, "message": it.message })).collect()
+            problems
+                .iter()
+                .map(
+                    |it| json!({ "line": line(&text, it), "path": it.path, "message": it.message }),
+                )
+                .collect()
         };
         all_pass &= outcome.is_ok();
         reports.push(json!({
@@ -118,10 +123,20 @@ pub(super) fn point_at(
     severity: &str,
     problems: &[Problem],
 ) -> io::Result<()> {
-    let mut located: Vec<_> =
-        problems.iter().map(|it| (line_of(text, &it.path), it.to_string())).collect();
+    let mut located: Vec<_> = problems.iter().map(|it| (line(text, it), it.to_string())).collect();
     located.sort_by_key(|(line, _)| *line);
     located.iter().try_for_each(|(line, problem)| {
         writeln!(out, "{}:{line}: {severity}: {}", file.display(), Visible(problem))
     })
+}
+
+/// A file that cannot be parsed has no paths, but its parser names a line.
+fn line(text: &str, problem: &Problem) -> usize {
+    let named = problem
+        .message
+        .rsplit_once("at line ")
+        .and_then(|(_, rest)| rest.split(' ').next()?.parse().ok());
+    named
+        .filter(|_| problem.path.as_str().is_empty())
+        .unwrap_or_else(|| line_of(text, &problem.path))
 }

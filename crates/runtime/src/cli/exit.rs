@@ -24,6 +24,8 @@ pub(super) enum Exit {
     Unavailable = 4,
     Pending = 5,
     NotPermitted = 6,
+    /// What a shell reports for SIGPIPE. It must not be 0, which could be taken for a permission.
+    OutputClosed = 141,
 }
 
 impl Exit {
@@ -44,8 +46,7 @@ impl Exit {
 /// Says what went wrong, and what to try next.
 pub(super) fn report(error: &anyhow::Error) -> Exit {
     if error.downcast_ref::<io::Error>().is_some_and(|it| it.kind() == io::ErrorKind::BrokenPipe) {
-        // Whoever reads the output has seen enough.
-        return Exit::Done;
+        return Exit::OutputClosed;
     }
     let lines: Vec<_> =
         format!("error: {error:#}").lines().map(|it| Visible(it).to_string()).collect();

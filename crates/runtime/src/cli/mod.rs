@@ -1,6 +1,5 @@
 //! The `macp` command. Results go to stdout; progress and complaints go to stderr.
 
-mod backup;
 mod check;
 mod decision;
 mod demo;
@@ -11,6 +10,7 @@ mod remote;
 mod serve;
 mod session;
 mod simulate;
+mod store;
 mod token;
 mod verify;
 
@@ -54,7 +54,10 @@ enum Command {
     /// Check a receipt, a bundle of evidence or a whole store, with no server
     Verify(verify::Args),
     /// Copy a SQLite store, also while its server runs
-    Backup(backup::Args),
+    Backup(store::Backup),
+    /// Move a store to PostgreSQL
+    #[command(subcommand)]
+    Store(store::Command),
     /// Print the script that completes these commands in a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -79,7 +82,8 @@ impl Command {
             Self::Token(args) => token::run(args),
             Self::Contract(command) => command.run(),
             Self::Verify(args) => verify::run(args, &modes).await,
-            Self::Backup(args) => backup::run(&args).map(|()| Exit::Done),
+            Self::Backup(args) => store::back_up(&args),
+            Self::Store(command) => store::run(command, &modes).await,
             Self::Completions { shell } => {
                 // The generator panics on a closed pipe.
                 let mut script = Vec::new();

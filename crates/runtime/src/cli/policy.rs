@@ -28,7 +28,7 @@ enum Command {
     Simulate {
         /// YAML, or JSON if its name ends in .json
         file: PathBuf,
-        /// Exit with 1 if any differs or cannot be judged
+        /// Exit with 1 if any differs or cannot be judged, or if there are none
         #[arg(long)]
         strict: bool,
     },

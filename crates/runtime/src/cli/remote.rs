@@ -32,7 +32,7 @@ pub(super) struct Remote {
     #[arg(long, global = true, env = "MACP_TOKEN")]
     token: Option<String>,
 
-    /// A file that holds your token. It wins over --token
+    /// A file that holds your token
     #[arg(long, global = true, env = "MACP_TOKEN_FILE", value_name = "FILE")]
     token_file: Option<PathBuf>,
 
@@ -61,9 +61,17 @@ impl Remote {
     }
 
     fn secrets(&self) -> anyhow::Result<(String, Option<String>)> {
+        ensure!(
+            matches!(self.server.scheme(), "http" | "https"),
+            "--server must begin with https:// or http://"
+        );
         outbound::check_url(&self.server, self.allow_insecure).context(
             "--server would get your token unencrypted, unless you pass --allow-insecure",
         )?;
+        ensure!(
+            self.token.is_none() || self.token_file.is_none(),
+            "both a token and a token file are given; unset MACP_TOKEN or MACP_TOKEN_FILE"
+        );
         let token =
             self.token_file.as_deref().map(read_input).transpose()?.or_else(|| self.token.clone());
         let token = token

@@ -25,7 +25,7 @@ pub(super) async fn run(config: &Config, modes: Modes) -> anyhow::Result<Exit> {
         print!("{files}");
         return Ok(if files.are_valid() { Exit::Done } else { Exit::Failed });
     }
-    let stop = stop_signal()?;
+    let stop = stop_signal(false)?;
     let server = Server::start(config, modes).await?;
     stop.await;
     tracing::info!("stopping");
@@ -34,21 +34,22 @@ pub(super) async fn run(config: &Config, modes: Modes) -> anyhow::Result<Exit> {
 }
 
 #[cfg(unix)]
-pub(super) fn stop_signal() -> io::Result<impl Future<Output = ()>> {
+pub(super) fn stop_signal(on_hangup: bool) -> io::Result<impl Future<Output = ()>> {
     use tokio::signal::unix::{SignalKind, signal};
     let (mut interrupt, mut terminate) =
         (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    // Operators send this to make a server reload its files, which this one does unasked.
-    drop(signal(SignalKind::hangup())?);
+    // Operators send this to make a server reload its files, which ours does unasked.
+    let mut hangup = signal(SignalKind::hangup())?;
     Ok(async move {
         tokio::select! {
             _ = interrupt.recv() => {}
             _ = terminate.recv() => {}
+            _ = hangup.recv(), if on_hangup => {}
         }
     })
 }
 
 #[cfg(not(unix))]
-pub(super) fn stop_signal() -> io::Result<impl Future<Output = ()>> {
+pub(super) fn stop_signal(_on_hangup: bool) -> io::Result<impl Future<Output = ()>> {
     Ok(async { drop(tokio::signal::ctrl_c().await) })
 }

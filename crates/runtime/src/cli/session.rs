@@ -42,8 +42,8 @@ enum Command {
         /// open, suspended, resolved, expired or cancelled
         #[arg(long)]
         state: Option<SessionState>,
-        /// Such as `decision`, or `ext.multi_round.v1`
-        #[arg(long)]
+        /// Such as `decision`, or a full name
+        #[arg(long, value_parser = wording::full_mode)]
         mode: Option<String>,
         /// The initiator, or one of the roster
         #[arg(long, value_name = "AGENT")]
@@ -87,14 +87,8 @@ pub(super) async fn run(Args { command, remote }: Args, modes: Modes) -> anyhow:
     let (gate, client) = (remote.gate()?, remote.client(modes.clone())?);
     match command {
         Command::List { state, mode, participant, from, until, limit } => {
-            let query = SessionQuery {
-                state,
-                mode: mode.as_deref().map(wording::full_mode),
-                participant,
-                from,
-                until,
-                ..SessionQuery::default()
-            };
+            let query =
+                SessionQuery { state, mode, participant, from, until, ..SessionQuery::default() };
             let sessions = gather(limit.get(), async |page_size, page_token| {
                 let page =
                     gate.sessions(&SessionQuery { page_size, page_token, ..query.clone() }).await;
@@ -217,7 +211,7 @@ fn show(modes: &Modes, session: &SessionMetadata, events: &[Value]) -> io::Resul
 }
 
 fn message(modes: &Modes, label: &str, envelope: &Envelope) -> io::Result<()> {
-    output::line(format!("{label}  {} from {}", envelope.message_type, envelope.sender))?;
+    output::line(format!("{label}  {} from {}", wording::title(envelope), envelope.sender))?;
     output::facts(&mut io::stdout(), 4, &wording::payload(modes, envelope))
 }
 

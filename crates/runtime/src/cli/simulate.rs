@@ -121,7 +121,7 @@ impl Report {
     }
 
     pub(super) fn is_all_the_same(&self) -> bool {
-        self.different.is_empty() && self.unjudged.is_empty()
+        self.same > 0 && self.different.is_empty() && self.unjudged.is_empty()
     }
 
     pub(super) fn print(&self) -> io::Result<()> {

@@ -18,7 +18,7 @@ use crate::{
         Grants,
         tokens::{self, Tokens},
     },
-    files, keys,
+    files, keys, wording,
 };
 
 const ID_DIGITS: usize = 12;
@@ -59,16 +59,16 @@ struct New {
     /// The agent or person that it names
     sender: String,
     /// A role at the gate. Repeat it for more
-    #[arg(long, value_name = "ROLE")]
+    #[arg(long, value_name = "ROLE", value_delimiter = ',')]
     role: Vec<String>,
     /// A tenant at the gate, or `*`. Repeat it for more
-    #[arg(long, value_name = "TENANT")]
+    #[arg(long, value_name = "TENANT", value_delimiter = ',')]
     tenant: Vec<String>,
     /// The person behind this agent, who then cannot approve its requests
     #[arg(long, value_name = "PERSON")]
     acts_for: Option<String>,
     /// Allow only this mode. Repeat it for more
-    #[arg(long, value_name = "MODE")]
+    #[arg(long, value_name = "MODE", value_delimiter = ',', value_parser = wording::full_mode)]
     mode: Vec<String>,
     /// At most this many open sessions
     #[arg(long, value_name = "N")]
@@ -106,7 +106,7 @@ pub(super) fn run(Args { command, file, json }: Args) -> anyhow::Result<Exit> {
             let token = format!("macp_{}", keys::random_token()?);
             let entry = new.entry(&token);
             let added = listed(&entry)?;
-            match files::create_private(file, "{ \"tokens\": [] }\n") {
+            match files::create_private(file, "") {
                 Err(error) if error.kind() != io::ErrorKind::AlreadyExists => {
                     bail!("cannot write {}: {error}", file.display())
                 }
@@ -184,7 +184,7 @@ impl New {
             "acts_for": self.acts_for,
             "roles": some(self.role),
             "tenants": some(self.tenant),
-            "allowed_modes": some(self.mode.iter().map(|it| crate::wording::full_mode(it)).collect()),
+            "allowed_modes": some(self.mode),
             "max_open_sessions": self.max_open_sessions,
             "can_start_sessions": self.no_start_sessions.then_some(false),
             "is_observer": self.observer.then_some(true),
@@ -233,6 +233,9 @@ fn listed(entry: &Value) -> anyhow::Result<Listed> {
 /// The whole document, so that what we do not know of is kept. The server must be able to load it.
 fn read(file: &Path) -> anyhow::Result<Value> {
     let text = files::read_text(file)?;
+    if text.trim().is_empty() {
+        return Ok(json!({ "tokens": [] }));
+    }
     Tokens::parse(&text).with_context(|| file.display().to_string())?;
     Ok(json::parse_file(&text)?)
 }

@@ -2,7 +2,7 @@
 
 use std::{
     io::{self, Write},
-    path::{Path, PathBuf},
+    path::PathBuf,
 };
 
 use anyhow::Context;
@@ -16,8 +16,12 @@ use macp_types::{
 };
 use serde_json::{Map, Value};
 
-use super::{Exit, check::point_at, read_input};
-use crate::{audit::audit, store::SqliteStore, text::Visible};
+use super::{Exit, check::point_at, read_input, store::DataDir};
+use crate::{
+    audit::{Audit, audit},
+    store::{PostgresStore, SqliteStore, Store},
+    text::Visible,
+};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -26,15 +30,37 @@ pub(super) struct Args {
     /// The public keys to trust, as a JWKS. A receipt or a bundle needs them
     #[arg(long, value_name = "JWKS")]
     keys: Option<PathBuf>,
-    /// The folder that holds the store
-    #[arg(long, env = "MACP_DATA_DIR", value_name = "DIR", default_value = ".macp-data")]
-    data_dir: PathBuf,
+    #[command(flatten)]
+    folder: DataDir,
+
+    /// The PostgreSQL store. It wins over --data-dir
+    #[arg(long, env = "MACP_DATABASE_URL", value_name = "URL")]
+    database_url: Option<String>,
 }
 
 pub(super) async fn run(args: Args, modes: &Modes) -> anyhow::Result<Exit> {
     let out = &mut io::stdout();
     let Some(file) = args.path.as_ref().filter(|it| !it.is_dir()) else {
-        return store(out, args.path.as_ref().unwrap_or(&args.data_dir), modes).await.map(Exit::of);
+        let found = if let (None, Some(url)) = (&args.path, &args.database_url) {
+            store(
+                out,
+                &PostgresStore::open_read_only(url)
+                    .await
+                    .context("cannot read the database (MACP_DATABASE_URL)")?,
+                modes,
+            )
+            .await?
+        } else {
+            let folder = args.path.as_ref().unwrap_or(&args.folder.data_dir);
+            store(
+                out,
+                &SqliteStore::open_read_only(folder)
+                    .with_context(|| format!("cannot read the data folder {}", folder.display()))?,
+                modes,
+            )
+            .await?
+        };
+        return Ok(Exit::of(found.faults.is_empty()));
     };
     let text = read_input(file)?;
     let keys = args
@@ -44,6 +70,10 @@ pub(super) async fn run(args: Args, modes: &Modes) -> anyhow::Result<Exit> {
         TrustedKeys::from_jwks(&read_input(&keys)?).with_context(|| keys.display().to_string())?;
     let verified = match json::parse_file::<Map<String, Value>>(&text) {
         Ok(members) if members.contains_key("receipt_format") => receipt(out, &members, &keys)?,
+        // The answer of GetDecisionReceipt, saved as it came.
+        Ok(ref members) if let Some(Value::String(text)) = members.get("receipt_json") => {
+            receipt(out, &json::parse(text)?, &keys)?
+        }
         _ => match open(&text, &keys) {
             Ok((bundle, decisions)) => describe(out, &bundle, &decisions).map(|()| true)?,
             Err(problems) => {
@@ -75,17 +105,20 @@ pub(super) fn describe(
     if let Some(session) = &bundle.session {
         writeln!(out, "  the session has {} events", session.events.len())?;
     }
-    for View { record, status, action, approvals, .. } in decisions {
+    for View { record, status, action, approvals, overrides, .. } in decisions {
         let approvers = approvals
             .iter()
             .filter_map(|it| it.by.as_ref())
             .map(|it| format!(", approved by {}", it.person));
+        let answer = overrides.as_ref().map_or_else(
+            || record.decision.to_string(),
+            |it| format!("by an override of {}", it.by.person),
+        );
         let line = format!(
-            "{} is {status}: {} on {}, {} under {} {}{}",
+            "{} is {status}: {} on {}, {answer} under {} {}{}",
             record.decision_id,
             action.tool_ref,
             action.resource,
-            record.decision,
             record.policy_id,
             record.policy_version,
             approvers.collect::<String>()
@@ -125,11 +158,13 @@ fn receipt(
     writeln!(out, "Not verified: {fault}").map(|()| false)
 }
 
-async fn store(out: &mut impl Write, folder: &Path, modes: &Modes) -> anyhow::Result<bool> {
-    let store = SqliteStore::open_read_only(folder)
-        .with_context(|| format!("cannot read the data folder {}", folder.display()))?;
+pub(super) async fn store(
+    out: &mut impl Write,
+    store: &dyn Store,
+    modes: &Modes,
+) -> anyhow::Result<Audit> {
     let counter = super::progress_counter("Streams read");
-    let found = audit(&store, modes, || counter.inc(1)).await?;
+    let found = audit(store, modes, || counter.inc(1)).await?;
     drop(counter);
     for fault in &found.faults {
         writeln!(out, "Not verified: {}", Visible(fault))?;
@@ -137,5 +172,5 @@ async fn store(out: &mut impl Write, folder: &Path, modes: &Modes) -> anyhow::Re
     if found.faults.is_empty() {
         writeln!(out, "Verified: {} records in {} streams", found.records, found.streams)?;
     }
-    Ok(found.faults.is_empty())
+    Ok(found)
 }

@@ -43,10 +43,11 @@ pub fn check_environment(
         }
         if name == "MACP_STORAGE_BACKEND" {
             if !matches!(&*value, "file" | "sqlite") {
-                bail!("{name} is {}, but macp keeps its store in SQLite; unset it", Quoted(&value));
+                bail!(
+                    "{name} is {}, but macp keeps its store in SQLite, or at MACP_DATABASE_URL; unset it",
+                    Quoted(&value)
+                );
             }
-        } else if name == "MACP_DATABASE_URL" {
-            bail!("{name} is set, but this release cannot honour it; unset it to run without");
         } else if let Some((_, reason)) = NEEDLESS.iter().find(|(needless, _)| *needless == name) {
             warnings.push(format!("{name} has no effect: {reason}"));
         } else {

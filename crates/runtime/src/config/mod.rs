@@ -108,6 +108,10 @@ impl Config {
             self.is_insecure() || self.http.http_public_url.as_ref().is_none_or(BaseUrl::is_https),
             "MACP_HTTP_PUBLIC_URL must be an https URL"
         );
+        ensure!(
+            !(self.storage.memory_only && self.storage.database_url.is_some()),
+            "set MACP_MEMORY_ONLY or MACP_DATABASE_URL, not both"
+        );
         let least = self.least_body_bytes();
         ensure!(
             self.max_body_bytes() >= least,

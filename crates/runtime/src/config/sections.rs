@@ -64,6 +64,14 @@ pub struct StorageSettings {
     #[arg(long, env = "MACP_MEMORY_ONLY", switch = ())]
     pub memory_only: bool,
 
+    /// Keep the store in this PostgreSQL database, which any number of nodes can share
+    #[arg(long, env = "MACP_DATABASE_URL", value_name = "URL")]
+    pub database_url: Option<String>,
+
+    /// This node's connections for reading. It opens two more, for writing and for listening
+    #[arg(long, env = "MACP_DATABASE_POOL_SIZE", value_name = "N", default_value = "8")]
+    pub database_pool_size: NonZeroUsize,
+
     /// Roughly the most memory that idle sessions keep
     #[arg(long, env = "MACP_CACHE_BYTES", value_name = "BYTES", default_value = "67108864")]
     pub cache_bytes: usize,

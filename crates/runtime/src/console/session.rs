@@ -4,7 +4,7 @@ use askama::Template;
 use macp_modes::{Modes, Score};
 use macp_types::{
     Refusal, Timestamp,
-    wire::{SessionMetadata, SessionState, message_type},
+    wire::{SessionMetadata, SessionState},
 };
 
 use super::{
@@ -22,6 +22,8 @@ use crate::{
 const RECORDS_PER_PAGE: u64 = 100;
 /// Further participants share the last lane.
 const MAX_LANES: usize = 12;
+/// With more, messages do not fit in their lanes, and stand beside them.
+const ROOMY_LANES: usize = 4;
 const MAX_SCORES: usize = 20;
 
 #[derive(Template)]
@@ -119,6 +121,10 @@ fn lanes(session: &SessionMetadata, turns: &[Turn]) -> Vec<String> {
 }
 
 impl Page {
+    fn is_crowded(&self) -> bool {
+        self.lanes.len() > ROOMY_LANES
+    }
+
     fn lane_of(&self, sender: &str) -> usize {
         self.lanes.iter().position(|it| it == sender).unwrap_or(MAX_LANES)
     }
@@ -146,11 +152,11 @@ impl Turn {
         };
         if let Some((_, envelope)) = event.envelope() {
             let on_behalf = if sender.is_none() { ", sent by the server" } else { "" };
-            let tone =
-                if envelope.message_type == message_type::COMMITMENT { "good" } else { "plain" };
+            let tone = wording::is_positive(envelope)
+                .map_or("plain", |it| if it { "good" } else { "bad" });
             return Self {
                 sender: Some(envelope.sender.clone()),
-                title: format!("{}{on_behalf}", envelope.message_type),
+                title: format!("{}{on_behalf}", wording::title(envelope)),
                 facts: wording::payload(modes, envelope),
                 decision_id: if let SessionEvent::Accepted(it) = &event {
                     it.decision_id.clone()

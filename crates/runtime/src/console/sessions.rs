@@ -35,7 +35,7 @@ pub(super) async fn page(visitor: Visitor) -> Answer {
     };
     let filter = SessionQuery {
         state: visitor.parsed("state")?,
-        mode: visitor.parsed::<String>("mode")?.as_deref().map(wording::full_mode),
+        mode: visitor.parsed::<String>("mode")?.map(|it| wording::full_mode(&it).unwrap_or(it)),
         participant: visitor.parsed("participant")?,
         from: time("from")?,
         until: time("until")?,

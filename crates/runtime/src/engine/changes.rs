@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use async_stream::try_stream;
-use futures_util::Stream;
+use futures_util::{Stream, StreamExt};
 use macp_types::Refusal;
 
 use super::{Engine, Feed, sessions::existing_id};
@@ -13,8 +13,8 @@ use crate::{auth::Identity, log::StreamId};
 const PACE: Duration = Duration::from_millis(400);
 
 impl Engine {
-    /// Ticks at once, and then after each change to a decision that the caller may read, or to the
-    /// session, if one is named. What the caller may not read does not even show as a tick.
+    /// Ticks at once, and then after each change to a decision that the caller may read, to the
+    /// gate's policies, or to the session, if one is named. Other decisions do not even show as a tick.
     pub async fn changes(
         self: Arc<Self>,
         caller: Arc<Identity>,
@@ -25,7 +25,9 @@ impl Engine {
             self.read_session(&caller, id, |_| ()).await?;
             session = Some(self.topics.listen(&StreamId::session(&existing_id(id)?)));
         }
+        let mut policies = Box::pin(self.gate.watch());
         Ok(try_stream! {
+            policies.next().await;
             loop {
                 let feed = Feed::after(&self, self.store.feed_end().await?);
                 if let Some(listener) = &mut session {
@@ -41,6 +43,7 @@ impl Engine {
                 };
                 let changed = tokio::select! {
                     () = in_session => Ok(()),
+                    _ = policies.next() => Ok(()),
                     changed = self.readable_change(&caller, feed) => changed,
                 };
                 changed?;

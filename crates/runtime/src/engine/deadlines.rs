@@ -27,6 +27,7 @@ impl Engine {
         tokio::join!(
             repeat("deadlines", DEADLINE_TICK, || self.handle_deadlines()),
             repeat("retention", RETENTION_TICK, || self.apply_retention()),
+            self.follow_peers(),
         );
     }
 
@@ -93,22 +94,36 @@ impl Engine {
 }
 
 /// Runs `work` again and again, and logs only the first of a run of failures.
-pub(super) async fn repeat<F: Future<Output = Result<(), Refusal>>>(
-    what: &str,
+async fn repeat<F: Future<Output = Result<(), Refusal>>>(
+    what: &'static str,
     pause: Duration,
     work: impl Fn() -> F,
 ) {
-    let mut failing = false;
+    let mut health = Health::new(what);
     loop {
-        let outcome = work().await;
-        match &outcome {
-            Err(refusal) if !failing => {
-                tracing::error!("{what} cannot be handled for now: {}", refusal.message)
+        health.note(&work().await);
+        tokio::time::sleep(pause).await;
+    }
+}
+
+/// Logs when recurring work starts to fail and when it recovers, and not each time between.
+pub(super) struct Health {
+    what: &'static str,
+    is_failing: bool,
+}
+
+impl Health {
+    pub(super) fn new(what: &'static str) -> Self {
+        Self { what, is_failing: false }
+    }
+
+    pub(super) fn note(&mut self, outcome: &Result<(), Refusal>) {
+        match (outcome, std::mem::replace(&mut self.is_failing, outcome.is_err())) {
+            (Err(refusal), false) => {
+                tracing::error!("{} cannot be handled for now: {}", self.what, refusal.message)
             }
-            Ok(()) if failing => tracing::info!("{what} can be handled again"),
+            (Ok(()), true) => tracing::info!("{} can be handled again", self.what),
             _ => {}
         }
-        failing = outcome.is_err();
-        tokio::time::sleep(pause).await;
     }
 }

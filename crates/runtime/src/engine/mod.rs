@@ -13,6 +13,7 @@ mod finish;
 mod gate;
 mod listing;
 mod paging;
+mod peers;
 mod rate;
 mod registries;
 mod registry;
@@ -22,7 +23,13 @@ mod subscription;
 mod topics;
 mod transact;
 
-use std::{sync::Arc, time::Instant};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicI64, Ordering},
+    },
+    time::Instant,
+};
 
 use macp_modes::Modes;
 use macp_types::{Refusal, SessionId, Timestamp, wire::PolicyDescriptor};
@@ -36,6 +43,7 @@ pub use subscription::{Delivery, Subscription};
 
 use crate::{
     auth::Identity,
+    kernel::Registry,
     kernel::{Extensions, Limits, Policies, gate::GatePolicies},
     keys::{KeyLedger, Keys},
     log::StreamId,
@@ -96,6 +104,8 @@ pub struct Engine {
     keys: Arc<Keys>,
     modes: Modes,
     clock: Arc<dyn Clock>,
+    /// What to add to the clock to get a shared store's time.
+    skew_ms: AtomicI64,
     limits: Limits,
     listed_ms: i64,
     retention_ms: Option<i64>,
@@ -131,7 +141,7 @@ impl Engine {
             .await?;
 
         let policies = options.fixed_policies.map(Policies::read_only).unwrap_or_default();
-        Ok(Arc::new(Self {
+        let engine = Arc::new(Self {
             policies: registry::Replica::load(store.clone(), policies).await?,
             extensions: registry::Replica::load(store.clone(), Extensions::default()).await?,
             gate: registry::Replica::load(store.clone(), GatePolicies::default()).await?,
@@ -141,6 +151,7 @@ impl Engine {
             keys,
             modes: options.modes,
             clock: options.clock,
+            skew_ms: AtomicI64::new(0),
             limits: options.limits,
             listed_ms: options.listed_ms,
             retention_ms: options.retention_ms,
@@ -153,7 +164,9 @@ impl Engine {
             start_rate: rate::RateLimit::new(options.starts_per_minute, "session starts"),
             message_rate: rate::RateLimit::new(options.messages_per_minute, "messages"),
             metrics: Metrics::new(),
-        }))
+        });
+        engine.check_clock().await?;
+        Ok(engine)
     }
 
     pub fn limits(&self) -> &Limits {
@@ -179,7 +192,7 @@ impl Engine {
     }
 
     pub fn now(&self) -> Timestamp {
-        self.clock.now()
+        self.clock.now().plus(self.skew_ms.load(Ordering::Relaxed))
     }
 
     /// What has been counted, in the text format that Prometheus scrapes.
@@ -189,7 +202,7 @@ impl Engine {
 
     /// Checks that the store answers.
     pub async fn check_store(&self) -> Result<(), StoreError> {
-        self.store.feed_end().await.map(drop)
+        self.store.ends(&[StreamId::new(Policies::STREAM)]).await.map(drop)
     }
 
     async fn append(&self, writes: Vec<Write>) -> Result<(), StoreError> {
@@ -198,6 +211,9 @@ impl Engine {
         let decisions: Vec<_> = changed.map(|it| it.stream.clone()).collect();
         let outcome = self.store.append(writes).await;
         self.metrics.append(&outcome, started.elapsed());
+        if let Err(StoreError::Lapsed(now)) = outcome {
+            self.set_time(now);
+        }
         // Also after a failure, whose outcome is unknown.
         if announced {
             self.announcements.send_replace(());

@@ -12,6 +12,7 @@ use super::{Engine, finish::finish, registry::Replica};
 use crate::{
     auth::Identity,
     kernel::{ExtensionEvent, Extensions, Policies, PolicyEvent, Registry},
+    log::Head,
 };
 
 impl Engine {
@@ -97,8 +98,21 @@ impl Engine {
     }
 
     pub(super) async fn refresh_registries(&self) -> Result<(), Refusal> {
-        tokio::try_join!(self.policies.refresh(), self.extensions.refresh(), self.gate.refresh())
-            .map(drop)
+        let heads = [
+            &self.policies.snapshot().head,
+            &self.extensions.snapshot().head,
+            &self.gate.snapshot().head,
+        ]
+        .map(Head::clone);
+        let ends = self.store.ends(&heads.each_ref().map(|it| it.stream().clone())).await?;
+        if !heads.iter().map(Head::position).eq(ends) {
+            tokio::try_join!(
+                self.policies.refresh(),
+                self.extensions.refresh(),
+                self.gate.refresh()
+            )?;
+        }
+        Ok(())
     }
 
     async fn change_policies(

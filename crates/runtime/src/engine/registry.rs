@@ -36,7 +36,10 @@ impl<R: Registry> Replica<R> {
 
     /// The state as it is now.
     pub(super) async fn read(&self) -> Result<Arc<Snapshot<R>>, Refusal> {
-        if self.store.is_shared() {
+        let head = &self.snapshot().head;
+        if self.store.is_shared()
+            && self.store.ends(std::slice::from_ref(head.stream())).await? != [head.position()]
+        {
             self.refresh().await?;
         }
         Ok(self.snapshot())

@@ -94,17 +94,21 @@ impl Engine {
         if scope != Scope::Ambient {
             caller.check_mode(&envelope.mode, scope == Scope::NewSession)?;
         }
-        let now = self.clock.now();
+        let now = self.now();
         let rate = if scope == Scope::NewSession { &self.start_rate } else { &self.message_rate };
         rate.count(sender, now)?;
 
         match scope {
             Scope::Ambient => {
                 kernel::check_ambient(&envelope)?;
-                self.signals.publish(WatchSignalsResponse {
+                let signal = WatchSignalsResponse {
                     envelope: Some(envelope),
                     sender_authenticated: !caller.is_dev,
-                });
+                };
+                if self.store.is_shared() {
+                    self.store.relay(prost::Message::encode_to_vec(&signal));
+                }
+                self.signals.publish(signal);
                 Ok(Acked { at: now, state: SessionState::Open, duplicate: false })
             }
             Scope::NewSession => {
@@ -151,13 +155,7 @@ impl Engine {
         refusal: Refusal,
     ) -> Ack {
         let error = Some(refusal.into_error(&session_id, &message_id));
-        Ack {
-            message_id,
-            session_id,
-            accepted_at_unix_ms: self.clock.now().0,
-            error,
-            ..Ack::default()
-        }
+        Ack { message_id, session_id, accepted_at_unix_ms: self.now().0, error, ..Ack::default() }
     }
 }
 

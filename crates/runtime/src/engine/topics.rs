@@ -4,7 +4,7 @@
 //! subscribers, to spare those who keep up a read. One who falls behind costs no memory.
 
 use std::{
-    collections::{HashMap, VecDeque},
+    collections::{HashMap, HashSet, VecDeque},
     sync::Arc,
 };
 
@@ -44,20 +44,52 @@ impl Topics {
     }
 
     pub(super) fn publish(&self, id: &StreamId, position: u64, event: SessionEvent) {
-        self.update(id, |tail| tail.push(position, event));
+        self.advance(id, position, |tail| tail.push(position, event));
     }
 
     /// Sends subscribers to the log, which may hold records that were not published.
     pub(super) fn wake(&self, id: &StreamId) {
-        self.update(id, Tail::clear);
+        if let Some(topic) = self.topic(id) {
+            topic.send_modify(Tail::clear);
+        }
     }
 
-    fn update(&self, id: &StreamId, change: impl FnOnce(&mut Tail)) {
-        // Cloned out, so that waking a thousand subscribers does not hold up other sessions.
-        let topic = self.0.lock().get(id).cloned();
-        if let Some(topic) = topic {
-            topic.send_modify(change);
+    /// Tells listeners that the stream has grown to `end`, unless they know.
+    pub(super) fn skip_to(&self, id: &StreamId, end: u64) {
+        self.advance(id, end, |tail| {
+            tail.clear();
+            tail.end = end;
+        });
+    }
+
+    /// How far the stream's listeners have been told that it goes, if it has any.
+    pub(super) fn end(&self, id: &StreamId) -> Option<u64> {
+        Some(self.topic(id)?.borrow().end)
+    }
+
+    /// The streams that have listeners: all, or those among some.
+    pub(super) fn listened(&self, among: Option<Vec<StreamId>>) -> Vec<StreamId> {
+        let topics = self.0.lock();
+        match among {
+            Some(some) => some
+                .into_iter()
+                .filter(|it| topics.contains_key(it))
+                .collect::<HashSet<_>>()
+                .into_iter()
+                .collect(),
+            None => topics.keys().cloned().collect(),
         }
+    }
+
+    /// On a shared store, a record can be heard of twice.
+    fn advance(&self, id: &StreamId, end: u64, change: impl FnOnce(&mut Tail)) {
+        if let Some(topic) = self.topic(id) {
+            topic.send_if_modified(|tail| (end > tail.end).then(|| change(tail)).is_some());
+        }
+    }
+
+    fn topic(&self, id: &StreamId) -> Option<watch::Sender<Tail>> {
+        self.0.lock().get(id).cloned()
     }
 }
 

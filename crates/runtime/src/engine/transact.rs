@@ -77,6 +77,7 @@ impl Engine {
         // caller learns from the log what really happened.
         let cached = lease.state.take();
         let mut confirmed = cached.is_some() && !self.store.is_shared();
+        let mut registries_confirmed = !self.store.is_shared();
         let must_load = cached.is_none() && expect == Expect::Stored;
         let mut loaded = cached.unwrap_or_else(|| Loaded::empty(id));
         if must_load {
@@ -85,7 +86,7 @@ impl Engine {
         }
 
         for _ in 0..MAX_ATTEMPTS {
-            let now = loaded.head.now(self.clock.now());
+            let now = loaded.head.now(self.now());
             let mut plan = if let Some(due) = loaded.session.as_ref().and_then(|it| it.due(now)) {
                 Plan::record(due, Ok(None))
             } else {
@@ -103,7 +104,13 @@ impl Engine {
             }
             let Plan { reply, records, elsewhere, quota } = plan;
             let sound = if records.is_empty() && elsewhere.is_empty() {
-                confirmed
+                // A refusal may rest on a registry, and has no append to assert that it is current.
+                let doubted = matches!(reply, Ok(Some(Err(_)))) && !registries_confirmed;
+                registries_confirmed |= doubted;
+                if doubted {
+                    self.refresh_registries().await?;
+                }
+                confirmed && !doubted
             } else {
                 self.commit(&mut loaded, records, elsewhere, quota).await?
             };
@@ -145,6 +152,7 @@ impl Engine {
                 }
                 return Ok(false);
             }
+            Err(StoreError::Lapsed(_)) => return Ok(false),
             Err(error) => {
                 self.topics.wake(head.stream());
                 return Err(error.into());
@@ -166,7 +174,6 @@ impl Engine {
 
     /// Folds in whatever the log holds beyond `loaded`.
     async fn catch_up(&self, loaded: &mut Loaded) -> Result<(), Refusal> {
-        let before = loaded.head.position();
         let mut turn = None;
         loop {
             let page = self.store.read(loaded.head.stream(), loaded.head.position()).await?;
@@ -175,12 +182,6 @@ impl Engine {
             }
             if turn.is_none() {
                 turn = self.long_loads.acquire().await.ok();
-            }
-        }
-        if self.store.is_shared() {
-            self.refresh_registries().await?;
-            if loaded.head.position() > before {
-                self.topics.wake(loaded.head.stream());
             }
         }
         Ok(())

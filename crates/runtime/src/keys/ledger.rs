@@ -66,7 +66,7 @@ impl KeyLedger {
         ensure!(
             accept_loss || same_hashing != Some(false),
             InternalError,
-            "this store was used with other keys than those in MACP_KEYS_DIR; put its keys folder there {REMEDY}"
+            "this store was used with other keys than those in MACP_KEYS_DIR; put its own keys in their place {REMEDY}"
         );
         let mut lost = Vec::new();
         for (id, (recorded, served)) in &self.signing {

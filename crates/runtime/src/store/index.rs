@@ -44,6 +44,14 @@ pub struct Search {
     pub limit: u32,
 }
 
+impl Search {
+    /// The newest place that may match: a time of beginning, and a stream's key.
+    pub(super) fn bound(&self) -> (i64, i64) {
+        let end = (self.began.end.0, 0);
+        self.after.map_or(end, |(began, key)| end.min((began.0, key.saturating_sub(1))))
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Found {
     pub stream: StreamId,

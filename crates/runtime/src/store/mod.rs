@@ -1,15 +1,24 @@
 //! Where the log is kept. A store holds bytes; what they mean is the kernel's business.
 
 mod index;
+mod postgres;
 mod sqlite;
 
 use async_trait::async_trait;
+use futures_util::{
+    StreamExt,
+    stream::{self, BoxStream},
+};
 use macp_types::{ErrorCode, Refusal, Timestamp, refuse};
 
 pub use index::{Found, Held, Index, Label, Search};
+pub use postgres::PostgresStore;
 pub use sqlite::{OpenError, SqliteStore};
 
 use crate::log::{Damage, Event, Head, Record, Sealed, StreamId};
+
+/// A page of records ends once it has this many bytes.
+const PAGE_BYTES: u32 = 256 * 1024;
 
 #[async_trait]
 pub trait Store: Send + Sync + 'static {
@@ -21,6 +30,9 @@ pub trait Store: Send + Sync + 'static {
     /// The records of `stream` that follow position `after`: at least one if any do, and no more
     /// than fit a page.
     async fn read(&self, stream: &StreamId, after: u64) -> Result<Page, StoreError>;
+
+    /// The position of each stream's last record, which is 0 for one that does not exist.
+    async fn ends(&self, streams: &[StreamId]) -> Result<Vec<u64>, StoreError>;
 
     /// Up to `limit` streams whose deadline is `now` or earlier, the most overdue first.
     async fn due(&self, now: Timestamp, limit: u32) -> Result<Vec<StreamId>, StoreError>;
@@ -67,6 +79,26 @@ pub trait Store: Send + Sync + 'static {
 
     /// The name that the store was given when it was made.
     fn runtime_id(&self) -> &str;
+
+    /// The time, if the store has a clock of its own for all its servers to go by.
+    async fn now(&self) -> Result<Option<Timestamp>, StoreError> {
+        Ok(None)
+    }
+
+    /// What other servers say. Any of it may be lost, and only the first caller gets it.
+    fn news(&self) -> BoxStream<'static, News> {
+        stream::pending().boxed()
+    }
+
+    /// Passes a signal on to the other servers, if it can, and keeps nothing.
+    fn relay(&self, _signal: Vec<u8>) {}
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct News {
+    /// Streams that may have grown.
+    pub changed: Vec<StreamId>,
+    pub signals: Vec<Vec<u8>>,
 }
 
 /// One stream's part of an append. An append names a stream at most once.
@@ -85,6 +117,8 @@ pub struct Write {
     pub replaces_history: bool,
     /// Refuses the append if this many streams have this label already.
     pub quota: Option<(Label, u32)>,
+    /// Refuses the append once the [store's own clock](Store::now) has reached this time.
+    pub valid_until: Option<Timestamp>,
 }
 
 impl Write {
@@ -98,6 +132,7 @@ impl Write {
             announced: false,
             replaces_history: false,
             quota: None,
+            valid_until: None,
         }
     }
 
@@ -118,12 +153,12 @@ pub struct Note {
 
 /// A place in the feed. Only its order means anything.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Cursor(pub i64, pub i64);
+pub struct Cursor(pub i64);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct FeedPage {
     pub records: Vec<(StreamId, Sealed)>,
-    /// Where the next page begins. It moves on even over records that were not announced.
+    /// Where the next page begins. It may have moved even if this one is empty.
     pub next: Cursor,
 }
 
@@ -168,6 +203,9 @@ pub enum StoreError {
     /// Nothing was written.
     #[error("a quota of {0} is used up")]
     QuotaReached(u32),
+    /// Nothing was written. This is the store's time.
+    #[error("it is {0}, and too late for this append")]
+    Lapsed(Timestamp),
     #[error("the store failed: {0}")]
     Failed(String),
 }
@@ -181,4 +219,8 @@ impl From<StoreError> for Refusal {
             _ => Self::new(ErrorCode::InternalError, error.to_string()),
         }
     }
+}
+
+fn new_runtime_id() -> String {
+    format!("macp-{}", uuid::Uuid::new_v4())
 }

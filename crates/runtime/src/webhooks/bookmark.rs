@@ -21,7 +21,7 @@ const ANY_TIME: Timestamp = Timestamp(0);
 
 #[derive(Serialize, Deserialize)]
 struct Saved {
-    cursor: (i64, i64),
+    cursor: i64,
     /// New at each save. It is absent until a node has claimed the bookmark.
     beat: Option<String>,
 }
@@ -82,7 +82,7 @@ impl<'a> Bookmark<'a> {
         let name = format!("webhook/{webhook}");
         let note = store.note(&name, ANY_TIME).await?;
         let (cursor, is_claimed) = match note.as_deref().map(serde_json::from_slice) {
-            Some(Ok(Saved { cursor, beat })) => (Cursor(cursor.0, cursor.1), beat.is_some()),
+            Some(Ok(Saved { cursor, beat })) => (Cursor(cursor), beat.is_some()),
             // Starting over repeats much, but loses nothing.
             Some(Err(_)) => (Cursor::default(), false),
             None => (store.feed_end().await?, false),
@@ -96,8 +96,7 @@ impl<'a> Bookmark<'a> {
 
     /// Says whether the note was still as this node last saw it.
     async fn save(&mut self, beat: Option<String>) -> Result<bool, StoreError> {
-        let value = serde_json::to_vec(&Saved { cursor: (self.cursor.0, self.cursor.1), beat })
-            .unwrap_or_default();
+        let value = serde_json::to_vec(&Saved { cursor: self.cursor.0, beat }).unwrap_or_default();
         let expected = self.note.replace(value.clone());
         self.store
             .swap_note(

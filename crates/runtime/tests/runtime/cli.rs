@@ -120,7 +120,14 @@ async fn a_decision_goes_from_request_to_verified_evidence() {
             .await
             .unwrap(),
     );
-    shell.says("", "verify bundle.json --keys keys.json", 0, "Verified");
+    shell.says("", "verify bundle.json --keys keys.json", 0, "by an override of controller");
+
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    let mut unread = std::process::Command::new(env!("CARGO_BIN_EXE_macp"));
+    unread.args(["decision", "request", "action.json", "--token", LEAD, "--server", &shell.url]);
+    assert_eq!(unread.current_dir(shell.folder).stdout(writer).status().unwrap().code(), Some(141));
+    shell.says("lead", "decision list --token-file keys.json", 1, "both a token and a token file");
 
     shell.says("wrong", "decision list", 3, "hint: check MACP_TOKEN");
     shell.says("", "decision list", 1, "no token: set MACP_TOKEN");
@@ -143,6 +150,7 @@ async fn a_policy_is_simulated_published_and_retired() {
         "Different: 0. The same: 3. Cannot be judged: 0.",
     );
 
+    shell.says("foreigner", "policy simulate same.yaml --strict", 1, "The same: 0.");
     shell.write("strict.yaml", &refunds::policy_version(2).replace("upTo: 1000", "upTo: 500"));
     let report = shell.json("observer", "policy simulate strict.yaml --strict", 1);
     assert_eq!(
@@ -170,6 +178,7 @@ async fn a_policy_is_simulated_published_and_retired() {
     assert_eq!(shell.json("", "policy check broken.yaml", 1)[0]["errors"][0]["line"], 51);
     shell.says("lead", "policy publish strict.yaml", 3, "can_manage_policies");
     shell.says("admin", "policy publish strict.yaml", 0, "refunds 2 is active");
+    shell.says("lead", "decision list", 0, "superseded");
     shell.says("lead", "policy list refunds", 0, "refunds  1        inactive");
     shell.says("lead", "policy show refunds 1", 0, "inputs.size.bands[ordinary].upTo = 1000");
     shell.says("admin", "policy retire refunds", 0, "refunds 2 is retired");
@@ -273,6 +282,19 @@ fn the_token_file_is_edited_without_losing_what_is_in_it() {
         7
     );
     assert_eq!(shell.json("", "token list --file t.json", 0)[0]["sender"], "old");
+    shell.says(
+        "",
+        "token add bot --acts-for owner\t --file t.json",
+        1,
+        "`acts_for` has space around it",
+    );
+    shell.write("t.json", "");
+    shell.run("", "token add bot --role a,b --mode multi_round --file t.json", 0);
+    let entry = &shell.json("", "token list --file t.json", 0)[0];
+    assert_eq!(
+        (&entry["roles"], &entry["allowed_modes"]),
+        (&json!(["a", "b"]), &json!(["ext.multi_round.v1"]))
+    );
     shell.write("t.json", "[{");
     shell.says("", "token add bot --file t.json", 1, "t.json: it is not JSON");
 }

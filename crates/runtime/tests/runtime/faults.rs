@@ -5,15 +5,13 @@ use std::sync::{Arc, Mutex};
 use async_trait::async_trait;
 use macp_conformance::{
     InProcess, Target,
+    faulty::{Faults, Faulty, Moment},
     sample::{DecisionSession, LEAD, VOTERS},
 };
 use macp_runtime::{
     auth::Identity,
     engine::{Delivery, Options},
-    log::StreamId,
-    store::{
-        Cursor, FeedPage, Found, Held, Note, Page, Search, SqliteStore, Store, StoreError, Write,
-    },
+    store::{SqliteStore, Store, StoreError},
 };
 use macp_types::{ErrorCode, Timestamp, wire::SessionState};
 use tokio::sync::oneshot;
@@ -27,102 +25,41 @@ enum Fault {
     Stall(oneshot::Sender<()>, oneshot::Receiver<()>),
 }
 
-struct Faulty {
-    inner: SqliteStore,
-    shared: bool,
-    next: Mutex<Option<Fault>>,
-}
-
-async fn faulty(shared: bool) -> (Arc<Faulty>, InProcess) {
-    let store = Arc::new(Faulty {
-        inner: SqliteStore::in_memory().unwrap(),
-        shared,
-        next: Mutex::default(),
-    });
-    (store.clone(), InProcess::on(store, Options::default()).await.unwrap())
-}
+/// The fault of the next append.
+#[derive(Default)]
+struct Next(Mutex<Option<Fault>>);
 
 #[async_trait]
-impl Store for Faulty {
-    async fn append(&self, writes: Vec<Write>) -> Result<(), StoreError> {
-        let fault = self.next.lock().unwrap().take();
-        if !matches!(fault, Some(Fault::FailBefore)) {
-            self.inner.append(writes).await?;
-        }
+impl Faults for Next {
+    async fn at(&self, moment: Moment) -> Result<(), StoreError> {
+        let is_due = |it: &mut Fault| {
+            moment
+                == if matches!(it, Fault::FailBefore) {
+                    Moment::BeforeAppend
+                } else {
+                    Moment::AfterAppend
+                }
+        };
+        let fault = self.0.lock().unwrap().take_if(is_due);
         match fault {
-            Some(Fault::FailBefore | Fault::FailAfter) => {
-                return Err(StoreError::Failed("planned".into()));
-            }
             Some(Fault::Stall(made, resume)) => {
                 made.send(()).unwrap();
-                resume.await.unwrap();
+                resume.await.map_err(|_| panic!())
             }
-            None => {}
+            Some(_) => Err(StoreError::Failed("planned".into())),
+            None => Ok(()),
         }
-        Ok(())
     }
+}
 
-    async fn read(&self, stream: &StreamId, after: u64) -> Result<Page, StoreError> {
-        self.inner.read(stream, after).await
-    }
-
-    async fn due(&self, now: Timestamp, limit: u32) -> Result<Vec<StreamId>, StoreError> {
-        self.inner.due(now, limit).await
-    }
-
-    async fn postpone(&self, stream: &StreamId, until: Timestamp) -> Result<(), StoreError> {
-        self.inner.postpone(stream, until).await
-    }
-
-    async fn search(&self, search: Search) -> Result<Vec<Found>, StoreError> {
-        self.inner.search(search).await
-    }
-
-    async fn held(&self, held: Held) -> Result<Vec<(StreamId, Cursor)>, StoreError> {
-        self.inner.held(held).await
-    }
-
-    async fn inactive(&self, cutoff: Timestamp, limit: u32) -> Result<Vec<StreamId>, StoreError> {
-        self.inner.inactive(cutoff, limit).await
-    }
-
-    async fn feed(&self, after: Cursor) -> Result<FeedPage, StoreError> {
-        self.inner.feed(after).await
-    }
-
-    async fn feed_end(&self) -> Result<Cursor, StoreError> {
-        self.inner.feed_end().await
-    }
-
-    async fn streams(&self, after: &StreamId, limit: u32) -> Result<Vec<StreamId>, StoreError> {
-        self.inner.streams(after, limit).await
-    }
-
-    async fn audit(&self) -> Result<Vec<String>, StoreError> {
-        self.inner.audit().await
-    }
-
-    async fn note(&self, name: &str, now: Timestamp) -> Result<Option<Vec<u8>>, StoreError> {
-        self.inner.note(name, now).await
-    }
-
-    async fn swap_note(
-        &self,
-        name: &str,
-        expected: Option<Vec<u8>>,
-        new: Option<Note>,
-        now: Timestamp,
-    ) -> Result<bool, StoreError> {
-        self.inner.swap_note(name, expected, new, now).await
-    }
-
-    fn is_shared(&self) -> bool {
-        self.shared
-    }
-
-    fn runtime_id(&self) -> &str {
-        self.inner.runtime_id()
-    }
+async fn faulty(is_shared: bool) -> (Arc<Faulty<Next>>, InProcess) {
+    let store = Arc::new(Faulty {
+        inner: Arc::new(SqliteStore::in_memory().unwrap()),
+        faults: Next::default(),
+        is_shared,
+        in_step: false,
+    });
+    (store.clone(), InProcess::on(store, Options::default()).await.unwrap())
 }
 
 #[tokio::test]
@@ -131,7 +68,7 @@ async fn a_failed_write_is_never_acknowledged_and_its_retry_takes_effect_once() 
         let (store, server) = faulty(false).await;
         let session = DecisionSession::random();
         for envelope in session.whole() {
-            *store.next.lock().unwrap() =
+            *store.faults.0.lock().unwrap() =
                 Some(if written { Fault::FailAfter } else { Fault::FailBefore });
             assert_eq!(code(send(&server, envelope.clone()).await), ErrorCode::InternalError);
             assert_eq!(send(&server, envelope).await.unwrap().duplicate, written);
@@ -150,13 +87,13 @@ async fn subscribers_get_what_was_written_whatever_became_of_its_sender() {
         server.engine.subscribe(&Identity::dev(LEAD), &session.id, 1).await.unwrap();
     assert_eq!(subscription.next_stored().await, Ok(None));
 
-    *store.next.lock().unwrap() = Some(Fault::FailAfter);
+    *store.faults.0.lock().unwrap() = Some(Fault::FailAfter);
     send(&server, session.proposal(0)).await.unwrap_err();
     let expected = Delivery::Envelope { ordinal: 2, envelope: session.proposal(0) };
     assert_eq!(eventually(subscription.next()).await, Ok(expected));
 
     let ((made, was_made), (resume, resumed)) = (oneshot::channel(), oneshot::channel());
-    *store.next.lock().unwrap() = Some(Fault::Stall(made, resumed));
+    *store.faults.0.lock().unwrap() = Some(Fault::Stall(made, resumed));
     tokio::select! {
         _ = send(&server, session.proposal(1)) => panic!("acknowledged too soon"),
         _ = was_made => {}
@@ -192,7 +129,7 @@ async fn a_deadline_whose_write_failed_is_handled_at_the_next_sweep() {
     let session = DecisionSession::random();
     accept(&server, [session.start()]).await;
     server.clock.set(InProcess::EPOCH.plus(session.ttl_ms + 1));
-    *store.next.lock().unwrap() = Some(Fault::FailBefore);
+    *store.faults.0.lock().unwrap() = Some(Fault::FailBefore);
     server.engine.handle_deadlines().await.unwrap_err();
     server.engine.handle_deadlines().await.unwrap();
     assert_eq!(store.due(Timestamp::MAX, 1).await, Ok(vec![]));

@@ -84,6 +84,7 @@ async fn every_claim_is_required_or_checked() {
         (json!({"aud": null}), "`aud` is missing"),
         (json!({"exp": null}), "`exp` is missing"),
         (json!({"sub": " "}), "is blank"),
+        (json!({"macp_scopes": {"act_for": "owner"}}), "did you mean `acts_for`"),
         (json!({"iss": "https://other.example"}), "`iss` is not"),
         (json!({"aud": "other"}), "`aud` is not"),
         (json!({"exp": now - 120}), "has expired"),

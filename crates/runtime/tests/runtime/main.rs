@@ -12,6 +12,8 @@ mod identity;
 mod jwt;
 mod keys;
 mod operations;
+#[cfg(feature = "postgres-tests")]
+mod postgres;
 mod registries;
 mod sqlite;
 mod store;

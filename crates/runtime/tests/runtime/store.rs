@@ -37,6 +37,7 @@ pub(crate) fn write(stream: &str, expected: u64, bodies: &[&str]) -> Write {
         announced: false,
         replaces_history: false,
         quota: None,
+        valid_until: None,
     }
 }
 
@@ -73,6 +74,7 @@ async fn appends_are_atomic_across_streams(store: &dyn Store) {
         conflict("c")
     );
     assert_eq!(store.append(vec![write("b", 1, &["2"]), write("c", 0, &[])]).await, conflict("c"));
+    assert_eq!(store.ends(&["c", "absent", "a"].map(StreamId::new)).await, Ok(vec![1, 0, 3]));
     assert_eq!(read(store, "b", 0).await.end, 1);
 
     store.append(vec![write("b", 1, &["2"]), write("c", 1, &[])]).await.unwrap();

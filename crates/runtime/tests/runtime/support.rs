@@ -1,6 +1,7 @@
 use std::{path::Path, process::Command, time::Duration};
 
 use futures_util::StreamExt;
+pub(crate) use macp_conformance::refunds::token_file as tokens;
 use macp_conformance::{InProcess, Remote, ServerProcess, Target};
 use macp_modes::Modes;
 use macp_runtime::{
@@ -121,16 +122,6 @@ impl TestServer {
     pub(crate) fn both(&self) -> [&Remote; 2] {
         [&self.grpc, &self.http]
     }
-}
-
-/// A token file for an object of senders and their options.
-pub(crate) fn tokens(senders: &serde_json::Value) -> String {
-    let entries = senders.as_object().unwrap().iter().map(|(sender, options)| {
-        let mut entry = options.clone();
-        (entry["token"], entry["sender"]) = (sender.as_str().into(), sender.as_str().into());
-        entry
-    });
-    entries.collect::<serde_json::Value>().to_string()
 }
 
 pub(crate) fn web() -> reqwest::Client {

@@ -226,6 +226,12 @@ impl Decision {
             "closing a review takes one of the roles {}",
             roles.join(", ")
         );
+        gate_ensure!(
+            self.terms.overrides.as_ref().is_none_or(|it| !it.by.overlaps(caller.actor)),
+            SeparationOfDuties,
+            "{} made this override, so someone else must review it",
+            caller.actor.person
+        );
         gate_ensure!(self.open_review().is_some(), DecisionClosed, "no review is open");
         Ok(DecisionEvent::ReviewClosed { finding: finding.finding.clone() })
     }

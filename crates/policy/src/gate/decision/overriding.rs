@@ -28,7 +28,7 @@ impl Decision {
         self.check_independent(it)?;
         let person = &it.caller.actor.person;
         gate_ensure!(
-            *person != origin.publisher.person,
+            !it.caller.actor.overlaps(&origin.publisher),
             SeparationOfDuties,
             "{} published the policy, so someone else must override it",
             person

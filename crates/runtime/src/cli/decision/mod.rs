@@ -28,7 +28,7 @@ use super::{
     remote::{Remote, gather},
 };
 use crate::{
-    client::Gate,
+    client::{ClientError, Gate},
     engine::{Clock, DecisionQuery, SystemClock},
 };
 
@@ -83,7 +83,7 @@ enum Command {
         #[command(flatten)]
         consent: Consent,
         /// It is kept in the evidence
-        #[arg(long, value_name = "TEXT")]
+        #[arg(long, value_name = "TEXT", value_parser = clap::builder::NonEmptyStringValueParser::new())]
         reason: String,
     },
     /// Permit what was refused, in your name. It opens a review
@@ -91,7 +91,7 @@ enum Command {
         #[command(flatten)]
         consent: Consent,
         /// It is kept in the evidence
-        #[arg(long, value_name = "TEXT")]
+        #[arg(long, value_name = "TEXT", value_parser = clap::builder::NonEmptyStringValueParser::new())]
         reason: String,
         /// A ticket or link that backs it. Repeat it for more
         #[arg(long, value_name = "REF", required = true)]
@@ -290,7 +290,14 @@ pub(super) async fn settled(
         let wait = patience
             .saturating_sub(began.elapsed())
             .clamp(Duration::from_secs(1), Duration::from_secs(30));
-        view = gate.decision(&view.record.decision_id, wait).await?;
+        match gate.decision(&view.record.decision_id, wait).await {
+            Ok(now) => view = now,
+            Err(ClientError::Refused(error)) if !error.code.is_retryable() => {
+                return Err(ClientError::Refused(error).into());
+            }
+            // The decision is stored, so it outlives whatever is wrong with the server.
+            Err(_) => tokio::time::sleep(Duration::from_secs(1)).await,
+        }
     }
     drop(spinner);
     Ok(view)

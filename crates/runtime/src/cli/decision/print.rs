@@ -25,7 +25,7 @@ pub(in crate::cli) async fn show(out: &mut impl Write, gate: &Gate, view: &View)
     });
     let summary = [
         ("Decision", Some(record.decision_id.clone())),
-        ("Status", Some(format!("{}. {}", view.status, wording::meaning(view)))),
+        ("Status", Some(format!("{}. {}", wording::status(view), wording::meaning(view)))),
         ("Action", Some(format!("{} on {}", action.tool_ref, action.resource))),
         ("Task", Some(format!("{} in {}", action.task_type, action.tenant_ref))),
         ("Asked by", Some(wording::requester(view))),
@@ -72,7 +72,7 @@ pub(super) fn list(views: &[View], awaiting_me: bool) -> io::Result<()> {
         let left = wording::time_left(it, SystemClock.now()).unwrap_or_default();
         [
             it.record.decision_id.clone(),
-            it.status.to_string(),
+            wording::status(it).to_owned(),
             action(it),
             wording::requester(it),
             left,

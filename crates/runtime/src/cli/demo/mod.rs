@@ -48,7 +48,8 @@ struct Tokens {
 }
 
 pub(super) async fn run(args: Args, modes: Modes) -> anyhow::Result<Exit> {
-    let (stop, folder) = (stop_signal()?, tempfile::Builder::new().prefix("macp-demo-").tempdir()?);
+    let (stop, folder) =
+        (stop_signal(true)?, tempfile::Builder::new().prefix("macp-demo-").tempdir()?);
     let token = keys::random_token;
     let tokens =
         Tokens { operator: token()?, approver: token()?, support: token()?, customer: token()? };
@@ -66,16 +67,24 @@ pub(super) async fn run(args: Args, modes: Modes) -> anyhow::Result<Exit> {
     ])?;
     config.http.http_bind_addr = Some(([127, 0, 0, 1], args.port.unwrap_or(0)).into());
     config.storage.data_dir = folder.path().to_owned();
-    let server = Server::start(&config, modes).await?;
+    let server = Server::start(&config, modes)
+        .await
+        .context("the demo's server cannot start; try another --port, or none")?;
+    let mut exit = Exit::Pending;
     let outcome = tokio::select! {
-        outcome = Box::pin(play(&server, &tokens, args.yes)) => outcome,
-        () = stop => Ok(Exit::Pending),
+        outcome = Box::pin(play(&server, &tokens, args.yes, &mut exit)) => outcome,
+        () = stop => Ok(()),
     };
     server.shutdown().await;
-    outcome
+    outcome.map(|()| exit)
 }
 
-async fn play(server: &Server, tokens: &Tokens, approves: bool) -> anyhow::Result<Exit> {
+async fn play(
+    server: &Server,
+    tokens: &Tokens,
+    approves: bool,
+    exit: &mut Exit,
+) -> anyhow::Result<()> {
     let url = format!("http://{}", server.http_addr().context("the server has no HTTP listener")?);
     let (grpc, gate) = (
         Client::grpc(&format!("http://{}", server.grpc_addr()), None).await?,
@@ -122,10 +131,11 @@ async fn play(server: &Server, tokens: &Tokens, approves: bool) -> anyhow::Resul
     let evidence = json::of(&gate.session_evidence(&negotiation.id).await?).to_string();
     let (bundle, decisions) = verify::open(&evidence, &gate.keys().await?)?;
     verify::describe(&mut io::stdout(), &bundle, &decisions)?;
+    *exit = if view.status == Status::Approved { Exit::Done } else { Exit::NotPermitted };
     if !approves {
         linger(&link(&format!("/sessions/{}", negotiation.id))).await?;
     }
-    Ok(if view.status == Status::Approved { Exit::Done } else { Exit::NotPermitted })
+    Ok(())
 }
 
 fn heading(text: &str) -> io::Result<()> {

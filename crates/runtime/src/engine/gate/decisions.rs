@@ -134,6 +134,7 @@ impl Engine {
         give_up: impl Future<Output = ()>,
     ) -> Result<View, GateError> {
         // Listening comes first, so that no change falls between the read and the wait.
+        gate_ensure!(is_decision_id(id), NotFound, "no decision {}", id);
         let mut listener = self.topics.listen(&StreamId::decision(id));
         let mut give_up = std::pin::pin!(give_up);
         loop {
@@ -338,6 +339,7 @@ impl Engine {
         match self.append(writes).await {
             Ok(()) => Ok(true),
             Err(StoreError::Conflict(stream)) if stream.decision_id().is_some() => Ok(false),
+            Err(StoreError::Lapsed(_)) => Ok(false),
             Err(StoreError::Conflict(_)) => self.gate.refresh().await.map(|()| false),
             Err(error) => Err(error.into()),
         }

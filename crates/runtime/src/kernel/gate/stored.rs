@@ -84,12 +84,22 @@ impl Stored {
     ) -> Result<(Self, Write), Damage> {
         let write = Write::records(&mut head, &records);
         let announced = !records.iter().all(|it| matches!(it.event, DecisionEvent::Refused { .. }));
+        let permits = records.iter().any(|it| {
+            matches!(
+                it.event,
+                DecisionEvent::Approved { .. }
+                    | DecisionEvent::Redeemed { .. }
+                    | DecisionEvent::Overridden { .. }
+            )
+        });
         let mut after = before.cloned();
         for record in records {
             Decision::apply(&mut after, record.into()).map_err(|fault| head.damage_here(fault))?;
         }
         let decision = after.ok_or_else(|| head.damage_ahead("is missing"))?;
         let index = announced.then(|| labels::index(before, &decision));
-        Ok((Self { head, decision }, Write { index, announced, ..write }))
+        // This node's clock may be behind, or it may have stalled since it judged.
+        let valid_until = permits.then(|| decision.terms().expires());
+        Ok((Self { head, decision }, Write { index, announced, valid_until, ..write }))
     }
 }

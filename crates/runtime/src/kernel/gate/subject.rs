@@ -1,10 +1,8 @@
 //! Which task type, tenant and tool something names.
 
-use std::{collections::HashSet, fmt};
+use std::collections::HashSet;
 
 use macp_types::gate::{Action, PolicyScope};
-use serde::de::{Deserializer, MapAccess, Visitor};
-use serde_json::value::RawValue;
 
 const KEYS: [&str; 3] = ["taskType", "tenantRef", "toolRef"];
 
@@ -19,13 +17,34 @@ impl Named {
         )
     }
 
-    /// Whatever any JSON parser might take `subject` to name. Being a little wrong must not get an
-    /// action past the gate: it is gated, and then refused for what is wrong with it.
+    /// What a lenient JSON parser might take `subject` to name. Being a little wrong must not get an
+    /// action past the gate: it is gated, and then refused for what is wrong with it. So this looks
+    /// only at strings and brackets, and passes over NaN, stray commas and the zeros of UTF-16.
     pub(super) fn in_subject(subject: &[u8]) -> Self {
-        let (mut named, text) = (Self::default(), String::from_utf8_lossy(subject));
-        // What was read before a fault counts.
-        let _ = serde_json::Deserializer::from_str(text.trim_start_matches('\u{feff}'))
-            .deserialize_map(&mut named);
+        let mut bytes =
+            subject.iter().copied().filter(|it| *it != 0).skip_while(|it| !it.is_ascii_graphic());
+        let (mut named, mut depth) = (Self::default(), usize::from(bytes.next() == Some(b'{')));
+        let (mut last, mut key) = (None, None::<String>);
+        while depth > 0
+            && let Some(byte) = bytes.next()
+        {
+            match byte {
+                b'"' => {
+                    last = string(&mut bytes).filter(|_| depth == 1);
+                    let slot = key.take().and_then(|key| {
+                        KEYS.iter().zip(&mut named.0).find(|(known, _)| **known == key)
+                    });
+                    if let Some((_, values)) = slot {
+                        values.extend(last.clone());
+                    }
+                }
+                b':' => key = last.take(),
+                b',' => key = None,
+                b'{' | b'[' => depth += 1,
+                b'}' | b']' => depth -= 1,
+                _ => {}
+            }
+        }
         named
     }
 
@@ -38,21 +57,40 @@ impl Named {
     }
 }
 
-impl<'de> Visitor<'de> for &mut Named {
-    type Value = ();
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("an object")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<(), A::Error> {
-        while let Some((key, value)) = members.next_entry::<String, &RawValue>()? {
-            if let Some((_, values)) =
-                KEYS.iter().zip(&mut self.0).find(|(known, _)| **known == key)
-            {
-                values.extend(serde_json::from_str::<String>(value.get()));
-            }
+/// Reads past the rest of a string, whose opening quote has been read.
+fn string(bytes: &mut impl Iterator<Item = u8>) -> Option<String> {
+    let mut literal = vec![b'"'];
+    loop {
+        let byte = bytes.next()?;
+        literal.push(byte);
+        match byte {
+            b'"' => return serde_json::from_slice(&literal).ok(),
+            b'\\' => literal.extend(bytes.next()),
+            _ => {}
         }
-        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_fault_elsewhere_does_not_hide_what_a_subject_names() {
+        let one = |name: &str| vec![name.to_owned()];
+        let scope =
+            PolicyScope { task_types: one("refund"), tenant_refs: one("*"), tool_refs: one("pay") };
+        let is_in = |bytes: &[u8]| Named::in_subject(bytes).is_in(&scope);
+        let names = r#""taskType": "refund", "tenantRef": "acme", "tool\u0052ef": "pay"}"#;
+        for opening in
+            ["\u{feff} {", r#"{"n": NaN,"#, r#"{"\ud800": 1,,"#, r#"{"a": [{"b": "\"}]"}],"#]
+        {
+            let text = format!("{opening}{names}");
+            let wide: Vec<_> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+            assert!(is_in(text.as_bytes()) && is_in(&wide), "{text}");
+        }
+        for opening in ["prose {", r#"{"quoted": {"#, "{} {"] {
+            assert!(!is_in(format!("{opening}{names}").as_bytes()), "{opening}");
+        }
     }
 }

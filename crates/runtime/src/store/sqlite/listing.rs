@@ -29,9 +29,7 @@ pub(super) fn search(db: &Connection, search: &Search) -> Result<Vec<Found>> {
     let mut describe = db.prepare_cached("SELECT name, due_at FROM streams WHERE key = ?")?;
 
     // No stream has the key 0, so this bound excludes the end of the range.
-    let end = (search.began.end.0, 0);
-    let mut bound =
-        search.after.map_or(end, |(began, key)| end.min((began.0, key.saturating_sub(1))));
+    let mut bound = search.bound();
     let (mut found, mut agreeing) = (Vec::new(), 0);
     for any_of in search.all_of.iter().cycle() {
         let Some(place @ (began, key)) = newest_up_to(any_of, bound)? else { break };
@@ -73,7 +71,7 @@ pub(super) fn held(db: &Connection, held: &Held) -> Result<Vec<(StreamId, Cursor
         let values = named_params! { ":budget": budget, ":after": after, ":since": since, ":label": label, ":limit": limit };
         db.prepare_cached(&sql)?
             .query_map(values, |row| {
-                Ok((StreamId::new(row.get::<_, String>(0)?), Cursor(0, row.get(1)?)))
+                Ok((StreamId::new(row.get::<_, String>(0)?), Cursor(row.get(1)?)))
             })?
             .collect::<Result<Vec<_>>>()
     };

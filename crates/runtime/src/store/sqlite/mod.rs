@@ -23,6 +23,7 @@ use rusqlite::Connection;
 use tokio::sync::Mutex;
 
 pub use open::OpenError;
+pub(super) use open::stopped;
 
 use super::{Cursor, FeedPage, Found, Held, Note, Page, Search, Store, StoreError, Write};
 use crate::log::StreamId;
@@ -107,6 +108,11 @@ impl Store for SqliteStore {
         run(self.reader(), move |db| queries::read(db, &stream, after)).await
     }
 
+    async fn ends(&self, streams: &[StreamId]) -> Result<Vec<u64>, StoreError> {
+        let streams = streams.to_vec();
+        run(self.reader(), move |db| queries::ends(db, &streams)).await
+    }
+
     async fn due(&self, now: Timestamp, limit: u32) -> Result<Vec<StreamId>, StoreError> {
         run(self.reader(), move |db| queries::due(db, now, limit)).await
     }
@@ -133,7 +139,7 @@ impl Store for SqliteStore {
     }
 
     async fn feed_end(&self) -> Result<Cursor, StoreError> {
-        run(self.reader(), |db| queries::last_sequence(db).map(|last| Cursor(0, last))).await
+        run(self.reader(), |db| queries::last_sequence(db).map(Cursor)).await
     }
 
     async fn streams(&self, after: &StreamId, limit: u32) -> Result<Vec<StreamId>, StoreError> {

@@ -121,8 +121,15 @@ fn migrate(db: &mut Connection, from: u32) -> rusqlite::Result<()> {
     }
     if from == 0 {
         transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
-        let runtime_id = format!("macp-{}", uuid::Uuid::new_v4());
+        let runtime_id = crate::store::new_runtime_id();
         transaction.execute("INSERT INTO meta VALUES ('runtime_id', ?)", [runtime_id])?;
     }
     transaction.commit()
+}
+
+/// A store that no server is using, and the lock that keeps it so.
+pub(in crate::store) fn stopped(folder: &Path) -> Result<(Connection, File), OpenError> {
+    existing(folder)?;
+    let lock = lock(folder)?;
+    Ok((writable(folder)?, lock))
 }

@@ -8,8 +8,7 @@ use crate::{
     store::{Cursor, FeedPage, Page},
 };
 
-/// A page ends with the record that takes it past this size, which bounds what a reader holds.
-const PAGE_BYTES: usize = 256 * 1024;
+const PAGE_BYTES: usize = crate::store::PAGE_BYTES as usize;
 
 /// How many records, announced or not, one page of the feed looks at.
 const FEED_SPAN: i64 = 4096;
@@ -45,7 +44,7 @@ pub(super) fn read(db: &mut Connection, stream: &StreamId, after: u64) -> Result
 }
 
 /// With one writer, commits come in the order of their sequence numbers.
-pub(super) fn feed(snapshot: &Connection, Cursor(_, after): Cursor) -> Result<FeedPage> {
+pub(super) fn feed(snapshot: &Connection, Cursor(after): Cursor) -> Result<FeedPage> {
     let mut next = last_sequence(snapshot)?.min(after.saturating_add(FEED_SPAN));
     let mut select = snapshot.prepare_cached(
         "SELECT records.position, hash, body, name, sequence FROM records CROSS JOIN streams ON key = stream
@@ -60,7 +59,7 @@ pub(super) fn feed(snapshot: &Connection, Cursor(_, after): Cursor) -> Result<Fe
             break;
         }
     }
-    Ok(FeedPage { records, next: Cursor(0, next) })
+    Ok(FeedPage { records, next: Cursor(next) })
 }
 
 pub(super) fn inactive(db: &Connection, cutoff: Timestamp, limit: u32) -> Result<Vec<StreamId>> {
@@ -109,4 +108,10 @@ fn sealed(row: &Row<'_>, bytes: &mut usize) -> Result<Sealed> {
 
 fn position(row: &Row<'_>, column: usize) -> Result<u64> {
     row.get(column).map(i64::cast_unsigned)
+}
+
+pub(super) fn ends(db: &Connection, streams: &[StreamId]) -> Result<Vec<u64>> {
+    let mut select =
+        db.prepare_cached("SELECT coalesce((SELECT position FROM streams WHERE name = ?), 0)")?;
+    streams.iter().map(|it| select.query_row([it.as_str()], |row| position(row, 0))).collect()
 }

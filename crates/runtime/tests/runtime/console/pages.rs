@@ -147,7 +147,16 @@ async fn the_archive_is_searched_and_a_session_shows_its_tally_and_its_denied_co
         Remote::connect(&server.grpc_url()).await.unwrap(),
         [(); 2].map(|()| DecisionSession::random()),
     );
-    accept(&remote, ended.whole()).await;
+    let negative = CommitmentPayload {
+        action: "decision.rejected".into(),
+        outcome_positive: false,
+        ..sample::commitment()
+    };
+    accept(
+        &remote,
+        [ended.start(), ended.proposal(0), ended.envelope(LEAD, "Commitment", "c", &negative)],
+    )
+    .await;
     let subject = json::of(&refunds::refund(100)).to_string().into();
     let votes = VOTERS
         .into_iter()
@@ -177,6 +186,7 @@ async fn the_archive_is_searched_and_a_session_shows_its_tally_and_its_denied_co
         );
     }
     observer.get("/sessions?from=soon").await.says("`from` is not valid");
+    observer.get(ended).await.says("Negative Commitment").lacks("turn good");
     let picture = observer.get(held).await;
     picture
         .says("2 for, 1 against")

@@ -364,3 +364,30 @@ async fn a_version_never_changes_and_scopes_never_overlap() {
         GateCode::NotFound
     );
 }
+
+#[tokio::test]
+async fn nobody_overrides_their_own_policy_or_reviews_their_own_override() {
+    let (desk, grants) = (
+        Desk::open().await,
+        |person: &str| serde_json::json!({ "roles": ["controller", "auditor"], "tenants": ["acme"], "acts_for": person }),
+    );
+    let act = async |sender: &str, person: &str, id: &str, command| {
+        let caller = macp_runtime::auth::Identity::new(
+            sender,
+            serde_json::from_value(grants(person)).unwrap(),
+        )
+        .unwrap();
+        desk.0.engine.act(&caller, id, command).await.map_err(|it| it.code.as_str())
+    };
+    let (denied, overrule) =
+        (desk.ask(99_999).await.record.decision_id, || overrule(desk.0.engine.now().plus(1000)));
+    assert_eq!(
+        act("admin", "another", &denied, overrule()).await.unwrap_err(),
+        "separation-of-duties"
+    );
+
+    let id = act("both", "both", &denied, overrule()).await.unwrap().record.decision_id;
+    let close = || Command::CloseReview(macp_types::gate::Finding { finding: "fine".into() });
+    assert_eq!(act("helper", "both", &id, close()).await.unwrap_err(), "separation-of-duties");
+    act("other", "other", &id, close()).await.unwrap();
+}

@@ -1,0 +1,138 @@
+//! A store that fails and dawdles on cue. It has no clock and no news, so a test owns both.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use macp_runtime::{
+    log::StreamId,
+    store::{Cursor, FeedPage, Found, Held, Note, Page, Search, Store, StoreError, Write},
+};
+use macp_types::Timestamp;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Moment {
+    BeforeAppend,
+    /// The append has been made, and its caller does not know yet.
+    AfterAppend,
+    BeforeRead,
+    /// The answer has been read, and is growing stale.
+    AfterRead,
+}
+
+#[async_trait]
+pub trait Faults: Send + Sync + 'static {
+    /// It may wait, and an error is what the caller gets.
+    async fn at(&self, _moment: Moment) -> Result<(), StoreError> {
+        Ok(())
+    }
+
+    /// Sees each append before the store does.
+    fn tamper(&self, _writes: &mut Vec<Write>) {}
+}
+
+impl Faults for () {}
+
+pub struct Faulty<F> {
+    pub inner: Arc<dyn Store>,
+    pub faults: F,
+    pub is_shared: bool,
+    /// Blocks the thread during each call, so that the inner store's own threads cannot change
+    /// the order in which tasks run.
+    pub in_step: bool,
+}
+
+impl<F: Faults> Faulty<F> {
+    async fn call<T>(&self, work: impl Future<Output = T>) -> T {
+        if self.in_step {
+            futures_executor::block_on(tokio::task::unconstrained(work))
+        } else {
+            work.await
+        }
+    }
+
+    async fn reading<T>(
+        &self,
+        work: impl Future<Output = Result<T, StoreError>>,
+    ) -> Result<T, StoreError> {
+        self.faults.at(Moment::BeforeRead).await?;
+        let answer = self.call(work).await?;
+        self.faults.at(Moment::AfterRead).await.map(|()| answer)
+    }
+}
+
+#[async_trait]
+impl<F: Faults> Store for Faulty<F> {
+    async fn append(&self, mut writes: Vec<Write>) -> Result<(), StoreError> {
+        self.faults.at(Moment::BeforeAppend).await?;
+        self.faults.tamper(&mut writes);
+        self.call(self.inner.append(writes)).await?;
+        self.faults.at(Moment::AfterAppend).await
+    }
+
+    async fn read(&self, stream: &StreamId, after: u64) -> Result<Page, StoreError> {
+        self.reading(self.inner.read(stream, after)).await
+    }
+
+    async fn ends(&self, streams: &[StreamId]) -> Result<Vec<u64>, StoreError> {
+        self.reading(self.inner.ends(streams)).await
+    }
+
+    async fn due(&self, now: Timestamp, limit: u32) -> Result<Vec<StreamId>, StoreError> {
+        self.reading(self.inner.due(now, limit)).await
+    }
+
+    async fn postpone(&self, stream: &StreamId, until: Timestamp) -> Result<(), StoreError> {
+        self.call(self.inner.postpone(stream, until)).await
+    }
+
+    async fn search(&self, search: Search) -> Result<Vec<Found>, StoreError> {
+        self.reading(self.inner.search(search)).await
+    }
+
+    async fn held(&self, held: Held) -> Result<Vec<(StreamId, Cursor)>, StoreError> {
+        self.reading(self.inner.held(held)).await
+    }
+
+    async fn inactive(&self, cutoff: Timestamp, limit: u32) -> Result<Vec<StreamId>, StoreError> {
+        self.reading(self.inner.inactive(cutoff, limit)).await
+    }
+
+    async fn feed(&self, after: Cursor) -> Result<FeedPage, StoreError> {
+        self.reading(self.inner.feed(after)).await
+    }
+
+    async fn feed_end(&self) -> Result<Cursor, StoreError> {
+        self.reading(self.inner.feed_end()).await
+    }
+
+    async fn streams(&self, after: &StreamId, limit: u32) -> Result<Vec<StreamId>, StoreError> {
+        self.reading(self.inner.streams(after, limit)).await
+    }
+
+    async fn audit(&self) -> Result<Vec<String>, StoreError> {
+        self.reading(self.inner.audit()).await
+    }
+
+    async fn note(&self, name: &str, now: Timestamp) -> Result<Option<Vec<u8>>, StoreError> {
+        self.reading(self.inner.note(name, now)).await
+    }
+
+    async fn swap_note(
+        &self,
+        name: &str,
+        expected: Option<Vec<u8>>,
+        new: Option<Note>,
+        now: Timestamp,
+    ) -> Result<bool, StoreError> {
+        self.call(self.inner.swap_note(name, expected, new, now)).await
+    }
+
+    fn is_shared(&self) -> bool {
+        self.is_shared
+    }
+
+    /// Decision ids follow from it, so it is the same in every run.
+    fn runtime_id(&self) -> &'static str {
+        "faulty"
+    }
+}

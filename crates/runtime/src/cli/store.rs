@@ -1,0 +1,86 @@
+//! `macp backup` and `macp store`.
+
+use std::{io, path::PathBuf};
+
+use anyhow::{Context, ensure};
+use clap::Subcommand;
+use macp_modes::Modes;
+
+use super::{Exit, progress_bar, verify};
+use crate::store::{PostgresStore, SqliteStore};
+
+#[derive(clap::Args)]
+pub(super) struct DataDir {
+    /// The folder of the SQLite store
+    #[arg(long, env = "MACP_DATA_DIR", value_name = "DIR", default_value = ".macp-data")]
+    pub(super) data_dir: PathBuf,
+}
+
+#[derive(clap::Args)]
+pub(super) struct Backup {
+    /// A new folder, which a server can then use as its data folder
+    #[arg(value_name = "DIR")]
+    to: PathBuf,
+
+    #[command(flatten)]
+    from: DataDir,
+}
+
+#[derive(Subcommand)]
+pub(super) enum Command {
+    /// Copy a stopped server's SQLite store into a new PostgreSQL database, and verify the copy
+    Copy {
+        #[command(flatten)]
+        from: DataDir,
+
+        /// The database
+        #[arg(long, env = "MACP_DATABASE_URL", value_name = "URL")]
+        database_url: String,
+    },
+}
+
+pub(super) fn back_up(Backup { to, from: DataDir { data_dir } }: &Backup) -> anyhow::Result<Exit> {
+    SqliteStore::back_up(data_dir, to, copying())
+        .with_context(|| format!("cannot back up the data folder {}", data_dir.display()))?;
+    eprintln!(
+        "Copied the store to {}. Its keys are not in the copy, and a server needs them too.",
+        to.display()
+    );
+    Ok(Exit::Done)
+}
+
+pub(super) async fn run(
+    Command::Copy { from, database_url }: Command,
+    modes: &Modes,
+) -> anyhow::Result<Exit> {
+    let records = PostgresStore::copy_from(&from.data_dir, &database_url, copying()).await?;
+    let found = verify::store(
+        &mut io::stdout(),
+        &PostgresStore::open_read_only(&database_url).await?,
+        modes,
+    )
+    .await?;
+    ensure!(
+        found.faults.is_empty(),
+        "the copy is damaged; see whether `macp verify {}` says the same of the original",
+        from.data_dir.display()
+    );
+    ensure!(
+        found.records >= records,
+        "the copy has {} records, and the original {records}",
+        found.records
+    );
+    eprintln!(
+        "Give every node MACP_DATABASE_URL and this server's keys. The original is unchanged; \
+         do not serve it again, or an approval could be used once in each."
+    );
+    Ok(Exit::Done)
+}
+
+fn copying() -> impl FnMut(u64, u64) {
+    let bar = progress_bar("Copying");
+    move |done, total| {
+        bar.set_length(total);
+        bar.set_position(done);
+    }
+}

@@ -1,0 +1,329 @@
+//! The store that many nodes share.
+
+mod connect;
+mod copy;
+mod news;
+mod schema;
+mod writer;
+
+use anyhow::ensure;
+use async_trait::async_trait;
+use connect::{Database, Pool};
+use futures_util::{
+    StreamExt,
+    stream::{self, BoxStream},
+};
+use macp_types::Timestamp;
+use news::Outbox;
+use parking_lot::Mutex;
+use tokio::{sync::mpsc, task::JoinSet};
+use tokio_postgres::{Row, types::ToSql};
+use writer::Writer;
+
+use super::{
+    Cursor, FeedPage, Found, Held, News, Note, PAGE_BYTES, Page, Search, Store, StoreError, Write,
+};
+use crate::log::{Sealed, StreamId};
+
+/// Bulletins that wait to be handled. More are dropped.
+const UNREAD_NEWS: usize = 64;
+
+type Values<'a> = &'a [&'a (dyn ToSql + Sync)];
+
+pub struct PostgresStore {
+    pool: Pool,
+    writer: Writer,
+    outbox: Outbox,
+    news: Mutex<Option<mpsc::Receiver<News>>>,
+    runtime_id: String,
+    /// They end when the store is dropped.
+    tasks: JoinSet<()>,
+}
+
+impl PostgresStore {
+    /// Connects, and makes or migrates the schema. It uses up to two connections beside the pool's.
+    pub async fn open(url: &str, pool_size: usize) -> anyhow::Result<Self> {
+        let database = Database::at(url)?;
+        let mut client = database.pool(1)?.unhurried().await?;
+        let transaction = client.transaction().await?;
+        schema::migrate(&transaction, &super::new_runtime_id()).await?;
+        transaction.commit().await?;
+
+        let mut store =
+            Self::new(&database, pool_size, schema::meta(&*client, "runtime_id").await?)?;
+        let (heard, news) = mpsc::channel(UNREAD_NEWS);
+        store.news = Mutex::new(Some(news));
+        store.tasks.spawn(store.outbox.clone().send(store.pool.clone()));
+        store.tasks.spawn(store.outbox.clone().listen(database, heard));
+        Ok(store)
+    }
+
+    /// Connects to a store that exists, and changes nothing.
+    pub async fn open_read_only(url: &str) -> anyhow::Result<Self> {
+        let database = Database::at(url)?;
+        let client = database.pool(1)?.unhurried().await?;
+        ensure!(schema::format(&*client).await? > 0, "it holds no store");
+        Self::new(&database, 4, schema::meta(&*client, "runtime_id").await?)
+    }
+
+    fn new(database: &Database, pool_size: usize, runtime_id: String) -> anyhow::Result<Self> {
+        let outbox = Outbox::new();
+        // Its own connection, so that no crowd of readers holds up a commit.
+        let writer = Writer::start(database.pool(1)?, outbox.clone());
+        Ok(Self {
+            pool: database.pool(pool_size)?,
+            writer,
+            outbox,
+            news: Mutex::default(),
+            runtime_id,
+            tasks: JoinSet::new(),
+        })
+    }
+
+    async fn rows<T>(
+        &self,
+        sql: &str,
+        values: Values<'_>,
+        read: impl Fn(&Row) -> Result<T, tokio_postgres::Error>,
+    ) -> Result<Vec<T>, StoreError> {
+        Ok(self.pool.query(sql, values).await?.iter().map(read).collect::<Result<_, _>>()?)
+    }
+
+    async fn number(&self, sql: &str, values: Values<'_>) -> Result<i64, StoreError> {
+        let numbers = self.rows(sql, values, |row| row.try_get(0)).await?;
+        numbers
+            .first()
+            .copied()
+            .ok_or_else(|| StoreError::Failed("PostgreSQL gave no answer".into()))
+    }
+}
+
+#[async_trait]
+impl Store for PostgresStore {
+    async fn append(&self, writes: Vec<Write>) -> Result<(), StoreError> {
+        self.writer.append(writes).await
+    }
+
+    async fn read(&self, stream: &StreamId, after: u64) -> Result<Page, StoreError> {
+        let sql = "
+            SELECT r.position, r.hash, r.body, s.position, s.discarded FROM macp.streams s LEFT JOIN LATERAL (
+                SELECT *, sum(length(body)) OVER (ORDER BY position) - length(body) AS bytes_before
+                FROM macp.records WHERE stream = s.key AND position > $2 ORDER BY position LIMIT 1024
+            ) r ON r.bytes_before < $3
+            WHERE s.name = $1 ORDER BY r.position";
+        let mut page = Page::default();
+        for row in self
+            .pool
+            .query(sql, &[&stream.as_str(), &after.cast_signed(), &i64::from(PAGE_BYTES)])
+            .await?
+        {
+            (page.end, page.discarded) = (position(&row, 3)?, position(&row, 4)?);
+            if row.try_get::<_, Option<i64>>(0)?.is_some() {
+                page.records.push(sealed(&row)?);
+            }
+        }
+        Ok(page)
+    }
+
+    async fn ends(&self, streams: &[StreamId]) -> Result<Vec<u64>, StoreError> {
+        let sql = r#"
+            SELECT coalesce((SELECT position FROM macp.streams WHERE name = wanted COLLATE "C"), 0)
+            FROM unnest($1::text[]) WITH ORDINALITY AS it (wanted, place) ORDER BY place"#;
+        self.rows(sql, &[&streams.iter().map(StreamId::as_str).collect::<Vec<_>>()], |row| {
+            position(row, 0)
+        })
+        .await
+    }
+
+    async fn due(&self, now: Timestamp, limit: u32) -> Result<Vec<StreamId>, StoreError> {
+        self.rows(
+            "SELECT name FROM macp.streams WHERE due_at <= $1 ORDER BY due_at LIMIT $2",
+            &[&now.0, &i64::from(limit)],
+            name,
+        )
+        .await
+    }
+
+    async fn postpone(&self, stream: &StreamId, until: Timestamp) -> Result<(), StoreError> {
+        let sql = "
+            UPDATE macp.streams SET
+                due_at = CASE WHEN due_at < $1 THEN $1 ELSE due_at END,
+                active_until = CASE WHEN active_until < $1 THEN $1 ELSE active_until END
+            WHERE name = $2";
+        Ok(self.pool.query(sql, &[&until.0, &stream.as_str()]).await.map(drop)?)
+    }
+
+    async fn search(&self, search: Search) -> Result<Vec<Found>, StoreError> {
+        let numbered = (0_i32..)
+            .zip(&search.all_of)
+            .flat_map(|(group, any_of)| any_of.iter().map(move |it| (it.0, group)));
+        let (labels, groups): (Vec<_>, Vec<_>) = numbered.unzip();
+        let (count, (began, key)) =
+            (i32::try_from(search.all_of.len()).unwrap_or(i32::MAX), search.bound());
+        let values: Values<'_> = &[
+            &labels,
+            &groups,
+            &count,
+            &search.began.start.0,
+            &began,
+            &key,
+            &i64::from(search.limit),
+        ];
+        self.rows("SELECT * FROM macp.search($1, $2, $3, $4, $5, $6, $7)", values, |row| {
+            Ok(Found {
+                stream: name(row)?,
+                place: (Timestamp(row.try_get(1)?), row.try_get(2)?),
+                due: row.try_get::<_, Option<_>>(3)?.map(Timestamp),
+            })
+        })
+        .await
+    }
+
+    async fn held(&self, held: Held) -> Result<Vec<(StreamId, Cursor)>, StoreError> {
+        // Which index is best depends on the values, so the planner gets to see them.
+        let filter = match held.label {
+            Some(_) => {
+                "EXISTS (SELECT FROM macp.labels WHERE label = $4 AND began = s.began AND stream = s.key)"
+            }
+            None => "$4::bigint IS NULL",
+        };
+        let sql = format!(
+            "SELECT name, key FROM macp.streams s WHERE active_until >= $1 AND name > $2 AND {filter} ORDER BY name LIMIT $3"
+        );
+        let rows = self
+            .pool
+            .query_afresh(
+                &sql,
+                &[
+                    &held.since.0,
+                    &held.after.as_str(),
+                    &i64::from(held.limit),
+                    &held.label.map(|it| it.0),
+                ],
+            )
+            .await?;
+        rows.iter().map(|row| Ok((name(row)?, Cursor(row.try_get(1)?)))).collect()
+    }
+
+    async fn inactive(&self, cutoff: Timestamp, limit: u32) -> Result<Vec<StreamId>, StoreError> {
+        self.rows(
+            "SELECT name FROM macp.streams WHERE active_until < $1 ORDER BY active_until LIMIT $2",
+            &[&cutoff.0, &i64::from(limit)],
+            name,
+        )
+        .await
+    }
+
+    /// A cursor only ever names a committed record: after a crash, other numbers can be drawn again.
+    async fn feed(&self, after: Cursor) -> Result<FeedPage, StoreError> {
+        let sql = "
+            SELECT position, hash, body, (SELECT name FROM macp.streams WHERE key = stream), sequence FROM (
+                SELECT *, sum(length(body)) OVER (ORDER BY sequence) - length(body) AS bytes_before
+                FROM macp.records WHERE announced AND sequence > $1 AND sequence <= $2 ORDER BY sequence LIMIT 512
+            ) r WHERE bytes_before < $3 ORDER BY sequence";
+        let settled = self.number("SELECT macp.settled()", &[]).await?;
+        let mut page = FeedPage { records: Vec::new(), next: after };
+        for row in self.pool.query(sql, &[&after.0, &settled, &i64::from(PAGE_BYTES)]).await? {
+            page.next = Cursor(row.try_get(4)?);
+            if let Some(stream) = row.try_get::<_, Option<&str>>(3)? {
+                page.records.push((StreamId::new(stream), sealed(&row)?));
+            }
+        }
+        Ok(page)
+    }
+
+    async fn feed_end(&self) -> Result<Cursor, StoreError> {
+        let settled = self.number("SELECT macp.settled()", &[]).await?;
+        self.number("SELECT coalesce(max(sequence), 0) FROM macp.records WHERE announced AND sequence <= $1", &[&settled]).await.map(Cursor)
+    }
+
+    async fn streams(&self, after: &StreamId, limit: u32) -> Result<Vec<StreamId>, StoreError> {
+        self.rows(
+            "SELECT name FROM macp.streams WHERE name > $1 ORDER BY name LIMIT $2",
+            &[&after.as_str(), &i64::from(limit)],
+            name,
+        )
+        .await
+    }
+
+    async fn audit(&self) -> Result<Vec<String>, StoreError> {
+        let sql = "
+            SELECT 'row ' || sequence || ' of the table records belongs to no stream'
+            FROM macp.records r LEFT JOIN macp.streams ON key = stream WHERE key IS NULL OR r.position <= discarded LIMIT 100";
+        let rows = self.pool.unhurried().await?.query(sql, &[]).await?;
+        rows.iter().map(|row| Ok(row.try_get(0)?)).collect()
+    }
+
+    async fn note(&self, name: &str, now: Timestamp) -> Result<Option<Vec<u8>>, StoreError> {
+        Ok(self
+            .rows(
+                "SELECT value FROM macp.notes WHERE name = $1 AND expires > $2",
+                &[&name, &now.0],
+                |row| row.try_get(0),
+            )
+            .await?
+            .pop())
+    }
+
+    async fn swap_note(
+        &self,
+        name: &str,
+        expected: Option<Vec<u8>>,
+        new: Option<Note>,
+        now: Timestamp,
+    ) -> Result<bool, StoreError> {
+        let sweep = "DELETE FROM macp.notes WHERE name IN (SELECT name FROM macp.notes WHERE expires <= $1 FOR UPDATE SKIP LOCKED)";
+        self.pool.query(sweep, &[&now.0]).await?;
+        // A removed note is one that has expired, until the next sweep.
+        let Note { value, expires } =
+            new.unwrap_or(Note { value: Vec::new(), expires: Timestamp::MIN });
+        let sql = if expected.is_some() {
+            "UPDATE macp.notes SET value = $2, expires = $3 WHERE name = $1 AND expires > $4 AND value = $5 RETURNING 1"
+        } else {
+            "INSERT INTO macp.notes VALUES ($1, $2, $3) ON CONFLICT (name) DO UPDATE SET value = $2, expires = $3
+             WHERE notes.expires <= $4 AND $5::bytea IS NULL RETURNING 1"
+        };
+        Ok(!self.pool.query(sql, &[&name, &value, &expires.0, &now.0, &expected]).await?.is_empty())
+    }
+
+    fn is_shared(&self) -> bool {
+        true
+    }
+
+    fn runtime_id(&self) -> &str {
+        &self.runtime_id
+    }
+
+    async fn now(&self) -> Result<Option<Timestamp>, StoreError> {
+        self.number("SELECT macp.now()", &[]).await.map(|it| Some(Timestamp(it)))
+    }
+
+    fn news(&self) -> BoxStream<'static, News> {
+        let mut news = self.news.lock().take();
+        stream::poll_fn(move |context| {
+            news.as_mut().map_or(std::task::Poll::Pending, |it| it.poll_recv(context))
+        })
+        .boxed()
+    }
+
+    fn relay(&self, signal: Vec<u8>) {
+        self.outbox.signal(signal);
+    }
+}
+
+fn name(row: &Row) -> Result<StreamId, tokio_postgres::Error> {
+    row.try_get::<_, &str>(0).map(StreamId::new)
+}
+
+fn position(row: &Row, column: usize) -> Result<u64, tokio_postgres::Error> {
+    row.try_get(column).map(i64::cast_unsigned)
+}
+
+/// A hash of the wrong length is left for the chain to report as damage.
+fn sealed(row: &Row) -> Result<Sealed, tokio_postgres::Error> {
+    Ok(Sealed {
+        position: position(row, 0)?,
+        hash: row.try_get::<_, &[u8]>(1)?.try_into().unwrap_or_default(),
+        body: row.try_get(2)?,
+    })
+}

@@ -1,0 +1,49 @@
+//! Making and migrating the schema `macp`.
+
+use anyhow::ensure;
+use tokio_postgres::{GenericClient, Transaction};
+
+const MIGRATIONS: [&str; 1] = [include_str!("format_1.sql")];
+
+/// The schema's format, or 0 if there is none yet. A newer one is refused.
+pub(super) async fn format(db: &impl GenericClient) -> anyhow::Result<usize> {
+    // Unlike a cached lookup by name, this sees what was made while the caller waited for the lock.
+    if db
+        .query_opt("SELECT FROM pg_tables WHERE schemaname = 'macp' AND tablename = 'meta'", &[])
+        .await?
+        .is_none()
+    {
+        return Ok(0);
+    }
+    let (format, known): (usize, _) = (meta(db, "format").await?.parse()?, MIGRATIONS.len());
+    ensure!(
+        format <= known,
+        "it is in format {format}, and this release reads up to format {known}; upgrade macp"
+    );
+    Ok(format)
+}
+
+pub(super) async fn meta(db: &impl GenericClient, name: &str) -> anyhow::Result<String> {
+    Ok(db.query_one("SELECT value FROM macp.meta WHERE name = $1", &[&name]).await?.try_get(0)?)
+}
+
+/// Brings the schema up to date, and gives the format that it had. Nodes that start together take turns.
+pub(super) async fn migrate(db: &Transaction<'_>, runtime_id: &str) -> anyhow::Result<usize> {
+    db.batch_execute("SELECT pg_advisory_xact_lock(x'4d414350'::bigint)").await?;
+    let found = format(db).await?;
+    // An operator may have made it, for a role that cannot.
+    if found == 0
+        && db.query_opt("SELECT FROM pg_namespace WHERE nspname = 'macp'", &[]).await?.is_none()
+    {
+        db.batch_execute("CREATE SCHEMA macp").await?;
+    }
+    for (format, migration) in (1_usize..).zip(MIGRATIONS).skip(found) {
+        db.batch_execute(migration).await?;
+        let record = "INSERT INTO macp.meta VALUES ('format', $1) ON CONFLICT (name) DO UPDATE SET value = $1";
+        db.execute(record, &[&format.to_string()]).await?;
+    }
+    if found == 0 {
+        db.execute("INSERT INTO macp.meta VALUES ('runtime_id', $1)", &[&runtime_id]).await?;
+    }
+    Ok(found)
+}

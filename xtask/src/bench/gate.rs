@@ -1,0 +1,120 @@
+//! What the gate adds to Cedar, and to a durable message.
+
+use std::{fmt::Write, hint::black_box, time::Instant};
+
+use anyhow::ensure;
+use cedar_policy::{
+    Authorizer, Context, Entities, EntityUid, PolicySet, Request, RestrictedExpression,
+};
+use macp_conformance::{refunds, sample::LEAD};
+use macp_policy::gate::{Format, Publication};
+use macp_runtime::{client::Gate, keys::Keys};
+use macp_types::gate::{Action, Verdict};
+use serde_json::json;
+use tokio::task::JoinSet;
+
+use super::{
+    Bench, CLIENTS,
+    table::{Table, millis},
+    workload::{self, Stopwatch},
+};
+
+const RULES: u32 = 100;
+const EVALUATIONS: u32 = 2000;
+
+pub(super) async fn run(bench: &Bench) -> anyhow::Result<()> {
+    let (mut evaluation, mut durable) = (Table::default(), Table::default());
+    for _ in 0..bench.rounds {
+        let [ours, cedar] = evaluate()?;
+        evaluation.note("100 rules, µs", "the gate", ours);
+        evaluation.note("100 rules, µs", "Cedar alone", cedar);
+        durable.note("64 clients, each second", "decisions", decisions(bench).await?);
+        let messages =
+            workload::sessions(&[bench.macp.start().await?], CLIENTS, bench.duration).await?;
+        durable.note("64 clients, each second", "messages", messages.per_second);
+    }
+    println!("{evaluation}\n{durable}");
+    Ok(())
+}
+
+/// The gate also checks the action, works out its inputs and combines the rules. Cedar gets the
+/// same conditions, and its inputs ready.
+fn evaluate() -> anyhow::Result<[f64; 2]> {
+    let condition = |number| {
+        format!(
+            r#"context.role == "support" && context.amount >= {} && context.amount < {}"#,
+            number * 10,
+            number * 10 + 10
+        )
+    };
+    let rules = (0..RULES).map(|it| json!({ "id": format!("r{it}"), "when": condition(it), "decision": "allow", "reasonCodes": ["fine"] }));
+    let document = json!({
+        "policyId": "p", "policyVersion": "1", "expiresAfterSeconds": 60, "rules": rules.collect::<Vec<_>>(),
+        "scope": { "taskTypes": ["*"], "tenantRefs": ["*"], "toolRefs": ["*"] },
+        "parameters": { "amount": { "type": "integer" } },
+        "inputs": { "amount": { "from": "parameter", "parameter": "amount" }, "role": { "from": "role", "oneOf": ["support"] } },
+    });
+    let (policy, keys) = (
+        Publication::check(&document.to_string(), Format::Json)?.policy,
+        Keys::from_secrets(&[1; 32], &[2; 32])?,
+    );
+    let (action, held) = (
+        Action {
+            parameters: [("amount".into(), 555.into())].into_iter().collect(),
+            ..refunds::refund(0)
+        },
+        ["support".to_owned()],
+    );
+
+    let mut source = String::new();
+    (0..RULES).try_for_each(|it| {
+        writeln!(source, "permit(principal, action, resource) when {{ {} }};", condition(it))
+    })?;
+    let (conditions, anyone): (PolicySet, EntityUid) = (source.parse()?, r#"Any::"one""#.parse()?);
+    let inputs = [
+        ("amount".to_owned(), RestrictedExpression::new_long(555)),
+        ("role".to_owned(), RestrictedExpression::new_string("support".into())),
+    ];
+    let request =
+        Request::new(anyone.clone(), anyone.clone(), anyone, Context::from_pairs(inputs)?, None)?;
+    let (authorizer, entities) = (Authorizer::new(), Entities::empty());
+
+    let micros = |allows: &dyn Fn() -> bool| {
+        let began = Instant::now();
+        ensure!((0..EVALUATIONS).all(|_| black_box(allows())), "the action was not allowed");
+        Ok(millis(began) * 1000.0 / f64::from(EVALUATIONS))
+    };
+    Ok([
+        micros(&|| {
+            policy.answer(&action, &held, &keys).is_ok_and(|it| it.verdict == Verdict::Allow)
+        })?,
+        micros(&|| {
+            authorizer.is_authorized(&request, &conditions, &entities).decision()
+                == cedar_policy::Decision::Allow
+        })?,
+    ])
+}
+
+/// New decisions over HTTP under the example refund policy, each of which needs approval.
+async fn decisions(bench: &Bench) -> anyhow::Result<f64> {
+    let server = bench.macp.start().await?;
+    Gate::new(&server.http_url, None)?
+        .with_token("admin")
+        .publish(refunds::POLICY, Format::Yaml)
+        .await?;
+    let (stopwatch, mut tasks) = (Stopwatch::new(bench.duration), JoinSet::new());
+    for _ in 0..CLIENTS {
+        let (gate, mut stopwatch) =
+            (Gate::new(&server.http_url, None)?.with_token(LEAD), stopwatch.clone());
+        tasks.spawn(async move {
+            loop {
+                let asked = Instant::now();
+                gate.decide(&refunds::request(100)).await?;
+                if !stopwatch.note(millis(asked)) {
+                    return Ok(stopwatch);
+                }
+            }
+        });
+    }
+    Ok(stopwatch.total(tasks).await?.per_second)
+}
