@@ -4,12 +4,15 @@ mod bench;
 mod browser;
 mod cargo;
 mod conformance;
+mod differ;
+mod fuzz;
 mod interop;
 #[cfg(unix)]
 mod postgres;
 mod pytest;
 mod reference;
 mod schemas;
+mod simulate;
 
 use clap::Parser;
 
@@ -34,6 +37,12 @@ enum Task {
     /// Run the tests of many nodes, on throwaway PostgreSQL clusters
     #[cfg(unix)]
     Postgres,
+    /// Run the simulation of faults over many seeds
+    Simulate(simulate::Args),
+    /// Fuzz the decoders with libFuzzer, which needs a C++ compiler
+    Fuzz(fuzz::Args),
+    /// Send generated sessions to macp and to the reference server, and compare the answers
+    Differ(differ::Args),
     /// Measure the release build
     Bench(bench::Args),
     /// The benchmark starts this itself
@@ -54,6 +63,9 @@ async fn main() -> anyhow::Result<()> {
         Task::Browser(args) => browser::run(&args),
         #[cfg(unix)]
         Task::Postgres => postgres::run(),
+        Task::Simulate(args) => simulate::run(&args),
+        Task::Fuzz(args) => fuzz::run(&args).await,
+        Task::Differ(args) => differ::run(args).await,
         Task::Bench(args) => bench::run(args).await,
         Task::Floor => bench::floor::serve().await,
     }

@@ -8,6 +8,7 @@ pub mod faulty;
 pub mod properties;
 pub mod refunds;
 pub mod sample;
+pub mod simulation;
 
 mod payload;
 #[cfg(unix)]

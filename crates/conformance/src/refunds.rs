@@ -1,6 +1,6 @@
 //! The example refund policy, with people and actions for it, for tests and benchmarks of the gate.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use macp_policy::gate::Command;
 use macp_runtime::auth::Identity;
@@ -106,4 +106,18 @@ pub fn token_file(senders: &Value) -> String {
             .collect::<Value>()
     });
     entries.collect::<Value>().to_string()
+}
+
+/// Whether these approvers let [`LEAD`] refund `amount`. It shares no code with the gate.
+///
+/// `owner` is the person behind the requester, and never counts.
+pub fn suffice(approvers: &BTreeSet<&str>, amount: u32) -> bool {
+    let holders = |names: &'static [&str]| approvers.iter().filter(move |it| names.contains(it));
+    let mut leads = holders(&["admin", "lead", "peer", "both"]);
+    match amount {
+        ..=50 => true,
+        51..=1000 => leads.next().is_some(),
+        1001..=20_000 => leads.any(|lead| holders(&["finance", "both"]).any(|other| other != lead)),
+        _ => false,
+    }
 }

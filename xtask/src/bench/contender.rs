@@ -18,6 +18,8 @@ use tempfile::TempDir;
 
 use super::table::millis;
 
+const TOKENS: &str = "MACP_AUTH_TOKENS_JSON";
+
 pub(crate) struct Contender {
     pub(crate) name: &'static str,
     binary: PathBuf,
@@ -60,7 +62,12 @@ impl Contender {
         self.start_on(folder()?, &[]).await
     }
 
-    /// With tokens to check, and with its rate limits lifted.
+    /// On an empty store, where a token is its sender's name.
+    pub(crate) async fn start_trusting(&self) -> anyhow::Result<Running> {
+        self.start_on(folder()?, &[(TOKENS, "")]).await
+    }
+
+    /// With tokens to check, and with its rate limits lifted. An empty variable is unset.
     pub(super) async fn start_on(
         &self,
         data: Arc<TempDir>,
@@ -80,15 +87,20 @@ impl Contender {
             ("MACP_BIND_ADDR", grpc.as_str()),
             ("MACP_HTTP_BIND_ADDR", &http),
             ("MACP_ALLOW_INSECURE", "1"),
-            ("MACP_AUTH_TOKENS_JSON", &refunds::token_file(&refunds::cast())),
+            (TOKENS, &refunds::token_file(&refunds::cast())),
             ("MACP_SESSION_START_LIMIT_PER_MINUTE", "1000000000"),
             ("MACP_MESSAGE_LIMIT_PER_MINUTE", "1000000000"),
         ]);
+        for (name, value) in variables {
+            if value.is_empty() {
+                command.env_remove(name)
+            } else {
+                command.env(name, value)
+            };
+        }
         let started = Instant::now();
-        let child = command
-            .envs(variables.iter().copied())
-            .spawn()
-            .with_context(|| format!("cannot run {}", self.binary.display()))?;
+        let child =
+            command.spawn().with_context(|| format!("cannot run {}", self.binary.display()))?;
         let mut running = Running {
             url: format!("http://{grpc}"),
             http_url: format!("http://{http}"),

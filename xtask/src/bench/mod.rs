@@ -2,7 +2,7 @@
 //! mean anything.
 
 mod archive;
-mod contender;
+pub(crate) mod contender;
 pub(crate) mod floor;
 mod gate;
 mod table;

@@ -62,7 +62,17 @@ impl InProcess {
 
     /// Another engine on the same store and clock, which knows only what the log holds.
     pub async fn restarted(&self) -> Result<Self, Refusal> {
-        let (store, keys, options) = (self.store.clone(), self.keys.clone(), self.options.clone());
+        self.beside(self.store.clone(), |_| ()).await
+    }
+
+    /// The same, with a way of its own to the store, and other options.
+    pub(crate) async fn beside(
+        &self,
+        store: Arc<dyn Store>,
+        change: impl FnOnce(&mut Options),
+    ) -> Result<Self, Refusal> {
+        let (keys, mut options) = (self.keys.clone(), self.options.clone());
+        change(&mut options);
         let engine = Engine::open(store.clone(), keys.clone(), options.clone()).await?;
         Ok(Self { engine, clock: self.clock.clone(), store, keys, options })
     }

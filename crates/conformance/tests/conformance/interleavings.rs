@@ -87,19 +87,8 @@ impl Told {
         }
     }
 
-    /// `owner` is the person behind the requester, and never counts.
     fn is_permitted(&self) -> bool {
-        let holders =
-            |names: &'static [&str]| self.approvers.iter().filter(move |it| names.contains(it));
-        let mut leads = holders(&["admin", "lead", "peer", "both"]);
-        let by_policy = match self.amount {
-            ..=50 => true,
-            51..=1000 => leads.next().is_some(),
-            1001..=20_000 => {
-                leads.any(|lead| holders(&["finance", "both"]).any(|other| other != lead))
-            }
-            _ => false,
-        };
+        let by_policy = refunds::suffice(&self.approvers, self.amount);
         (self.is_override || by_policy) && !self.rejected && !self.cancelled
     }
 }

@@ -6,3 +6,4 @@ mod interleavings;
 mod properties;
 mod runner;
 mod scenarios;
+mod simulation;

@@ -1,91 +1,29 @@
-use macp_conformance::properties::Suite;
-use macp_modes::Modes;
+use macp_conformance::{InProcess, properties::Suite};
+use macp_modes::{ModeDef, Modes};
 use macp_types::mode_id;
-use serde_json::{Value, json};
-
-fn check(mode: &str, rules: &[Value], choices: &Value) {
-    let suite = Suite::new(Modes::built_in(), mode).choices(choices).unwrap();
-    rules.iter().fold(suite, Suite::rules).check().unwrap();
-}
+use serde_json::json;
 
 #[test]
-fn decision() {
-    let rules = [
-        json!({"voting": {"algorithm": "majority"}, "commitment": {"authority": "any_participant"}}),
-        json!({"voting": {"algorithm": "weighted", "weights": {"a": 2, "b": 0.5}},
-               "objection_handling": {"critical_severity_vetoes": true},
-               "evaluation": {"required_before_voting": true, "minimum_confidence": 0.5}}),
-    ];
-    let choices = json!({
-        "Proposal": {"proposal_id": ["p1", "p2", " "], "option": ["x"]},
-        "Evaluation": {"proposal_id": ["p1", "p2"], "recommendation": ["APPROVE", "REVIEW"], "confidence": [0.2, 1, "NaN"]},
-        "Objection": {"proposal_id": ["p1", "p2"], "severity": ["low", "critical"]},
-        "Vote": {"proposal_id": ["p1", "p2"], "vote": ["APPROVE", "REJECT", "ABSTAIN", "approve"]},
-    });
-    check(mode_id::DECISION, &rules, &choices);
+fn the_properties_hold_in_every_built_in_mode() {
+    let suites = Suite::built_in().unwrap();
+    assert!(suites.iter().map(Suite::mode).eq(Modes::built_in().iter().map(ModeDef::name)));
+    for suite in suites {
+        suite.check().unwrap_or_else(|error| panic!("{}: {error:#}", suite.mode()));
+    }
 }
 
-#[test]
-fn proposal() {
-    let rules = [
-        json!({"acceptance": {"criterion": "counterparty"}, "counter_proposal": {"max_rounds": 1}}),
-        json!({"acceptance": {"criterion": "initiator"}, "rejection": {"terminal_on_any_reject": true}}),
-    ];
-    let choices = json!({
-        "Proposal": {"proposal_id": ["p1", "p2"]},
-        "CounterProposal": {"proposal_id": ["p2", "p3"], "supersedes_proposal_id": ["p1", "p2"]},
-        "Accept": {"proposal_id": ["p1", "p2", "p3"]},
-        "Reject": {"proposal_id": ["p1", "p2"], "terminal": [true, false]},
-        "Withdraw": {"proposal_id": ["p1", "p2"]},
-    });
-    check(mode_id::PROPOSAL, &rules, &choices);
-}
+#[tokio::test]
+async fn a_comparison_finds_a_difference_only_where_there_is_one() {
+    let suite = Suite::built_in().unwrap().remove(0);
+    let ours = InProcess::new(Modes::built_in()).await.unwrap();
+    let same =
+        suite.compare([&ours, &InProcess::new(Modes::built_in()).await.unwrap()], 4).await.unwrap();
+    assert!(same.answers > 4 && same.differences.is_empty(), "{same:?}");
 
-#[test]
-fn task() {
-    let rules = [
-        json!({"assignment": {"allow_reassignment_on_reject": true}, "completion": {"require_output": true}}),
-    ];
-    let by_someone = json!({"task_id": ["t"], "assignee": ["", "a"]});
-    let choices = json!({
-        "TaskRequest": {"task_id": ["t"], "requested_assignee": ["", "a", "outsider"]},
-        "TaskAccept": by_someone, "TaskReject": by_someone, "TaskFail": by_someone,
-        "TaskUpdate": {"task_id": ["t", "other"], "progress": [0.5, "Infinity"]},
-        "TaskComplete": {"task_id": ["t"], "output": ["", "done"]},
-    });
-    check(mode_id::TASK, &rules, &choices);
-}
-
-#[test]
-fn handoff() {
-    let rules =
-        [1, 1500, u64::MAX].map(|it| json!({"acceptance": {"implicit_accept_timeout_ms": it}}));
-    let choices = json!({
-        "HandoffOffer": {"handoff_id": ["h1", "h2"], "target_participant": ["a", "b", "lead"]},
-        "HandoffContext": {"handoff_id": ["h1", "h2"], "context": ["notes"]},
-        "HandoffAccept": {"handoff_id": ["h1", "h2"], "implicit": [false, true]},
-        "HandoffDecline": {"handoff_id": ["h1", "h2"]},
-    });
-    check(mode_id::HANDOFF, &rules, &choices);
-}
-
-#[test]
-fn quorum() {
-    let rules = [
-        json!({"threshold": {"type": "percentage", "value": 67}}),
-        json!({"threshold": {"value": 9}}),
-    ];
-    let ballot = json!({"request_id": ["r", "other"]});
-    let choices = json!({
-        "ApprovalRequest": {"request_id": ["r"], "required_approvals": [0, 1, 2, 3, 4]},
-        "Approve": ballot, "Reject": ballot, "Abstain": ballot,
-    });
-    check(mode_id::QUORUM, &rules, &choices);
-}
-
-#[test]
-fn multi_round() {
-    check(mode_id::MULTI_ROUND, &[], &json!({"Contribute": {"value": ["x", "y", ""]}}));
+    let other =
+        suite.compare([&ours, &InProcess::new(Modes::empty()).await.unwrap()], 4).await.unwrap();
+    assert_eq!(other.differences.len(), 4);
+    assert_eq!(other.differences[0].answers, ["accepted, open", "MODE_NOT_SUPPORTED"]);
 }
 
 #[test]

@@ -1,17 +1,9 @@
 //! The `macp` binary, as an operator runs it.
 
-use std::sync::{Arc, Mutex};
-
-use macp_conformance::{
-    Remote, SCENARIOS, ServerProcess, Target,
-    corpus::Corpus,
-    sample::{DecisionSession, LEAD},
-};
+use macp_conformance::{Remote, SCENARIOS, ServerProcess, corpus::Corpus};
 use macp_modes::Modes;
-use macp_types::{ErrorCode, wire::UnregisterPolicyRequest};
-use tokio::task::JoinSet;
 
-use crate::support::{accept, code, eventually, send, serve, unanimous};
+use crate::support::serve;
 
 #[tokio::test]
 async fn every_scenario_gives_the_same_answers_over_grpc_and_http() {
@@ -24,59 +16,6 @@ async fn every_scenario_gives_the_same_answers_over_grpc_and_http() {
     for ((name, grpc), (_, http)) in grpc.0.values().flatten().zip(http.0.values().flatten()) {
         assert_eq!((&grpc.outcome, &grpc.transcript), (&http.outcome, &http.transcript), "{name}");
     }
-}
-
-#[tokio::test]
-async fn kill_9_under_load_loses_nothing_that_was_acknowledged() {
-    let data = tempfile::tempdir().unwrap();
-    let server = ServerProcess::start(&mut serve(data.path())).unwrap();
-    let remote = Remote::connect(&server.grpc_url()).await.unwrap();
-
-    let governed = DecisionSession { policy: "policy.gone".into(), ..DecisionSession::random() };
-    remote.register_policy(LEAD, unanimous(&governed.policy)).await.unwrap();
-    accept(&remote, governed.whole().into_iter().take(5)).await;
-    assert!(
-        remote
-            .call(LEAD, UnregisterPolicyRequest { policy_id: governed.policy.clone() })
-            .await
-            .unwrap()
-            .ok
-    );
-
-    let acknowledged = Arc::new(Mutex::new(Vec::new()));
-    let mut clients = JoinSet::new();
-    for _ in 0..16 {
-        let (remote, acknowledged) = (remote.clone(), acknowledged.clone());
-        clients.spawn(async move {
-            for session in std::iter::repeat_with(DecisionSession::random).take(10_000) {
-                for (count, envelope) in (1..).zip(session.whole()) {
-                    let Ok(ack) = remote.send(&envelope.sender.clone(), envelope).await else {
-                        return;
-                    };
-                    assert!(ack.ok);
-                    acknowledged.lock().unwrap().push((session.clone(), count));
-                }
-            }
-        });
-    }
-    eventually(async {
-        while acknowledged.lock().unwrap().len() < 600 {
-            tokio::task::yield_now().await;
-        }
-    })
-    .await;
-    drop(server);
-    clients.join_all().await;
-
-    let server = ServerProcess::start(&mut serve(data.path())).unwrap();
-    let remote = Remote::connect(&server.grpc_url()).await.unwrap();
-    let acknowledged = std::mem::take(&mut *acknowledged.lock().unwrap());
-    for (session, count) in acknowledged {
-        let history = remote.history(LEAD, &session.id).await.unwrap();
-        assert!(history.len() >= count && session.whole().starts_with(&history));
-    }
-    assert_eq!(code(send(&remote, governed.commitment()).await), ErrorCode::PolicyDenied);
-    accept(&remote, [governed.vote(LEAD, "APPROVE"), governed.commitment()]).await;
 }
 
 #[test]

@@ -3,6 +3,8 @@
 mod binary;
 mod cli;
 mod console;
+#[cfg(target_os = "linux")]
+mod endurance;
 mod engine;
 mod faults;
 mod gate;

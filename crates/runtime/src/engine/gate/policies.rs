@@ -37,6 +37,16 @@ impl Engine {
         let publication = checked
             .await
             .map_err(|_| gate_error!(Unavailable, "the policy could not be checked"))??;
+        self.publish_checked(caller, publication).await
+    }
+
+    /// The same, for a policy that has been checked.
+    pub async fn publish_checked(
+        self: &Arc<Self>,
+        caller: &Identity,
+        publication: Publication,
+    ) -> Result<(PolicyView, bool), GateError> {
+        check_manager(caller)?;
         let (document, warnings) = (publication.policy.document(), publication.warnings.to_vec());
         let (id, version) = (document.policy_id.clone(), document.policy_version.clone());
         let is_new =

@@ -5,6 +5,9 @@
 //! - Replaying the log gives the live session, after every step.
 //! - No payload causes a panic or an internal error.
 
+mod built_in;
+mod differential;
+
 use std::{cell::RefCell, collections::BTreeSet};
 
 use anyhow::{Context, anyhow, ensure};
@@ -25,6 +28,8 @@ use prost::Message as _;
 use serde_json::{Map, Value};
 
 use crate::{InProcess, SessionView, Target, payload, target::refusal_in};
+
+pub use differential::{Comparison, Difference};
 
 /// The roster of every generated session. The first is its initiator.
 pub const PARTICIPANTS: [&str; 3] = ["lead", "a", "b"];
@@ -57,6 +62,10 @@ enum Action {
 impl Suite {
     pub fn new(modes: Modes, mode: &str) -> Self {
         Self { modes, mode: mode.into(), rules: vec!["{}".into()], messages: Vec::new() }
+    }
+
+    pub fn mode(&self) -> &str {
+        &self.mode
     }
 
     /// Runs some of the sessions under a policy with these rules.
@@ -173,7 +182,10 @@ impl Suite {
         actions: &[Action],
     ) -> anyhow::Result<Vec<Envelope>> {
         let server = InProcess::new(self.modes.clone()).await?;
-        let mut sent = vec![self.start(&server, mode_version, rules).await?];
+        let (policy, start) = self.opening(mode_version, "policy.generated", rules, TTL_MS);
+        server.register_policy(INITIATOR, policy).await?;
+        refusal_in(&server.send(INITIATOR, start.clone()).await?)?.map_or(Ok(()), Err)?;
+        let mut sent = vec![start];
         let mut before = server.replayed_view(INITIATOR, SESSION_ID).await?;
         for action in actions {
             let may_change = match action {
@@ -209,14 +221,16 @@ impl Suite {
         Ok(history)
     }
 
-    async fn start(
+    /// A policy with these rules, and the start of a session under it.
+    fn opening(
         &self,
-        server: &InProcess,
         mode_version: &str,
+        policy_id: &str,
         rules: String,
-    ) -> anyhow::Result<Envelope> {
+        ttl_ms: i64,
+    ) -> (PolicyDescriptor, Envelope) {
         let policy = PolicyDescriptor {
-            policy_id: "policy.generated".into(),
+            policy_id: policy_id.into(),
             mode: self.mode.clone(),
             schema_version: 3,
             rules,
@@ -226,19 +240,19 @@ impl Suite {
             participants: PARTICIPANTS.map(String::from).into(),
             mode_version: mode_version.into(),
             configuration_version: "1".into(),
-            policy_version: policy.policy_id.clone(),
-            ttl_ms: TTL_MS,
-            max_suspend_ms: TTL_MS / 4,
+            policy_version: policy_id.into(),
+            ttl_ms,
+            max_suspend_ms: ttl_ms / 4,
             ..Default::default()
         };
-        server.register_policy(INITIATOR, policy).await?;
-        let start = self.envelope(
-            0,
-            INITIATOR,
-            (message_type::SESSION_START.into(), start.encode_to_vec()),
-        );
-        refusal_in(&server.send(INITIATOR, start.clone()).await?)?
-            .map_or(Ok(start), |it| Err(it.into()))
+        (
+            policy,
+            self.envelope(
+                0,
+                INITIATOR,
+                (message_type::SESSION_START.into(), start.encode_to_vec()),
+            ),
+        )
     }
 
     fn envelope(&self, number: usize, sender: &str, (message_type, payload): Message) -> Envelope {

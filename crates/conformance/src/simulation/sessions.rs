@@ -1,0 +1,318 @@
+//! Traffic in sessions, and what its clients were told.
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::BTreeSet,
+    rc::Rc,
+};
+
+use anyhow::{Context, bail, ensure};
+use macp_runtime::{
+    engine::{Delivery, Subscription},
+    kernel::Control,
+};
+use macp_types::{
+    ErrorCode, Refusal,
+    wire::{CommitmentPayload, Envelope, SessionState, message_type::COMMITMENT},
+};
+use serde_json::Value;
+
+use super::{
+    gate,
+    world::{Node, Tick, World},
+};
+use crate::{
+    InProcess, Target,
+    refunds::{self, WINDOW_MS, identity},
+    sample::{self, DecisionSession, LEAD, VOTERS},
+};
+
+/// A Decision session about a refund, which only the gate lets resolve.
+pub(super) struct Talk {
+    pub(super) session: DecisionSession,
+    pub(super) amount: u32,
+    letters: RefCell<Vec<Rc<Letter>>>,
+    /// The final state that some client was told.
+    ended: Cell<Option<SessionState>>,
+    /// One that is in use is not here.
+    subscribers: RefCell<Vec<Subscriber>>,
+}
+
+/// An envelope, however often it is sent.
+struct Letter {
+    envelope: Envelope,
+    first_sent: Tick,
+    acknowledged: Cell<Option<Tick>>,
+    /// The attempts that are not known to have been refused.
+    chances: Cell<u32>,
+    was_new: Cell<bool>,
+}
+
+#[derive(Default)]
+struct Subscriber {
+    line: Option<(Rc<Node>, Subscription)>,
+    heard: Vec<Envelope>,
+}
+
+pub(super) async fn start(world: &World) -> anyhow::Result<()> {
+    let session = DecisionSession {
+        id: format!("simulated-session-{:08}", world.tick()),
+        policy: String::new(),
+        ttl_ms: world.chaos.pick(&[1000, WINDOW_MS, 4 * WINDOW_MS, 4 * WINDOW_MS]).unwrap_or(1),
+    };
+    let talk = Rc::new(Talk {
+        session,
+        amount: gate::amount(world),
+        letters: RefCell::default(),
+        ended: Cell::default(),
+        subscribers: RefCell::default(),
+    });
+    world.talks.borrow_mut().push(talk.clone());
+    talk.post(world, talk.session.start()).await?;
+    talk.post(world, talk.proposal()?).await
+}
+
+/// A new message, which the rules may well forbid.
+pub(super) async fn speak(world: &World) -> anyhow::Result<()> {
+    let Some(talk) = world.chaos.recent(&world.talks.borrow()) else { return Ok(()) };
+    let voter =
+        world.chaos.pick(&[LEAD, VOTERS[0], VOTERS[1], VOTERS[2], "bystander"]).unwrap_or(LEAD);
+    let commitment =
+        CommitmentPayload { authority_scope: "refunds".into(), ..sample::commitment() };
+    let envelope = match world.chaos.below(10) {
+        0 => talk.proposal()?,
+        1..6 => talk.session.vote(voter, "APPROVE"),
+        _ => talk.session.envelope(LEAD, COMMITMENT, "", &commitment),
+    };
+    talk.post(world, Envelope { message_id: format!("m{}", world.tick()), ..envelope }).await
+}
+
+pub(super) async fn retry(world: &World) -> anyhow::Result<()> {
+    let Some(talk) = world.chaos.recent(&world.talks.borrow()) else { return Ok(()) };
+    let Some(letter) = world.chaos.pick(&talk.letters.borrow()) else { return Ok(()) };
+    talk.send(world, &letter).await
+}
+
+pub(super) async fn control(world: &World) -> anyhow::Result<()> {
+    let (Some(talk), Some(node)) = (world.chaos.recent(&world.talks.borrow()), world.node()) else {
+        return Ok(());
+    };
+    let controls: &[Control] = if world.chaos.one_in(3) {
+        &[Control::Cancel]
+    } else {
+        &[Control::Suspend, Control::Resume]
+    };
+    for control in controls {
+        let answer = node.server.control(LEAD, &talk.session.id, *control).await;
+        if let Some(ack) = answer.ok().filter(|it| it.ok && node.is_alive()) {
+            talk.told(ack.session_state())?;
+        }
+    }
+    Ok(())
+}
+
+/// A read shows all that was acknowledged before it began, on whichever node.
+pub(super) async fn read(world: &World) -> anyhow::Result<()> {
+    let (Some(talk), Some(node)) = (world.chaos.recent(&world.talks.borrow()), world.node()) else {
+        return Ok(());
+    };
+    let (acknowledged, ended) = (talk.acknowledged(), talk.ended.get());
+    let view = match node.server.view(LEAD, &talk.session.id).await {
+        _ if !node.is_alive() => return Ok(()),
+        Err(refusal) if refusal.code == ErrorCode::InternalError || acknowledged.is_empty() => {
+            return Ok(());
+        }
+        view => {
+            view.with_context(|| format!("{} was acknowledged, and is lost", talk.session.id))?
+        }
+    };
+    let state = view.lifecycle.state();
+    ensure!(
+        acknowledged.iter().all(|it| view.message_ids.contains(it))
+            && ended.is_none_or(|it| it == state),
+        "a read of {} is stale: it lacks some of {acknowledged:?}, or the end {ended:?}",
+        talk.session.id
+    );
+    talk.told(state)
+}
+
+/// A subscriber takes what there is. After a failure it subscribes again from where it was.
+pub(super) async fn listen(world: &World) -> anyhow::Result<()> {
+    let (Some(talk), Some(node)) = (world.chaos.recent(&world.talks.borrow()), world.node()) else {
+        return Ok(());
+    };
+    let idle = talk.subscribers.borrow_mut().pop_if(|_| !world.chaos.one_in(4));
+    let mut subscriber = idle.unwrap_or_default();
+    if subscriber.drain(&talk, node).await.is_err() {
+        subscriber.line = None;
+    }
+    talk.subscribers.borrow_mut().insert(0, subscriber);
+    Ok(())
+}
+
+impl Subscriber {
+    async fn drain(&mut self, talk: &Talk, node: Rc<Node>) -> anyhow::Result<()> {
+        let line = match self.line.take().filter(|(node, _)| node.is_alive()) {
+            Some(line) => line,
+            None => {
+                let after = self.heard.len() as u64;
+                (
+                    node.clone(),
+                    node.engine().subscribe(&identity(LEAD)?, &talk.session.id, after).await?,
+                )
+            }
+        };
+        let (_, subscription) = self.line.insert(line);
+        while let Some(Delivery::Envelope { envelope, .. }) = subscription.next_stored().await? {
+            self.heard.push(envelope);
+        }
+        Ok(())
+    }
+}
+
+impl Talk {
+    fn proposal(&self) -> anyhow::Result<Envelope> {
+        Ok(self.session.proposal_with(0, serde_json::to_vec(&refunds::refund(self.amount))?))
+    }
+
+    async fn post(&self, world: &World, envelope: Envelope) -> anyhow::Result<()> {
+        let letter = Rc::new(Letter {
+            envelope,
+            first_sent: world.tick(),
+            acknowledged: Cell::default(),
+            chances: Cell::default(),
+            was_new: Cell::default(),
+        });
+        self.letters.borrow_mut().push(letter.clone());
+        self.send(world, &letter).await
+    }
+
+    async fn send(&self, world: &World, letter: &Letter) -> anyhow::Result<()> {
+        let Some(node) = world.node() else { return Ok(()) };
+        let (envelope, was_acknowledged) =
+            (letter.envelope.clone(), letter.acknowledged.get().is_some());
+        letter.chances.update(|it| it + 1);
+        let ack = node.engine().send(Ok(identity(&envelope.sender)?), envelope).await;
+        match ack.error.clone().map(Refusal::from) {
+            _ if !node.is_alive() => {}
+            Some(refusal) if refusal.code == ErrorCode::InternalError => {}
+            Some(_) if was_acknowledged => {
+                bail!("a retry of what was acknowledged is refused: {ack:?}")
+            }
+            Some(refusal) => {
+                world.chaos.count("messages refused");
+                letter.chances.update(|it| it - 1);
+                let details: Value = serde_json::from_slice(&refusal.details).unwrap_or_default();
+                if let Some(id) = details.get("decision_id").and_then(Value::as_str) {
+                    gate::look_up(world, &node, id, self.amount).await?;
+                }
+            }
+            None => {
+                world.chaos.count(if ack.duplicate { "duplicates" } else { "messages accepted" });
+                ensure!(ack.duplicate || !letter.was_new.replace(true), "accepted twice: {ack:?}");
+                letter.acknowledged.update(|it| it.or(Some(world.tick())));
+                self.told(ack.session_state())?;
+            }
+        }
+        Ok(())
+    }
+
+    fn told(&self, state: SessionState) -> anyhow::Result<()> {
+        if state.is_final()
+            && let Some(before) = self.ended.replace(Some(state))
+        {
+            ensure!(before == state, "{} was {before:?}, and is {state:?}", self.session.id);
+        }
+        Ok(())
+    }
+
+    fn acknowledged(&self) -> Vec<String> {
+        let letters = self.letters.borrow();
+        letters
+            .iter()
+            .filter(|it| it.acknowledged.get().is_some())
+            .map(|it| it.envelope.message_id.clone())
+            .collect()
+    }
+
+    fn check_history(&self, history: &[Envelope]) -> anyhow::Result<()> {
+        let (letters, mut latest_sent) = (self.letters.borrow(), 0);
+        let (mut ids, mut turns) = (BTreeSet::new(), BTreeSet::new());
+        for envelope in history {
+            let id = &envelope.message_id;
+            let letter = letters
+                .iter()
+                .find(|it| it.envelope == *envelope)
+                .with_context(|| format!("{id} was never sent"))?;
+            ensure!(letter.chances.get() > 0, "{id} was refused, and is in the history");
+            ensure!(ids.insert(id), "{id} is in the history twice");
+            // Here, nobody may send two messages of one type.
+            ensure!(
+                turns.insert((&envelope.sender, &envelope.message_type))
+                    && envelope.sender != "bystander",
+                "{id} is against the rules"
+            );
+            ensure!(
+                envelope.message_type != COMMITMENT || Some(envelope) == history.last(),
+                "something follows the Commitment"
+            );
+            ensure!(
+                letter.acknowledged.get().is_none_or(|it| it > latest_sent),
+                "{id} comes after a message that was sent once it had been acknowledged"
+            );
+            latest_sent = latest_sent.max(letter.first_sent);
+        }
+        match self.acknowledged().iter().find(|it| !ids.contains(it)) {
+            Some(id) => bail!("{id} was acknowledged, and is lost"),
+            None => Ok(()),
+        }
+    }
+
+    async fn check(&self, world: &World, witness: &InProcess) -> anyhow::Result<()> {
+        let id = &self.session.id;
+        let view = match witness.view(LEAD, id).await {
+            Err(refusal) if refusal.code == ErrorCode::SessionNotFound => {
+                return self.check_history(&[]);
+            }
+            view => view?,
+        };
+        let (history, state) = (witness.history(LEAD, id).await?, view.lifecycle.state());
+        self.check_history(&history)?;
+        ensure!(
+            self.ended.get().is_none_or(|it| it == state),
+            "it ended {:?}, and is {state:?}",
+            self.ended.get()
+        );
+        for node in world.nodes() {
+            let live = node.server.view(LEAD, id).await?;
+            ensure!(live == view, "a node holds {live:?}, but the log gives {view:?}");
+        }
+        for mut subscriber in self.subscribers.take() {
+            // No news passes between these nodes, so there a subscriber must ask again.
+            subscriber.line.take_if(|_| world.is_shared());
+            subscriber.drain(self, world.node().context("no node is up")?).await?;
+            ensure!(
+                subscriber.heard == history,
+                "a subscriber heard {:?}, but the log holds {history:?}",
+                subscriber.heard
+            );
+            world.chaos.count("subscribers");
+        }
+        world.chaos.count(match state {
+            SessionState::Resolved => "sessions resolved",
+            SessionState::Expired => "sessions expired",
+            SessionState::Cancelled => "sessions cancelled",
+            _ => "sessions left open",
+        });
+        gate::check_session(world, witness, self, &history, state).await
+    }
+}
+
+pub(super) async fn check(world: &World, witness: &InProcess) -> anyhow::Result<()> {
+    // Whatever is due is recorded by a node, so that its subscribers hear of it.
+    world.node().context("no node is up")?.engine().handle_deadlines().await?;
+    for talk in world.talks.take() {
+        talk.check(world, witness).await.with_context(|| format!("in {}", talk.session.id))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,56 @@
+use macp_conformance::simulation::{Bug, Census, Simulation};
+
+fn simulation(seed: u64, planted: Option<Bug>) -> Simulation {
+    Simulation { seed, steps: 600, planted }
+}
+
+#[test]
+fn nothing_is_lost_and_nothing_is_redeemed_twice_or_unapproved() {
+    let mut census = Census::new();
+    for seed in 0..16 {
+        for (what, count) in simulation(seed, None).run().unwrap() {
+            *census.entry(what).or_default() += count;
+        }
+    }
+    // Otherwise the model would hold only because nothing happened.
+    for what in [
+        "appends that failed",
+        "appends that succeeded, and reported failure",
+        "reads that failed",
+        "callers dropped",
+        "restarts",
+        "duplicates",
+        "subscribers",
+        "sessions expired",
+        "redemptions",
+        "overrides",
+        "Commitments approved",
+    ] {
+        assert!(census.get(what).is_some_and(|it| *it >= 5), "too few {what}: {census:#?}");
+    }
+}
+
+#[test]
+fn a_seed_repeats_its_run() {
+    let [first, again, other] = [1, 1, 2].map(|seed| simulation(seed, None).run().unwrap());
+    assert_eq!(first, again);
+    assert_ne!(first, other);
+}
+
+#[test]
+fn each_planted_bug_is_found_and_its_seed_is_named() {
+    for (bug, finding) in [
+        (Bug::LosesAppends, "is lost"),
+        (Bug::SplitsAppends, "decision"),
+        (Bug::IgnoresAssertions, "after its policy was replaced"),
+        (Bug::HidesSharing, "is stale"),
+    ] {
+        let failures =
+            (0..64).filter_map(|seed| Some((seed, simulation(seed, Some(bug)).run().err()?)));
+        let found = failures
+            .map(|(seed, it)| (seed, format!("{it:#}")))
+            .find(|(_, it)| it.contains(finding));
+        let (seed, message) = found.unwrap_or_else(|| panic!("{bug:?} was not found"));
+        assert!(message.contains(&format!("--from {seed} ")), "{message}");
+    }
+}

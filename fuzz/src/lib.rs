@@ -1,0 +1,171 @@
+//! What must hold of each decoder, whatever it is given. None may panic either.
+
+use std::sync::LazyLock;
+
+use anyhow::{Context, bail, ensure};
+use macp_modes::Modes;
+use macp_policy::gate::{Format, Policy, Publication};
+use macp_types::{
+    AgentId, ErrorCode, Parties, Timestamp,
+    canonical::Codec,
+    gate::{
+        Contract, DecisionRecord, DecisionRequest, Status,
+        evidence::{Bundle, Chain},
+    },
+    json,
+    receipt::{self, Resolution, Verdict},
+    signing::{Signer, TrustedKeys},
+    wire::{CommitmentPayload, Envelope, PROTOS, PolicyDescriptor},
+};
+use prost::Message;
+use serde::Serialize;
+use serde_json::{Map, Value};
+
+pub const TARGETS: [&str; 7] =
+    ["canonical", "protobuf", "governance", "policy", "contract", "receipt", "bundle"];
+
+static MODES: LazyLock<Modes> = LazyLock::new(Modes::built_in);
+static SIGNER: LazyLock<Signer> = LazyLock::new(|| Signer::from_seed("key", &[7; 32]));
+static KEYS: LazyLock<TrustedKeys> =
+    LazyLock::new(|| TrustedKeys([("key".to_owned(), SIGNER.public_key())].into()));
+
+/// The only receipt that the trusted key has signed.
+pub static RECEIPT: LazyLock<String> = LazyLock::new(|| {
+    let payload =
+        &CommitmentPayload { action: "refund".into(), ..Default::default() }.encode_to_vec();
+    receipt::issue(Resolution { session_id: "s", mode: "m", payload }, "r", Timestamp(0), &SIGNER)
+        .unwrap_or_default()
+});
+
+/// Says whether the decoder accepted the input. An error is a finding.
+pub fn run(target: &str, input: &[u8]) -> anyhow::Result<bool> {
+    if target == "protobuf" {
+        return protobuf(input);
+    }
+    let Ok(text) = str::from_utf8(input) else { return Ok(false) };
+    match target {
+        "canonical" => canonical(text),
+        "governance" => governance(text),
+        "policy" => Ok(policy(text, Format::Yaml)? | policy(text, Format::Json)?),
+        "contract" => Ok(contract::<DecisionRecord>(text)? | contract::<DecisionRequest>(text)?),
+        "receipt" => receipt(text),
+        "bundle" => bundle(text),
+        _ => bail!("no target is named {target:?}"),
+    }
+}
+
+/// A message's name, and its JSON on the lines below. Writing it and reading it again keeps its bytes.
+fn canonical(text: &str) -> anyhow::Result<bool> {
+    let ((name, text), codec) = (text.split_once('\n').unwrap_or_default(), Codec::new(&*MODES));
+    let Some(message) = PROTOS.get_message_by_name(name) else { return Ok(false) };
+    let Ok(bytes) = codec.to_bytes(&message, text) else { return Ok(false) };
+    let written = codec.to_json(&message, &bytes).context("the bytes do not decode")?;
+    ensure!(
+        codec.to_bytes(&message, &written.to_string())? == bytes,
+        "{written} is another message"
+    );
+    Ok(true)
+}
+
+/// An envelope that came by gRPC reaches a subscriber on HTTP with the same payload.
+fn protobuf(bytes: &[u8]) -> anyhow::Result<bool> {
+    let (Ok(envelope), codec) = (Envelope::decode(bytes), Codec::new(&*MODES)) else {
+        return Ok(false);
+    };
+    let read: Envelope = codec.parse(&codec.render(&envelope).to_string())?;
+    // RFC 3339 cannot spell every 64-bit time.
+    ensure!(
+        Envelope { timestamp_unix_ms: envelope.timestamp_unix_ms, ..read } == envelope,
+        "it changed"
+    );
+    Ok(true)
+}
+
+/// A mode's name, and rules on the lines below. What is admitted, the mode can read.
+fn governance(text: &str) -> anyhow::Result<bool> {
+    let (mode, rules) = text.split_once('\n').unwrap_or_default();
+    let policy = PolicyDescriptor {
+        policy_id: "p".into(),
+        mode: mode.into(),
+        schema_version: 3,
+        rules: rules.into(),
+        ..Default::default()
+    };
+    if macp_policy::admit(&policy).is_err() {
+        return Ok(false);
+    }
+    let parties = Parties::new(AgentId::new("a"), ["a", "b"]);
+    for bound in MODES.iter().filter(|it| mode == "*" || mode == it.name()) {
+        let refusal = bound.check_start(&parties, rules).err();
+        ensure!(
+            refusal.as_ref().is_none_or(|it| it.code != ErrorCode::InvalidPolicyDefinition),
+            "{refusal:?}"
+        );
+    }
+    Ok(true)
+}
+
+/// What is published loads again, from the form in which the store and evidence keep it.
+fn policy(text: &str, format: Format) -> anyhow::Result<bool> {
+    let published = match Publication::check(text, format) {
+        Ok(published) => published,
+        Err(problems) => {
+            // The command line looks these up to show them.
+            for problem in problems.iter() {
+                macp_policy::gate::line_of(text, &problem.path);
+            }
+            return Ok(false);
+        }
+    };
+    let stored = json::parse(&json::canonical(&published.document))?;
+    ensure!(
+        macp_types::gate::evidence::policy_digest(&stored) == published.digest(),
+        "its digest changed"
+    );
+    ensure!(
+        Policy::load(&stored)?.document() == published.policy.document(),
+        "its meaning changed"
+    );
+    Ok(true)
+}
+
+fn contract<T: Contract + Serialize + PartialEq>(text: &str) -> anyhow::Result<bool> {
+    let Ok(document) = T::parse(text) else { return Ok(false) };
+    ensure!(T::parse(&serde_json::to_string(&document)?)? == document, "it changed");
+    Ok(true)
+}
+
+/// Nothing is attested but what was signed.
+fn receipt(text: &str) -> anyhow::Result<bool> {
+    let Ok(receipt) = json::parse::<Map<String, Value>>(text) else { return Ok(false) };
+    let is_attested = receipt::verify(&receipt, &KEYS).verdict == Verdict::Attested;
+    let claims = |mut it: Map<String, Value>| {
+        it.remove("attestations");
+        json::canonical(&it.into())
+    };
+    ensure!(
+        !is_attested || claims(receipt) == claims(json::parse(&RECEIPT)?),
+        "a forgery is attested"
+    );
+    Ok(is_attested)
+}
+
+/// A server that lies can sign anything, so the input is chained and signed anew before it is verified.
+fn bundle(text: &str) -> anyhow::Result<bool> {
+    ensure!(Bundle::open(text, &KEYS).is_err(), "a bundle opens that the key never signed");
+    let Ok(mut bundle) = json::parse::<Bundle>(text) else { return Ok(false) };
+    for chain in bundle.session.iter_mut().chain(&mut bundle.decisions) {
+        for event in std::mem::replace(chain, Chain::new(&chain.id)).events {
+            chain.push(event);
+        }
+    }
+    bundle.sign(&SIGNER);
+    let opened = Bundle::open(&serde_json::to_string(&bundle)?, &KEYS);
+    let Ok(views) = opened.and_then(|it| macp_policy::gate::verify(&it)) else { return Ok(false) };
+    for view in views.iter().filter(|it| it.status == Status::Redeemed) {
+        let in_time = view.redemption.as_ref().map(|it| it.utc) < view.record.expires_utc;
+        let is_seated = view.seats.iter().all(|it| it.filled_by.is_some());
+        ensure!(in_time && is_seated && view.rejection.is_none(), "this verifies: {view:?}");
+    }
+    Ok(true)
+}

@@ -1,0 +1,12 @@
+//! Hands libFuzzer's inputs to the target that `FUZZ_TARGET` names.
+
+#![no_main]
+
+use std::sync::LazyLock;
+
+static NAME: LazyLock<String> = LazyLock::new(|| std::env::var("FUZZ_TARGET").unwrap_or_default());
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    let outcome = macp_fuzz::run(&NAME, input);
+    assert!(outcome.is_ok(), "{outcome:?}");
+});

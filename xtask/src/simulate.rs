@@ -1,0 +1,46 @@
+//! `cargo xtask simulate`.
+
+use std::{num::NonZeroUsize, thread};
+
+use anyhow::anyhow;
+use macp_conformance::simulation::{Census, Simulation};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// The first seed
+    #[arg(long, default_value = "0")]
+    from: u64,
+    /// How many seeds to run
+    #[arg(long, default_value = "200")]
+    seeds: u64,
+    /// The length of each run
+    #[arg(long, default_value = "2000")]
+    steps: u32,
+}
+
+pub(crate) fn run(&Args { from, seeds, steps }: &Args) -> anyhow::Result<()> {
+    let threads = thread::available_parallelism().map_or(1, NonZeroUsize::get);
+    let share = |thread| {
+        let seeds = (from..from.saturating_add(seeds)).skip(thread).step_by(threads);
+        seeds
+            .map(|seed| Simulation { seed, steps, planted: None }.run())
+            .collect::<anyhow::Result<Vec<_>>>()
+    };
+    let mut total = Census::new();
+    thread::scope(|scope| {
+        let running: Vec<_> = (0..threads).map(|it| scope.spawn(move || share(it))).collect();
+        for thread in running {
+            for (what, count) in
+                thread.join().map_err(|_| anyhow!("a run panicked"))??.into_iter().flatten()
+            {
+                *total.entry(what).or_default() += count;
+            }
+        }
+        anyhow::Ok(())
+    })?;
+    println!("The model held in {seeds} runs of {steps} steps.");
+    for (what, count) in total {
+        println!("{count:>10}  {what}");
+    }
+    Ok(())
+}
