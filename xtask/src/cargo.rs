@@ -3,7 +3,7 @@
 use std::{
     env,
     path::{Path, PathBuf},
-    process::Command,
+    process::{Command, Stdio},
 };
 
 use anyhow::{Context, ensure};
@@ -45,8 +45,27 @@ pub(crate) fn build_macp() -> anyhow::Result<PathBuf> {
 /// Runs this same task again, from a release build.
 pub(crate) fn again_in_release() -> anyhow::Result<()> {
     run(cargo().args(["build", "--release", "--workspace", "--bins"]))?;
-    let this = env::current_exe()?;
-    let release = this.parent().and_then(Path::parent).context("no target folder")?.join("release");
-    run(Command::new(release.join(this.file_name().unwrap_or_default()))
-        .args(env::args_os().skip(1)))
+    let program =
+        target_folder()?.join("release").join(env::current_exe()?.file_name().unwrap_or_default());
+    run(Command::new(program).args(env::args_os().skip(1)))
+}
+
+/// What a program writes to stdout, if it succeeds.
+pub(crate) fn output(command: &mut Command) -> anyhow::Result<String> {
+    let program = command.get_program().display().to_string();
+    let output = command
+        .stderr(Stdio::inherit())
+        .output()
+        .with_context(|| format!("cannot run {program}"))?;
+    ensure!(output.status.success(), "{program} failed ({})", output.status);
+    Ok(String::from_utf8(output.stdout)?)
+}
+
+pub(crate) fn target_folder() -> anyhow::Result<PathBuf> {
+    Ok(env::current_exe()?.ancestors().nth(2).context("no target folder")?.to_owned())
+}
+
+/// This machine's target triple.
+pub(crate) fn host() -> anyhow::Result<String> {
+    Ok(output(Command::new("rustc").arg("--print=host-tuple"))?.trim().to_owned())
 }

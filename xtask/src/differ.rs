@@ -1,12 +1,13 @@
 //! `cargo xtask differ`.
 
-use std::{collections::BTreeMap, path::PathBuf};
+use std::{collections::BTreeMap, fs, path::PathBuf};
 
 use anyhow::ensure;
 use macp_conformance::{
     Remote,
-    properties::{Difference, Suite},
+    properties::{Comparison, Difference, Suite},
 };
+use macp_types::mode_id::{DECISION, HANDOFF, PROPOSAL, QUORUM, TASK};
 
 use crate::{bench::contender::Contender, cargo};
 
@@ -25,33 +26,71 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let theirs = Contender::reference(args.peer).start_trusting().await?;
     let (one, other) = (Remote::connect(&ours.url).await?, Remote::connect(&theirs.url).await?);
 
-    let mut unexplained = 0;
+    let (mut explained, mut unexplained) = (BTreeMap::<_, u32>::new(), 0);
     for suite in Suite::built_in()? {
-        let comparison = suite.compare([&one, &other], args.sessions).await?;
-        println!(
-            "{}: {} answers compared, {} differ",
-            suite.mode(),
-            comparison.answers,
-            comparison.differences.len()
-        );
-        let mut kinds = BTreeMap::<_, Vec<&Difference>>::new();
-        for difference in &comparison.differences {
-            kinds.entry((&difference.about, &difference.answers)).or_default().push(difference);
-        }
-        for ((about, [ours, theirs]), cases) in kinds {
-            unexplained += cases.len();
-            println!("  {} times, {about} gets {ours} here, and {theirs} there:", cases.len());
-            for line in cases
-                .iter()
-                .map(|it| &it.transcript)
-                .min_by_key(|it| it.len())
-                .into_iter()
-                .flatten()
-            {
-                println!("    {line}");
+        let Comparison { answers, differences } =
+            suite.compare([&one, &other], args.sessions).await?;
+        println!("{}: {answers} answers compared, {} differ", suite.mode(), differences.len());
+        for difference in &differences {
+            if let Some(row) = meant(suite.mode(), difference) {
+                *explained.entry(row).or_default() += 1;
+            } else {
+                unexplained += 1;
+                let Difference { answers: [_, answer], words: [_, words], transcript, .. } =
+                    difference;
+                println!(
+                    "  {}\n  but the reference says: {answer} {words}\n",
+                    transcript.join("\n  ")
+                );
             }
         }
     }
+    let page = fs::read_to_string(cargo::root().join("docs/migrating.md"))?;
+    for (row, count) in explained {
+        println!("{count:>6}  {row}");
+        ensure!(page.contains(&format!("| {row} |")), "docs/migrating.md lacks that row");
+    }
     ensure!(unexplained == 0, "{unexplained} differences are not in docs/migrating.md");
     Ok(())
+}
+
+/// The row of the docs that gives the reason for a difference, if it is one that we mean.
+fn meant(
+    mode: &str,
+    Difference { about, answers, words, transcript }: &Difference,
+) -> Option<&'static str> {
+    const RESOLVED: &str = "accepted, resolved";
+    const INVALID: &str = "INVALID_ENVELOPE";
+    let [ours, theirs] = words;
+    let has =
+        |text| transcript.iter().any(|line| line.contains(text) && line.contains("=> accepted"));
+    Some(match (mode, about.as_str(), answers.each_ref().map(String::as_str)) {
+        (DECISION, "Evaluation", [INVALID, "accepted, open"]) if ours.contains("NaN") => {
+            "A `confidence` of NaN"
+        }
+        (PROPOSAL, "Commitment", [INVALID, RESOLVED])
+            if ours.starts_with("no proposal is") && has("Reject ") =>
+        {
+            "A positive Commitment after a terminal rejection, with nothing agreed"
+        }
+        (TASK, _, [_, INVALID]) if theirs == "InvalidModeState" && has("Infinity") => {
+            "A TaskUpdate whose `progress` is not finite"
+        }
+        (TASK, _, [INVALID, "FORBIDDEN"]) if ours.ends_with("already has its final report") => {
+            "An update or a report after the final report"
+        }
+        (TASK, "TaskReject", [INVALID, "POLICY_DENIED"]) => "Handing back a task without leave",
+        (HANDOFF, "Commitment", [INVALID, RESOLVED])
+            if has("HandoffAccept ") || has("HandoffDecline ") =>
+        {
+            "A Commitment that contradicts how a handoff ended, or leaves an offer pending"
+        }
+        (HANDOFF, "Commitment", [RESOLVED, INVALID]) if !has("HandoffOffer ") => {
+            "A negative Commitment before any handoff is offered"
+        }
+        (QUORUM, "Commitment", [INVALID, RESOLVED]) if ours.starts_with("the request failed") => {
+            "A positive Commitment after a quorum has failed"
+        }
+        _ => return None,
+    })
 }

@@ -39,9 +39,9 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(args: &Args) -> anyhow::Result<()> {
-    let folder = cargo::root().join("target/fuzzing");
+    let folder = cargo::target_folder()?.join("fuzzing");
     // With a target named, the flags do not reach build scripts, which have no libFuzzer to link.
-    let host = String::from_utf8(Command::new("rustc").arg("--print=host-tuple").output()?.stdout)?;
+    let host = cargo::host()?;
     let mut build = cargo::cargo();
     build.args([
         "build",
@@ -49,7 +49,7 @@ pub(crate) async fn run(args: &Args) -> anyhow::Result<()> {
         "--package=macp-fuzz",
         "--features=libfuzzer",
         "--target",
-        host.trim(),
+        &host,
     ]);
     cargo::run(build.arg("--target-dir").arg(&folder).env("RUSTFLAGS", COVERAGE))?;
 
@@ -60,7 +60,7 @@ pub(crate) async fn run(args: &Args) -> anyhow::Result<()> {
         for (number, (_, seed)) in seeds.iter().filter(|(name, _)| name == target).enumerate() {
             fs::write(corpus.join(format!("seed-{number}")), seed)?;
         }
-        let mut fuzzer = Command::new(folder.join(host.trim()).join("fuzz/macp-fuzz"));
+        let mut fuzzer = Command::new(folder.join(&host).join("fuzz/macp-fuzz"));
         fuzzer.arg(&corpus).args(["-timeout=10", "-max_len=16384", "-print_final_stats=1"]).args([
             format!("-max_total_time={}", args.seconds),
             format!("-artifact_prefix={}/{target}-", folder.display()),

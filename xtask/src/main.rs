@@ -5,6 +5,7 @@ mod browser;
 mod cargo;
 mod conformance;
 mod differ;
+mod dist;
 mod fuzz;
 mod interop;
 #[cfg(unix)]
@@ -13,6 +14,8 @@ mod pytest;
 mod reference;
 mod schemas;
 mod simulate;
+#[cfg(unix)]
+mod specimen;
 
 use clap::Parser;
 
@@ -45,6 +48,11 @@ enum Task {
     Differ(differ::Args),
     /// Measure the release build
     Bench(bench::Args),
+    /// Build the archive that users install from
+    Dist,
+    /// Add a store that every later release must open
+    #[cfg(unix)]
+    Specimen(specimen::Args),
     /// The benchmark starts this itself
     #[command(hide = true)]
     Floor,
@@ -67,6 +75,9 @@ async fn main() -> anyhow::Result<()> {
         Task::Fuzz(args) => fuzz::run(&args).await,
         Task::Differ(args) => differ::run(args).await,
         Task::Bench(args) => bench::run(args).await,
+        Task::Dist => dist::run(),
+        #[cfg(unix)]
+        Task::Specimen(args) => specimen::run(&args).await,
         Task::Floor => bench::floor::serve().await,
     }
 }

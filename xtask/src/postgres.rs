@@ -1,7 +1,5 @@
 //! `cargo xtask postgres`.
 
-use std::process::Stdio;
-
 use anyhow::ensure;
 use macp_conformance::Postgres;
 
@@ -24,9 +22,8 @@ pub(crate) fn run() -> anyhow::Result<()> {
         command
     };
     // Cargo is content with a filter that matches nothing.
-    let listed = tests().arg("--list").stderr(Stdio::inherit()).output()?;
     ensure!(
-        String::from_utf8(listed.stdout)?.contains(": test"),
+        cargo::output(tests().arg("--list"))?.contains(": test"),
         "no test of PostgreSQL was built"
     );
     cargo::run(&mut tests())

@@ -13,6 +13,8 @@ pub(crate) fn run(check: bool) -> anyhow::Result<()> {
         schema::all().into_iter().chain([("scenario".into(), schema::for_type::<Scenario>())])
     {
         let mut json = schema.to_value();
+        jsonschema::meta::validate(&json)
+            .map_err(|it| anyhow::anyhow!("{stem} is not a schema: {it}"))?;
         json.sort_all_objects();
         wanted.insert(folder.join(format!("{stem}.schema.json")), format!("{json:#}\n"));
     }

@@ -9,6 +9,7 @@ pub mod properties;
 pub mod refunds;
 pub mod sample;
 pub mod simulation;
+pub mod specimen;
 
 mod payload;
 #[cfg(unix)]

@@ -34,8 +34,10 @@ impl Postgres {
             .flatten()
             .map(|it| it.path().join("bin"));
         let path = std::env::var_os("PATH").unwrap_or_default();
-        let found =
-            std::env::split_paths(&path).chain(debian).find(|it| it.join("initdb").exists());
+        let mut folders = std::env::split_paths(&path).chain(debian);
+        // It may be a link, with no other programs beside it.
+        let initdb = folders.find_map(|it| it.join("initdb").canonicalize().ok());
+        let found = initdb.and_then(|it| it.parent().map(Path::to_owned));
         found.context(
             "PostgreSQL's `initdb` is not on the PATH; on Debian, install the package postgresql",
         )

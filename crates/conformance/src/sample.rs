@@ -1,7 +1,11 @@
 //! The envelopes of an ordinary session, for tests and benchmarks that are about something else.
 
+use anyhow::Context;
+use macp_modes::Modes;
 use macp_types::{
-    PROTOCOL_VERSION, mode_id,
+    PROTOCOL_VERSION,
+    canonical::Codec,
+    mode_id,
     wire::{
         CommitmentPayload, Envelope, SessionStartPayload,
         decision::{ProposalPayload, VotePayload},
@@ -9,6 +13,9 @@ use macp_types::{
     },
 };
 use prost::Message;
+use serde_json::{Value, json};
+
+use crate::payload;
 
 pub const LEAD: &str = "agent://lead";
 pub const VOTERS: [&str; 3] = ["agent://a", "agent://b", "agent://c"];
@@ -104,4 +111,68 @@ pub fn commitment() -> CommitmentPayload {
         outcome_positive: true,
         ..Default::default()
     }
+}
+
+/// The envelopes by which [`LEAD`] and the second voter start a session in a built-in mode, and agree on
+/// `subject`. Each has its place as its id.
+pub fn agreement(
+    session: &DecisionSession,
+    mode: &str,
+    subject: &[u8],
+) -> anyhow::Result<Vec<Envelope>> {
+    let other = VOTERS[1];
+    let (proposal, task) = (json!({ "proposal_id": "p" }), json!({ "task_id": "t" }));
+    let context =
+        |context: &[u8]| (LEAD, "HandoffContext", json!({ "handoff_id": "h", "context": context }));
+    let steps = match mode {
+        mode_id::DECISION => vec![(
+            LEAD,
+            "Proposal",
+            json!({ "proposal_id": "p", "option": "x", "supporting_data": subject }),
+        )],
+        mode_id::PROPOSAL => vec![
+            (LEAD, "Proposal", json!({ "proposal_id": "p", "details": subject })),
+            (LEAD, "Accept", proposal.clone()),
+            (other, "Accept", proposal),
+        ],
+        mode_id::TASK => vec![
+            (LEAD, "TaskRequest", json!({ "task_id": "t", "input": subject })),
+            (other, "TaskAccept", task.clone()),
+            (other, "TaskComplete", task),
+        ],
+        mode_id::HANDOFF => vec![
+            (LEAD, "HandoffOffer", json!({ "handoff_id": "h", "target_participant": other })),
+            context(b"a draft"),
+            context(subject),
+            (other, "HandoffAccept", json!({ "handoff_id": "h" })),
+            context(b"an afterthought"),
+        ],
+        mode_id::QUORUM => vec![
+            (
+                LEAD,
+                "ApprovalRequest",
+                json!({ "request_id": "r", "details": subject, "required_approvals": 1 }),
+            ),
+            (other, "Approve", json!({ "request_id": "r" })),
+        ],
+        mode_id::MULTI_ROUND => {
+            let value = json!({ "value": str::from_utf8(subject)? });
+            vec![(LEAD, "Contribute", value.clone()), (other, "Contribute", value)]
+        }
+        _ => Vec::new(),
+    };
+    let roster: &[_] =
+        if mode == mode_id::DECISION { &[LEAD, other, VOTERS[0]] } else { &[LEAD, other] };
+    let start = json!({ "participants": roster, "mode_version": "1.0.0", "configuration_version": "1", "policy_version": session.policy, "ttl_ms": session.ttl_ms });
+
+    let modes = Modes::built_in();
+    let envelope = |(place, (sender, name, fields)): (u32, (&str, &str, Value))| {
+        let message = Codec::new(&modes).payload_type(mode, name).context("no such message")?;
+        let empty = session.envelope(sender, name, &place.to_string(), &());
+        Ok(Envelope { mode: mode.into(), payload: payload::encode(&message, &fields)?, ..empty })
+    };
+    (1..)
+        .zip([(LEAD, message_type::SESSION_START, start)].into_iter().chain(steps))
+        .map(envelope)
+        .collect()
 }

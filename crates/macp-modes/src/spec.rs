@@ -1,8 +1,12 @@
+use std::collections::BTreeMap;
+
 use macp_types::{
     Refusal,
-    wire::{ModeDescriptor, decode_payload, message_type},
+    wire::{ModeDescriptor, PROTOS, decode_payload, message_type},
 };
 use prost_reflect::{MessageDescriptor, ReflectMessage};
+
+const PROTOCOL_SCHEMAS: &str = "buf.build/multiagentcoordinationprotocol/macp";
 
 /// Who may send a type of message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,8 +74,7 @@ impl<M: 'static> Spec<M> {
                 message_type::COMMITMENT.into(),
             ],
             terminal_message_types: vec![message_type::COMMITMENT.into()],
-            schema_uris: [("proto".into(), "buf.build/multiagentcoordinationprotocol/macp".into())]
-                .into(),
+            schema_uris: BTreeMap::new(),
         };
         Self { shape: Shape::new(descriptor), decoders: Vec::new() }
     }
@@ -102,9 +105,13 @@ impl<M: 'static> Spec<M> {
         from: Role,
         decode: impl Fn(&[u8]) -> Result<M, Refusal> + Send + Sync + 'static,
     ) -> Self {
+        let payload = P::default().descriptor();
+        if payload.parent_pool() == &*PROTOS {
+            self.shape.descriptor.schema_uris.insert("proto".into(), PROTOCOL_SCHEMAS.into());
+        }
         let listed = &mut self.shape.descriptor.message_types;
         listed.insert(listed.len().saturating_sub(1), name.into());
-        self.shape.messages.push(MessageType { name, from, payload: P::default().descriptor() });
+        self.shape.messages.push(MessageType { name, from, payload });
         self.decoders.push(Decoder { message_type: name, decode: Box::new(decode) });
         self
     }

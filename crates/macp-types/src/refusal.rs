@@ -39,12 +39,12 @@ macro_rules! refuse {
 /// Returns early with the [`refuse!`](crate::refuse) of the remaining arguments unless the first holds.
 #[macro_export]
 macro_rules! ensure {
-    ($holds:expr, $($refusal:tt)+) => {
+    ($holds:expr, $($refusal:tt)+) => {{
         let holds: bool = $holds;
         if !holds {
             return Err($crate::refuse!($($refusal)+).into());
         }
-    };
+    }};
 }
 
 impl Refusal {

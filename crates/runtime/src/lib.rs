@@ -16,7 +16,6 @@ pub mod keys;
 pub mod log;
 pub mod server;
 pub mod store;
-pub mod telemetry;
 
 mod api;
 mod console;
@@ -27,6 +26,7 @@ mod listener;
 mod metrics;
 mod outbound;
 mod reload;
+mod telemetry;
 mod text;
 mod tls;
 mod webhooks;

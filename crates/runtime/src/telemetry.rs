@@ -28,11 +28,11 @@ pub enum LogFormat {
 }
 
 /// Sends the spans that are left when it is dropped, which blocks.
-pub struct Telemetry(Option<SdkTracerProvider>);
+pub(crate) struct Telemetry(Option<SdkTracerProvider>);
 
 impl Telemetry {
     /// Sets up logging for the whole process, and traces if an OTLP endpoint is set.
-    pub fn install(format: LogFormat, level: tracing::Level) -> anyhow::Result<Self> {
+    pub(crate) fn install(format: LogFormat, level: tracing::Level) -> anyhow::Result<Self> {
         // Below warnings, libraries log the headers and frames that they handle.
         let targets =
             Targets::new().with_default(level.min(tracing::Level::WARN)).with_target("macp", level);

@@ -62,9 +62,9 @@ impl Contender {
         self.start_on(folder()?, &[]).await
     }
 
-    /// On an empty store, where a token is its sender's name.
+    /// On an empty store that keeps all history, where a token is its sender's name.
     pub(crate) async fn start_trusting(&self) -> anyhow::Result<Running> {
-        self.start_on(folder()?, &[(TOKENS, "")]).await
+        self.start_on(folder()?, &[(TOKENS, ""), ("MACP_COMPACT_TERMINAL_LOGS", "0")]).await
     }
 
     /// With tokens to check, and with its rate limits lifted. An empty variable is unset.
@@ -85,12 +85,13 @@ impl Contender {
             .stderr(Stdio::null());
         command.envs([
             ("MACP_BIND_ADDR", grpc.as_str()),
-            ("MACP_HTTP_BIND_ADDR", &http),
             ("MACP_ALLOW_INSECURE", "1"),
             (TOKENS, &refunds::token_file(&refunds::cast())),
             ("MACP_SESSION_START_LIMIT_PER_MINUTE", "1000000000"),
             ("MACP_MESSAGE_LIMIT_PER_MINUTE", "1000000000"),
         ]);
+        // The reference is built without HTTP by default.
+        command.envs((self.name == "macp").then_some(("MACP_HTTP_BIND_ADDR", &http)));
         for (name, value) in variables {
             if value.is_empty() {
                 command.env_remove(name)

@@ -32,7 +32,9 @@ pub struct Difference {
     /// The type of the message, or the name of the request.
     pub about: String,
     pub answers: [String; 2],
-    /// The session up to here, with the words of the two answers.
+    /// What each server said beside its answer.
+    pub words: [String; 2],
+    /// The session up to here.
     pub transcript: Vec<String>,
 }
 
@@ -84,7 +86,7 @@ impl Suite {
     ) -> Result<(), Difference> {
         let id = uuid::Uuid::new_v4().to_string();
         let (policy, start) = self.opening(version, &format!("policy.{id}"), rules, TTL_MS);
-        let done = |_| ("done".to_owned(), String::new());
+        let done = |()| ("done".to_owned(), String::new());
         pair.ask("RegisterPolicy", "", async |it| {
             it.register_policy(INITIATOR, policy.clone()).await.map(done)
         })
@@ -112,10 +114,10 @@ impl Suite {
                 }
                 Some(Action::Wait(_)) => continue,
             };
-            let send = async |it: &dyn Target| {
+            let deliver = async |it: &dyn Target| {
                 it.send(&envelope.sender, envelope.clone()).await.map(acked)
             };
-            pair.ask(&envelope.message_type, &self.describe(&envelope), send).await?;
+            pair.ask(&envelope.message_type, &self.describe(&envelope), deliver).await?;
         }
 
         let plain = |text: String| (text, String::new());
@@ -161,10 +163,10 @@ impl Pair<'_> {
         if ours == theirs {
             return Ok(());
         }
-        self.transcript.push(format!("but the other says {theirs} {their_words}"));
         Err(Difference {
             about: about.to_owned(),
             answers: [ours, theirs],
+            words: [our_words, their_words],
             transcript: std::mem::take(&mut self.transcript),
         })
     }

@@ -38,6 +38,8 @@ const INITIATOR: &str = PARTICIPANTS[0];
 const SENDERS: [&str; 7] = ["lead", "lead", "a", "a", "b", "b", "outsider"];
 const SESSION_ID: &str = "a-session-under-test-0001";
 const TTL_MS: i64 = 10_000;
+/// Chance takes more than one round of sessions to reach the end of a long exchange.
+const MAX_ROUNDS: u64 = 8;
 
 /// A message type and a payload.
 pub type Message = (String, Vec<u8>);
@@ -111,33 +113,37 @@ impl Suite {
         Ok(self)
     }
 
-    /// Runs the suite from a fixed seed. A failure shows the shortest session found that causes it.
+    /// Runs the suite from fixed seeds. A failure shows the shortest session found that causes it.
     pub fn check(&self) -> anyhow::Result<()> {
         let mode = self.modes.get(&self.mode).context("no such mode")?.descriptor();
         ensure!(!self.messages.is_empty(), "the suite has no messages");
-        let config = Config {
-            cases: 48,
-            rng_seed: RngSeed::Fixed(1),
-            failure_persistence: None,
-            ..Config::default()
-        };
         let runtime = tokio::runtime::Builder::new_current_thread().build()?;
-        let accepted = RefCell::new(BTreeSet::new());
         let sessions = (select(self.rules.clone()), vec(self.actions(&mode.mode_version), 1..120));
-        let outcome = TestRunner::new(config).run(&sessions, |(rules, actions)| {
-            let history = runtime.block_on(self.play(&mode.mode_version, rules, &actions));
-            let history = history.map_err(|error| TestCaseError::fail(format!("{error:#}")))?;
-            accepted.borrow_mut().extend(history.into_iter().map(|it| it.message_type));
-            Ok(())
-        });
-        outcome.map_err(|error| anyhow!("{error}"))?;
 
-        // Otherwise the properties would hold only because nothing happened.
-        let accepted = accepted.into_inner();
-        let missed: Vec<_> =
-            mode.message_types.iter().filter(|it| !accepted.contains(*it)).collect();
-        ensure!(missed.is_empty(), "no generated session accepted {missed:?}");
-        Ok(())
+        // Without each of these, the properties might hold only because nothing happened.
+        let missed = RefCell::new(mode.message_types.iter().collect::<BTreeSet<_>>());
+        for seed in 1..=MAX_ROUNDS {
+            let config = Config {
+                cases: 48,
+                rng_seed: RngSeed::Fixed(seed),
+                failure_persistence: None,
+                ..Config::default()
+            };
+            let outcome = TestRunner::new(config).run(&sessions, |(rules, actions)| {
+                let history = runtime.block_on(self.play(&mode.mode_version, rules, &actions));
+                for envelope in
+                    history.map_err(|error| TestCaseError::fail(format!("{error:#}")))?
+                {
+                    missed.borrow_mut().remove(&envelope.message_type);
+                }
+                Ok(())
+            });
+            outcome.map_err(|error| anyhow!("{error}"))?;
+            if missed.borrow().is_empty() {
+                return Ok(());
+            }
+        }
+        Err(anyhow!("no generated session accepted {:?}", missed.into_inner()))
     }
 
     fn actions(&self, mode_version: &str) -> impl Strategy<Value = Action> + use<> {

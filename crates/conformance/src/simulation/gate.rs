@@ -102,12 +102,12 @@ pub(super) async fn act(world: &World) -> anyhow::Result<()> {
             &["owner", "lead", "lead", "peer", "finance", "both", "foreigner"],
             refunds::approve(view),
         ),
-        20 => (&["lead", "finance"], refunds::reject(view)),
-        21 => (&[LEAD], Command::Cancel(Remark::default())),
-        22..26 => {
+        20..22 => (&["lead", "finance"], refunds::reject(view)),
+        22 => (&[LEAD], Command::Cancel(Remark::default())),
+        23..28 => {
             (&["controller", "controller", "owner"], refunds::overrule(world.now().plus(5000)))
         }
-        26..28 => (&["executor"], refunds::redeem(refunds::refund(case.amount + 1), "bent")),
+        28 => (&["executor"], refunds::redeem(refunds::refund(case.amount + 1), "bent")),
         _ => (
             &[LEAD, "executor", "foreigner"],
             refunds::redeem(refunds::refund(case.amount), &attempt.to_string()),
@@ -153,7 +153,8 @@ impl Ledger {
         let mut cases = self.cases.borrow_mut();
         let known = cases.iter().rposition(|it| it.id() == view.record.decision_id);
         // One that comes up again is of interest again.
-        let case = known.map(|it| cases.remove(it)).unwrap_or_else(|| {
+        let known = known.map(|it| cases.remove(it));
+        let case = known.unwrap_or_else(|| {
             Rc::new(Case {
                 first_view: view,
                 amount,

@@ -88,12 +88,12 @@ macro_rules! gate_error {
 /// Returns early with the [`gate_error!`](crate::gate_error) of the remaining arguments unless the first holds.
 #[macro_export]
 macro_rules! gate_ensure {
-    ($holds:expr, $($error:tt)+) => {
+    ($holds:expr, $($error:tt)+) => {{
         let holds: bool = $holds;
         if !holds {
             return Err($crate::gate_error!($($error)+).into());
         }
-    };
+    }};
 }
 
 impl GateError {

@@ -88,16 +88,16 @@ impl Identity {
         &self.actor.sender
     }
 
-    pub fn may_read(&self, session: &Parties) -> bool {
+    pub(crate) fn may_read(&self, session: &Parties) -> bool {
         self.grants.is_observer || session.includes(self.sender())
     }
 
     /// Whether lists and watches show it every session.
-    pub fn lists_all(&self) -> bool {
+    pub(crate) fn lists_all(&self) -> bool {
         self.grants.is_observer || self.is_dev
     }
 
-    pub fn at_gate(&self) -> Caller<'_> {
+    pub(crate) fn at_gate(&self) -> Caller<'_> {
         let Grants { roles, tenants, can_redeem, is_observer, .. } = &self.grants;
         Caller {
             actor: &self.actor,
@@ -109,7 +109,7 @@ impl Identity {
     }
 
     /// Managing modes never extends to the gate, as it does to governance policies.
-    pub fn manages_gate(&self) -> bool {
+    pub(crate) fn manages_gate(&self) -> bool {
         self.grants.can_manage_policies == Some(true)
     }
 

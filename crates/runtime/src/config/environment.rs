@@ -26,7 +26,7 @@ const NEEDLESS: [(&str, &str); 4] = [
 const OF_CLIENTS: [&str; 4] = ["MACP_URL", "MACP_TOKEN", "MACP_TOKEN_FILE", "MACP_CA_CERT_PATH"];
 
 /// Stops at a variable that cannot be honoured, and returns a warning for each that is ignored.
-pub fn check_environment(
+pub(crate) fn check_environment(
     variables: impl IntoIterator<Item = (OsString, OsString)>,
 ) -> anyhow::Result<Vec<String>> {
     let settings = Config::command();
@@ -58,7 +58,7 @@ pub fn check_environment(
 }
 
 /// Parses the process's arguments and environment, or exits with a message that names the variable.
-pub fn parse_with_environment<P: Parser>() -> P {
+pub(crate) fn parse_with_environment<P: Parser>() -> P {
     let mut command = tidy(P::command());
     let matches = command.try_get_matches_from_mut(env::args_os());
     matches.and_then(|it| P::from_arg_matches(&it)).unwrap_or_else(|mut error| {

@@ -13,8 +13,8 @@ use anyhow::{Context, ensure};
 use clap::{Arg, CommandFactory, FromArgMatches, Parser};
 use macp_modes::Modes;
 
-pub use environment::{check_environment, parse_with_environment};
-pub use policy_files::PolicyFiles;
+pub(crate) use environment::{check_environment, parse_with_environment};
+pub(crate) use policy_files::PolicyFiles;
 pub use sections::{LimitSettings, ListenSettings, StorageSettings};
 
 pub use crate::{
@@ -22,6 +22,7 @@ pub use crate::{
     console::ConsoleSettings,
     http::{BaseUrl, HttpSettings},
     keys::KeySettings,
+    telemetry::LogFormat,
     webhooks::WebhookSettings,
 };
 use crate::{engine, kernel::Limits};

@@ -12,10 +12,10 @@ use macp_types::{Quoted, json, rules::PolicyDefinition, wire::PolicyDescriptor};
 use crate::files;
 
 /// Each `*.json` file in order of name, with its policy or what is wrong with it.
-pub struct PolicyFiles(Vec<(PathBuf, anyhow::Result<PolicyDescriptor>)>);
+pub(crate) struct PolicyFiles(Vec<(PathBuf, anyhow::Result<PolicyDescriptor>)>);
 
 impl PolicyFiles {
-    pub fn read(folder: &Path) -> anyhow::Result<Self> {
+    pub(crate) fn read(folder: &Path) -> anyhow::Result<Self> {
         let paths =
             fs::read_dir(folder).and_then(|entries| entries.map(|it| Ok(it?.path())).collect());
         let mut paths: Vec<PathBuf> =
@@ -40,7 +40,7 @@ impl PolicyFiles {
         Ok(Self(paths.into_iter().map(|path| (path.clone(), read(&path))).collect()))
     }
 
-    pub fn are_valid(&self) -> bool {
+    pub(crate) fn are_valid(&self) -> bool {
         self.0.iter().all(|(_, policy)| policy.is_ok())
     }
 

@@ -81,7 +81,7 @@ impl Engine {
 
     /// Shows `look` up to `count` records of a session, with their positions: the last ones, or those
     /// just before the position `before`.
-    pub async fn session_records(
+    pub(crate) async fn session_records(
         self: &Arc<Self>,
         caller: &Arc<Identity>,
         session_id: &str,

@@ -15,7 +15,7 @@ const PACE: Duration = Duration::from_millis(400);
 impl Engine {
     /// Ticks at once, and then after each change to a decision that the caller may read, to the
     /// gate's policies, or to the session, if one is named. Other decisions do not even show as a tick.
-    pub async fn changes(
+    pub(crate) async fn changes(
         self: Arc<Self>,
         caller: Arc<Identity>,
         session_id: Option<&str>,

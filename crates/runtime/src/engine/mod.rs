@@ -201,7 +201,7 @@ impl Engine {
     }
 
     /// Checks that the store answers.
-    pub async fn check_store(&self) -> Result<(), StoreError> {
+    pub(crate) async fn check_store(&self) -> Result<(), StoreError> {
         self.store.ends(&[StreamId::new(Policies::STREAM)]).await.map(drop)
     }
 

@@ -41,7 +41,7 @@ impl Engine {
         self.change_policies(caller, move |policies| policies.unregister(&id)).await
     }
 
-    pub fn check_policies_writable(&self) -> Result<(), Refusal> {
+    pub(crate) fn check_policies_writable(&self) -> Result<(), Refusal> {
         self.policies.snapshot().state()?.check_writable()
     }
 

@@ -39,7 +39,7 @@ impl HttpSettings {
 pub struct BaseUrl(Url);
 
 impl BaseUrl {
-    pub fn is_https(&self) -> bool {
+    pub(crate) fn is_https(&self) -> bool {
         self.0.scheme() == "https"
     }
 }

@@ -9,7 +9,7 @@ use super::Limits;
 
 /// What an envelope is addressed to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Scope {
+pub(crate) enum Scope {
     /// No session: a Signal, or a Progress without one.
     Ambient,
     NewSession,
@@ -17,7 +17,7 @@ pub enum Scope {
 }
 
 /// Checks an envelope's version, shape and size.
-pub fn check_envelope(envelope: &Envelope, limits: &Limits) -> Result<Scope, Refusal> {
+pub(crate) fn check_envelope(envelope: &Envelope, limits: &Limits) -> Result<Scope, Refusal> {
     let Envelope { macp_version, mode, message_type: name, message_id, session_id, .. } = envelope;
     ensure!(
         macp_version == PROTOCOL_VERSION,
@@ -48,7 +48,7 @@ pub fn check_envelope(envelope: &Envelope, limits: &Limits) -> Result<Scope, Ref
 }
 
 /// Checks the payload of a Signal or a Progress, which may be empty.
-pub fn check_ambient(envelope: &Envelope) -> Result<(), Refusal> {
+pub(crate) fn check_ambient(envelope: &Envelope) -> Result<(), Refusal> {
     if envelope.message_type == message_type::PROGRESS {
         decode_payload::<ProgressPayload>(&envelope.payload)?;
     } else if !envelope.payload.is_empty() {

@@ -8,7 +8,7 @@ use prost::{Message, Oneof};
 use crate::log::event_enum;
 
 event_enum! {
-    pub enum SessionEvent {
+    pub(crate) enum SessionEvent {
         /// The first record, and only that.
         Started(Box<Started>) = 1,
         Accepted(Box<Accepted>) = 2,
@@ -27,7 +27,7 @@ event_enum! {
 
 /// Holds all that the session is bound to, so that replaying it consults no registry or setting.
 #[derive(Clone, PartialEq, Message)]
-pub struct Started {
+pub(crate) struct Started {
     #[prost(message, required, tag = 1)]
     pub envelope: Envelope,
     #[prost(message, required, tag = 2)]
@@ -45,7 +45,7 @@ pub struct Started {
 
 /// What is kept of a session that ended longer ago than history is retained.
 #[derive(Clone, PartialEq, Message)]
-pub struct Summary {
+pub(crate) struct Summary {
     #[prost(message, required, tag = 1)]
     pub metadata: SessionMetadata,
     /// How many envelopes were accepted.
@@ -61,7 +61,7 @@ pub struct Summary {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct Accepted {
+pub(crate) struct Accepted {
     /// As it was sent, but for an empty `sender`, which is filled in.
     #[prost(message, required, tag = 1)]
     pub envelope: Envelope,
@@ -77,7 +77,7 @@ pub struct Accepted {
 
 /// What an accepted envelope did to the mode's timer.
 #[derive(Clone, PartialEq, Oneof)]
-pub enum TimerEvent {
+pub(crate) enum TimerEvent {
     #[prost(message, tag = 3)]
     Set(Box<TimerSet>),
     #[prost(message, tag = 4)]
@@ -85,7 +85,7 @@ pub enum TimerEvent {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct TimerSet {
+pub(crate) struct TimerSet {
     #[prost(int64, tag = 1)]
     pub after_ms: i64,
     /// What the server will append, once it has a timestamp.
@@ -94,13 +94,13 @@ pub struct TimerSet {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct Reason {
+pub(crate) struct Reason {
     #[prost(string, tag = 1)]
     pub reason: String,
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct Resumed {
+pub(crate) struct Resumed {
     #[prost(string, tag = 1)]
     pub reason: String,
     /// The time that the session had left when it was suspended.
@@ -110,7 +110,7 @@ pub struct Resumed {
 
 impl SessionEvent {
     /// The envelope that this event adds to the session's history, with its ordinal.
-    pub fn envelope(&self) -> Option<(u64, &Envelope)> {
+    pub(crate) fn envelope(&self) -> Option<(u64, &Envelope)> {
         match self {
             Self::Started(started) => Some((1, &started.envelope)),
             Self::Accepted(accepted) => Some((accepted.ordinal, &accepted.envelope)),
@@ -119,7 +119,7 @@ impl SessionEvent {
     }
 
     /// The state that this event leaves its session in.
-    pub fn state(&self) -> SessionState {
+    pub(crate) fn state(&self) -> SessionState {
         match self {
             Self::Accepted(it) if it.envelope.message_type == message_type::COMMITMENT => {
                 SessionState::Resolved

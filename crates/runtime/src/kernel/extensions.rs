@@ -19,7 +19,7 @@ const MAX_MODES: usize = 256;
 const MAX_DESCRIPTOR_BYTES: usize = 12 * 1024;
 
 event_enum! {
-    pub enum ExtensionEvent {
+    pub(crate) enum ExtensionEvent {
         Registered(ModeDescriptor) = 1,
         Unregistered(String) = 2,
         /// Both names are filled in.
@@ -28,7 +28,7 @@ event_enum! {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Extensions {
+pub(crate) struct Extensions {
     registered: BTreeMap<String, ModeDef>,
     /// May name built-in extensions too.
     promoted: BTreeSet<String>,
@@ -59,7 +59,7 @@ impl Registry for Extensions {
 
 impl Extensions {
     /// The standard modes and then the promoted ones; and the other extensions. Extensions are sorted.
-    pub fn list(&self, built_in: &Modes) -> (Vec<ModeDescriptor>, Vec<ModeDescriptor>) {
+    pub(crate) fn list(&self, built_in: &Modes) -> (Vec<ModeDescriptor>, Vec<ModeDescriptor>) {
         let registered = self.registered.values().filter(|it| built_in.get(it.name()).is_none());
         let all = built_in.iter().chain(registered).map(|mode| mode.descriptor().clone());
         let (mut listed, mut others): (Vec<_>, Vec<_>) = all.partition(|it| is_standard(&it.mode));
@@ -79,7 +79,7 @@ impl Extensions {
         self.registered.contains_key(name) || self.former_names.contains(name)
     }
 
-    pub fn register(
+    pub(crate) fn register(
         &self,
         built_in: &Modes,
         mode: &ModeDescriptor,
@@ -108,14 +108,18 @@ impl Extensions {
         Ok(ExtensionEvent::Registered(mode.clone()))
     }
 
-    pub fn unregister(&self, built_in: &Modes, name: &str) -> Result<ExtensionEvent, Refusal> {
+    pub(crate) fn unregister(
+        &self,
+        built_in: &Modes,
+        name: &str,
+    ) -> Result<ExtensionEvent, Refusal> {
         ensure!(built_in.get(name).is_none(), InvalidRequest, "mode {} is built in", name);
         let (_, promoted) = self.for_new_session(name)?;
         ensure!(!promoted, InvalidRequest, "mode {} has been promoted", name);
         Ok(ExtensionEvent::Unregistered(name.to_owned()))
     }
 
-    pub fn promote(
+    pub(crate) fn promote(
         &self,
         built_in: &Modes,
         old: &str,

@@ -45,12 +45,12 @@ impl Lifecycle {
     }
 
     /// The first moment at which something happens without anyone sending anything.
-    pub fn next_due(&self) -> Option<Timestamp> {
+    pub(crate) fn next_due(&self) -> Option<Timestamp> {
         let timer = self.timer.filter(|_| self.state == SessionState::Open);
         self.expires().into_iter().chain(timer).min()
     }
 
-    pub fn apply(&mut self, record: &Record<SessionEvent>) {
+    pub(crate) fn apply(&mut self, record: &Record<SessionEvent>) {
         self.state = record.event.state();
         match &record.event {
             SessionEvent::Started(started) => {

@@ -3,7 +3,7 @@
 //! Deciding judges an input and returns a [`Plan`] without changing anything. Applying folds a
 //! record in, live or in recovery, and never judges.
 
-pub mod gate;
+pub(crate) mod gate;
 
 mod commitment;
 mod envelope;
@@ -17,13 +17,14 @@ mod start;
 use macp_modes::Modes;
 use macp_types::{Refusal, Timestamp, wire::SessionState};
 
-pub use envelope::{Scope, check_ambient, check_envelope};
-pub use event::*;
-pub use extensions::{ExtensionEvent, Extensions};
+pub(crate) use envelope::{Scope, check_ambient, check_envelope};
+pub(crate) use event::*;
+pub(crate) use extensions::{ExtensionEvent, Extensions};
 pub use lifecycle::{Control, Lifecycle, MAX_RESUMES};
-pub use policies::{Policies, PolicyEvent};
-pub use session::{Session, WhatIf, labels, not_open};
-pub use start::decide_start;
+pub(crate) use policies::{Policies, PolicyEvent};
+pub use session::Session;
+pub(crate) use session::{WhatIf, labels, not_open};
+pub(crate) use start::decide_start;
 
 use crate::{
     log::{Event, Head, Record},
@@ -32,7 +33,7 @@ use crate::{
 
 /// What to answer, once everything here has been appended in one transaction.
 #[derive(Debug)]
-pub struct Plan<Reply> {
+pub(crate) struct Plan<Reply> {
     pub reply: Result<Reply, Refusal>,
     /// For the stream that was decided on.
     pub records: Vec<Record<SessionEvent>>,
@@ -44,16 +45,16 @@ pub struct Plan<Reply> {
 
 impl<Reply> Plan<Reply> {
     /// Records nothing.
-    pub fn answer(reply: Result<Reply, Refusal>) -> Self {
+    pub(crate) fn answer(reply: Result<Reply, Refusal>) -> Self {
         Self { reply, records: Vec::new(), elsewhere: Vec::new(), quota: None }
     }
 
-    pub fn record(record: Record<SessionEvent>, reply: Result<Reply, Refusal>) -> Self {
+    pub(crate) fn record(record: Record<SessionEvent>, reply: Result<Reply, Refusal>) -> Self {
         Self { records: vec![record], ..Self::answer(reply) }
     }
 
     /// The same records, with another reply.
-    pub fn map<T>(
+    pub(crate) fn map<T>(
         self,
         reply: impl FnOnce(Result<Reply, Refusal>) -> Result<T, Refusal>,
     ) -> Plan<T> {
@@ -65,14 +66,14 @@ impl<Reply> Plan<Reply> {
         }
     }
 
-    pub fn or_refusal(plan: Result<Self, Refusal>) -> Self {
+    pub(crate) fn or_refusal(plan: Result<Self, Refusal>) -> Self {
         plan.unwrap_or_else(|refusal| Self::answer(Err(refusal)))
     }
 }
 
 /// What a successful Ack says.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Acked {
+pub(crate) struct Acked {
     pub at: Timestamp,
     pub state: SessionState,
     pub duplicate: bool,
@@ -98,7 +99,7 @@ impl Default for Limits {
 }
 
 /// State that is folded from one stream and always held in memory.
-pub trait Registry: Clone + Send + Sync + 'static {
+pub(crate) trait Registry: Clone + Send + Sync + 'static {
     type Event: Event + Send + Sync;
     const STREAM: &str;
 
@@ -107,21 +108,21 @@ pub trait Registry: Clone + Send + Sync + 'static {
 
 /// A registry as of one position in its stream.
 #[derive(Clone, Debug)]
-pub struct Snapshot<R> {
+pub(crate) struct Snapshot<R> {
     pub head: Head,
     /// A damaged registry refuses whatever depends on it, and nothing else.
     pub state: Result<R, Refusal>,
 }
 
 impl<R> Snapshot<R> {
-    pub fn state(&self) -> Result<&R, Refusal> {
+    pub(crate) fn state(&self) -> Result<&R, Refusal> {
         self.state.as_ref().map_err(Clone::clone)
     }
 }
 
 /// Everything outside a session that deciding depends on.
 #[derive(Clone, Copy)]
-pub struct World<'a> {
+pub(crate) struct World<'a> {
     pub now: Timestamp,
     pub limits: &'a Limits,
     pub modes: &'a Modes,

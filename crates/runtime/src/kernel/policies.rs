@@ -15,7 +15,7 @@ const MAX_POLICIES: usize = 10_000;
 const MAX_REGISTRY_BYTES: usize = 3 * 1024 * 1024 + 512 * 1024;
 
 event_enum! {
-    pub enum PolicyEvent {
+    pub(crate) enum PolicyEvent {
         Registered(PolicyDescriptor) = 1,
         /// Holds the id. Sessions keep the copy that they started with.
         Unregistered(String) = 2,
@@ -24,7 +24,7 @@ event_enum! {
 
 /// The built-in policies, and those that have been registered.
 #[derive(Clone, Debug, Default)]
-pub struct Policies {
+pub(crate) struct Policies {
     registered: BTreeMap<Arc<str>, Arc<PolicyDescriptor>>,
     /// They come from files, and the log has no say.
     read_only: bool,
@@ -50,12 +50,12 @@ impl Registry for Policies {
 
 impl Policies {
     /// A registry of just these policies, which are already admitted.
-    pub fn read_only(policies: Vec<PolicyDescriptor>) -> Self {
+    pub(crate) fn read_only(policies: Vec<PolicyDescriptor>) -> Self {
         let entries = policies.into_iter().map(|it| (it.policy_id.as_str().into(), Arc::new(it)));
         Self { registered: entries.collect(), read_only: true }
     }
 
-    pub fn check_writable(&self) -> Result<(), Refusal> {
+    pub(crate) fn check_writable(&self) -> Result<(), Refusal> {
         ensure!(
             !self.read_only,
             RegistryReadOnly,
@@ -64,13 +64,13 @@ impl Policies {
         Ok(())
     }
 
-    pub fn get(&self, id: &str) -> Result<&PolicyDescriptor, Refusal> {
+    pub(crate) fn get(&self, id: &str) -> Result<&PolicyDescriptor, Refusal> {
         let found = built_in(id).or_else(|| self.registered.get(id).map(AsRef::as_ref));
         found.ok_or_else(|| refuse!(UnknownPolicyVersion, "policy {} is not registered", id))
     }
 
     /// The policies that can bind in `mode`, or all if it is empty, sorted by id.
-    pub fn list(&self, mode: &str) -> Vec<PolicyDescriptor> {
+    pub(crate) fn list(&self, mode: &str) -> Vec<PolicyDescriptor> {
         let all = built_in_policies().iter().chain(self.registered.values().map(AsRef::as_ref));
         let binds =
             |it: &&PolicyDescriptor| mode.is_empty() || it.mode == mode || it.mode == mode_id::ANY;
@@ -79,7 +79,7 @@ impl Policies {
         list
     }
 
-    pub fn register(&self, policy: &PolicyDescriptor) -> Result<PolicyEvent, Refusal> {
+    pub(crate) fn register(&self, policy: &PolicyDescriptor) -> Result<PolicyEvent, Refusal> {
         self.check_writable()?;
         macp_policy::admit(policy)?;
         let id = &policy.policy_id;
@@ -94,7 +94,7 @@ impl Policies {
         Ok(PolicyEvent::Registered(PolicyDescriptor { registered_at_unix_ms: 0, ..policy.clone() }))
     }
 
-    pub fn unregister(&self, id: &str) -> Result<PolicyEvent, Refusal> {
+    pub(crate) fn unregister(&self, id: &str) -> Result<PolicyEvent, Refusal> {
         self.check_writable()?;
         ensure!(built_in(id).is_none(), InvalidRequest, "policy {} is built in", id);
         self.get(id)?;

@@ -22,7 +22,7 @@ const MAX_SKEW_MS: i64 = 5 * 60 * 1000;
 const DEFAULT_MAX_SUSPEND_MS: i64 = 7 * 24 * 60 * 60 * 1000;
 
 /// Judges a SessionStart, given the session that already has its id, if one does.
-pub fn decide_start(
+pub(crate) fn decide_start(
     existing: Option<&Session>,
     world: World<'_>,
     actor: &Actor,

@@ -64,7 +64,7 @@ impl From<Damage> for Refusal {
 
 /// The place in a stream up to which records have been written or read.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Head {
+pub(crate) struct Head {
     stream: StreamId,
     position: u64,
     hash: Option<Hash>,
@@ -73,35 +73,35 @@ pub struct Head {
 
 impl Head {
     /// Before the first record.
-    pub fn start(stream: StreamId) -> Self {
+    pub(crate) fn start(stream: StreamId) -> Self {
         Self::after(stream, 0)
     }
 
     /// For reading from the middle, where the link to the record before cannot be checked.
-    pub fn after(stream: StreamId, position: u64) -> Self {
+    pub(crate) fn after(stream: StreamId, position: u64) -> Self {
         Self { stream, position, hash: None, at: Timestamp::MIN }
     }
 
-    pub fn stream(&self) -> &StreamId {
+    pub(crate) fn stream(&self) -> &StreamId {
         &self.stream
     }
 
-    pub fn position(&self) -> u64 {
+    pub(crate) fn position(&self) -> u64 {
         self.position
     }
 
     /// That of the record just passed.
-    pub fn hash(&self) -> Option<Hash> {
+    pub(crate) fn hash(&self) -> Option<Hash> {
         self.hash
     }
 
     /// The time for the next record: the clock's, unless the clock has gone backwards.
-    pub fn now(&self, clock: Timestamp) -> Timestamp {
+    pub(crate) fn now(&self, clock: Timestamp) -> Timestamp {
         clock.max(self.at)
     }
 
     /// Chains `record` on, and moves past it.
-    pub fn seal(&mut self, record: &Record<impl Event>) -> Sealed {
+    pub(crate) fn seal(&mut self, record: &Record<impl Event>) -> Sealed {
         let actor = record.actor.as_ref();
         let person = actor.filter(|actor| actor.person != actor.sender);
         let body = Body {
@@ -118,7 +118,7 @@ impl Head {
     }
 
     /// Checks that `sealed` is the next record, intact, and moves past it.
-    pub fn open<E: Event>(&mut self, sealed: &Sealed) -> Result<Record<E>, Damage> {
+    pub(crate) fn open<E: Event>(&mut self, sealed: &Sealed) -> Result<Record<E>, Damage> {
         if sealed.position != self.position + 1 {
             return Err(self.damage_ahead("is missing"));
         }
@@ -143,12 +143,12 @@ impl Head {
     }
 
     /// A fault in the record that comes next.
-    pub fn damage_ahead(&self, fault: &'static str) -> Damage {
+    pub(crate) fn damage_ahead(&self, fault: &'static str) -> Damage {
         Damage { stream: self.stream.clone(), position: self.position + 1, fault }
     }
 
     /// A fault in the record just passed.
-    pub fn damage_here(&self, fault: &'static str) -> Damage {
+    pub(crate) fn damage_here(&self, fault: &'static str) -> Damage {
         Damage { stream: self.stream.clone(), position: self.position, fault }
     }
 

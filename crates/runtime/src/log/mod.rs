@@ -7,17 +7,17 @@ use std::fmt;
 
 use macp_types::SessionId;
 
-pub use chain::{Damage, Hash, Head, Sealed};
+pub(crate) use chain::{Damage, Head};
+pub use chain::{Hash, Sealed};
 pub use macp_types::gate::Actor;
-pub(crate) use record::event_enum;
-pub use record::{Event, Record};
+pub(crate) use record::{Event, Record, event_enum};
 
 /// The name of a stream.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct StreamId(String);
 
 impl StreamId {
-    pub const SESSION_PREFIX: &str = "session/";
+    pub(crate) const SESSION_PREFIX: &str = "session/";
 
     const DECISION_PREFIX: &str = "gate/";
 

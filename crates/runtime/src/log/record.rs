@@ -11,7 +11,7 @@ pub struct Record<E> {
 }
 
 /// The events of one kind of stream, as they are stored.
-pub trait Event: Sized {
+pub(crate) trait Event: Sized {
     fn to_bytes(&self) -> Vec<u8>;
 
     /// Nothing for an event that this release does not know.

@@ -123,7 +123,7 @@ pub struct Write {
 
 impl Write {
     /// Makes an append depend on a stream still being at `head`.
-    pub fn assertion(head: &Head) -> Self {
+    pub(crate) fn assertion(head: &Head) -> Self {
         Self {
             stream: head.stream().clone(),
             expected: head.position(),
@@ -137,7 +137,7 @@ impl Write {
     }
 
     /// Chains `records` on at `head`, which moves past them.
-    pub fn records(head: &mut Head, records: &[Record<impl Event>]) -> Self {
+    pub(crate) fn records(head: &mut Head, records: &[Record<impl Event>]) -> Self {
         let mut write = Self::assertion(head);
         write.records.extend(records.iter().map(|record| head.seal(record)));
         write
@@ -173,7 +173,7 @@ pub struct Page {
 
 impl Page {
     /// Checks the page's records from `head` on and hands each to `each`. Says whether more follow.
-    pub fn open<E: Event>(
+    pub(crate) fn open<E: Event>(
         &self,
         head: &mut Head,
         mut each: impl FnMut(&Head, Record<E>) -> Result<(), Damage>,

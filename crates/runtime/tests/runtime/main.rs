@@ -2,6 +2,7 @@
 
 mod binary;
 mod cli;
+mod compatibility;
 mod console;
 #[cfg(target_os = "linux")]
 mod endurance;

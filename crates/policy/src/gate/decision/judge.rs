@@ -87,7 +87,7 @@ impl Decision {
     }
 
     /// Whether the caller has approved.
-    pub fn is_approved_by(&self, actor: &Actor) -> bool {
+    fn is_approved_by(&self, actor: &Actor) -> bool {
         self.approvals.iter().filter_map(|it| it.by.as_ref()).any(|it| it.person == actor.person)
     }
 

@@ -13,7 +13,7 @@ use super::{Change, Circumstances, Decision, review_opened};
 
 impl Decision {
     /// The roles by which the caller may override, if it may, and may now.
-    pub fn check_override(&self, it: Circumstances<'_>) -> Result<Vec<String>, GateError> {
+    fn check_override(&self, it: Circumstances<'_>) -> Result<Vec<String>, GateError> {
         let (terms, policy) = (&self.terms, &self.terms.record.override_policy);
         let origin = terms.policy.as_ref().filter(|_| policy.allowed);
         let origin = origin

@@ -231,7 +231,7 @@ impl Engine {
     }
 
     /// Why each of `commands` would be refused now, if it would. Nothing is recorded.
-    pub async fn foresee<const N: usize>(
+    pub(crate) async fn foresee<const N: usize>(
         self: &Arc<Self>,
         caller: &Identity,
         id: &str,

@@ -53,7 +53,7 @@ impl Engine {
 
     /// One page of a queue: what is overdue, and then the nearest deadlines. It also says whether
     /// there may be more.
-    pub async fn most_urgent(
+    pub(crate) async fn most_urgent(
         &self,
         caller: &Identity,
         query: &DecisionQuery,

@@ -22,14 +22,14 @@ const MAX_DECISIONS: usize = 32;
 
 /// A decision that a session asked for, and the one that overrides it.
 #[derive(Clone, Debug)]
-pub struct Linked {
+pub(crate) struct Linked {
     pub original: Stored,
     pub overriding: Option<Stored>,
 }
 
 /// A Commitment at the gate.
 #[derive(Clone, Copy)]
-pub struct Committing<'a> {
+pub(crate) struct Committing<'a> {
     pub session: &'a Session,
     pub payload: &'a [u8],
     pub sender: Caller<'a>,
@@ -43,7 +43,7 @@ pub struct Committing<'a> {
 
 /// What the gate says, with what must be appended for that to hold.
 #[derive(Debug)]
-pub enum Passage {
+pub(crate) enum Passage {
     /// The Commitment may be accepted. If it was gated, the writes redeem this decision.
     Open { redeemed: Option<String>, writes: Vec<Write> },
     /// If a decision was made just now, the session records that it asked.
@@ -61,7 +61,7 @@ struct Request<'a> {
 }
 
 impl<'a> Committing<'a> {
-    pub fn judge(self) -> Result<Passage, Refusal> {
+    pub(crate) fn judge(self) -> Result<Passage, Refusal> {
         let mut passage = match self.request()? {
             None => {
                 Passage::Open { redeemed: None, writes: close_all(self.linked, None, self.now)? }
@@ -238,7 +238,7 @@ impl Linked {
 /// Ends the open decisions of a session that is ending, all but `redeemed`.
 ///
 /// The others are asserted, so that an override or a rejection cannot slip in meanwhile.
-pub fn close_all(
+pub(crate) fn close_all(
     linked: &[Linked],
     redeemed: Option<&str>,
     now: Timestamp,

@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// The evidence of the record that `head` has just passed. Payloads are as they were sent.
-pub fn session_event(head: &Head, record: &Record<SessionEvent>) -> Map<String, Value> {
+pub(crate) fn session_event(head: &Head, record: &Record<SessionEvent>) -> Map<String, Value> {
     let commitment = |payload: &[u8]| {
         decode_payload::<CommitmentPayload>(payload).ok().map(|it| it.projection())
     };

@@ -5,28 +5,28 @@ use macp_types::gate::Status;
 
 use crate::store::{Index, Label};
 
-pub fn status(status: Status) -> Label {
+pub(crate) fn status(status: Status) -> Label {
     Label::new("decision-status", status.as_str())
 }
 
-pub fn tenant(tenant: &str) -> Label {
+pub(crate) fn tenant(tenant: &str) -> Label {
     Label::new("decision-tenant", tenant)
 }
 
-pub fn requested_for(person: &str) -> Label {
+pub(crate) fn requested_for(person: &str) -> Label {
     Label::new("decision-requester", person)
 }
 
 /// Holders of `role` read it.
-pub fn role(role: &str) -> Label {
+pub(crate) fn role(role: &str) -> Label {
     Label::new("decision-role", role)
 }
 
-pub fn session(id: &str) -> Label {
+pub(crate) fn session(id: &str) -> Label {
     Label::new("decision-session", id)
 }
 
-pub fn in_review() -> Label {
+pub(crate) fn in_review() -> Label {
     Label::new("decision-review", "open")
 }
 

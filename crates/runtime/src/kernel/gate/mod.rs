@@ -1,6 +1,6 @@
 //! Where the gate meets the log and sessions. Its rules are in [`macp_policy::gate`].
 
-pub mod labels;
+pub(crate) mod labels;
 
 mod commitment;
 mod evidence;
@@ -8,7 +8,7 @@ mod policies;
 mod stored;
 mod subject;
 
-pub use commitment::{Committing, Linked, Passage, close_all};
-pub use evidence::session_event;
-pub use policies::{Active, GateEvent, GatePolicies, Published, Version};
-pub use stored::{Stored, decision_id, is_decision_id};
+pub(crate) use commitment::{Committing, Linked, Passage, close_all};
+pub(crate) use evidence::session_event;
+pub(crate) use policies::{Active, GateEvent, GatePolicies, Version};
+pub(crate) use stored::{Stored, decision_id, is_decision_id};

@@ -25,7 +25,7 @@ const MAX_ACTIVE: usize = 1000;
 const MAX_REGISTRY_BYTES: usize = 64 * 1024 * 1024;
 
 event_enum! {
-    pub enum GateEvent {
+    pub(crate) enum GateEvent {
         Published(Box<Published>) = 1,
         /// Holds the policy's id.
         Retired(String) = 2,
@@ -36,7 +36,7 @@ event_enum! {
 
 /// Repeats from the document what the registry needs, so that start-up parses none.
 #[derive(Clone, PartialEq, Message)]
-pub struct Published {
+pub(crate) struct Published {
     #[prost(string, tag = 1)]
     pub policy_id: String,
     #[prost(string, tag = 2)]
@@ -60,7 +60,7 @@ pub struct Published {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct GatePolicies {
+pub(crate) struct GatePolicies {
     /// By id, the oldest first.
     versions: BTreeMap<String, Vec<Arc<Version>>>,
     active: BTreeMap<String, Arc<Active>>,
@@ -71,7 +71,7 @@ pub struct GatePolicies {
 }
 
 #[derive(Debug)]
-pub struct Version {
+pub(crate) struct Version {
     /// Without its document, and not marked as active.
     pub summary: PolicyView,
     /// Where the registry's stream holds the document.
@@ -80,7 +80,7 @@ pub struct Version {
 }
 
 #[derive(Debug)]
-pub struct Active {
+pub(crate) struct Active {
     pub version: Arc<Version>,
     authority_keys: HashSet<String>,
     document: String,
@@ -139,7 +139,7 @@ impl GatePolicies {
     }
 
     /// The one active policy whose scope holds `action`.
-    pub fn governing(&self, action: &Action) -> Option<&Active> {
+    pub(crate) fn governing(&self, action: &Action) -> Option<&Active> {
         self.naming(&Named::by(action))
     }
 
@@ -160,31 +160,31 @@ impl GatePolicies {
     }
 
     /// Authority scopes that are gated although no active policy claims them.
-    pub fn orphaned(&self) -> Vec<String> {
+    pub(crate) fn orphaned(&self) -> Vec<String> {
         self.gated.iter().filter(|it| self.claiming(it).is_none()).cloned().collect()
     }
 
     /// Whether the version that a decision was made under is no longer the active one.
-    pub fn supersedes(&self, terms: &Terms) -> bool {
+    pub(crate) fn supersedes(&self, terms: &Terms) -> bool {
         terms.policy.is_some()
             && !self.is_active(&terms.record.policy_id, &terms.record.policy_version)
     }
 
     /// The oldest first.
-    pub fn versions(&self, id: &str) -> &[Arc<Version>] {
+    pub(crate) fn versions(&self, id: &str) -> &[Arc<Version>] {
         self.versions.get(id).map_or(&[], Vec::as_slice)
     }
 
-    pub fn version(&self, id: &str, version: &str) -> Option<&Arc<Version>> {
+    pub(crate) fn version(&self, id: &str, version: &str) -> Option<&Arc<Version>> {
         self.versions(id).iter().rfind(|it| it.summary.policy_version == version)
     }
 
     /// The last version of each policy, by id.
-    pub fn latest(&self) -> impl Iterator<Item = &Arc<Version>> {
+    pub(crate) fn latest(&self) -> impl Iterator<Item = &Arc<Version>> {
         self.versions.values().filter_map(|versions| versions.last())
     }
 
-    pub fn view(&self, version: &Version) -> PolicyView {
+    pub(crate) fn view(&self, version: &Version) -> PolicyView {
         let summary = &version.summary;
         PolicyView {
             active: self.is_active(&summary.policy_id, &summary.policy_version),
@@ -193,7 +193,10 @@ impl GatePolicies {
     }
 
     /// Nothing, if that version is there already.
-    pub fn publish(&self, publication: &Publication) -> Result<Option<GateEvent>, GateError> {
+    pub(crate) fn publish(
+        &self,
+        publication: &Publication,
+    ) -> Result<Option<GateEvent>, GateError> {
         let document = publication.policy.document();
         let (id, version, meaning) =
             (&document.policy_id, &document.policy_version, publication.meaning());
@@ -240,12 +243,12 @@ impl GatePolicies {
     }
 
     /// Nothing, if it is retired already.
-    pub fn retire(&self, id: &str) -> Result<Option<GateEvent>, GateError> {
+    pub(crate) fn retire(&self, id: &str) -> Result<Option<GateEvent>, GateError> {
         gate_ensure!(self.versions.contains_key(id), NotFound, "no policy {}", id);
         Ok(self.active.contains_key(id).then(|| GateEvent::Retired(id.to_owned())))
     }
 
-    pub fn release(&self, authority_scope: &str) -> Result<Option<GateEvent>, GateError> {
+    pub(crate) fn release(&self, authority_scope: &str) -> Result<Option<GateEvent>, GateError> {
         let key = authority_key(authority_scope);
         gate_ensure!(
             self.is_gated(&key),
@@ -275,7 +278,7 @@ impl GatePolicies {
 
 impl Active {
     /// The policy, and what a decision records of where it came from.
-    pub fn policy(&self) -> Result<(&Policy, PolicyOrigin), Refusal> {
+    pub(crate) fn policy(&self) -> Result<(&Policy, PolicyOrigin), Refusal> {
         let summary = &self.version.summary;
         let unusable = || {
             refuse!(

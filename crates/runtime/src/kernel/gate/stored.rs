@@ -14,14 +14,14 @@ const ID_PREFIX: &str = "decision:";
 const ID_DIGITS: usize = 32;
 
 /// The id of the one decision that `parts` can lead to, so that a retry meets it in the store.
-pub fn decision_id(parts: &[&str]) -> String {
+pub(crate) fn decision_id(parts: &[&str]) -> String {
     let hash = parts.iter().fold(Sha256::new_with_prefix("macp-decision-id/1"), |hash, part| {
         hash.chain_update((part.len() as u64).to_be_bytes()).chain_update(part)
     });
     format!("{ID_PREFIX}{:.ID_DIGITS$}", hex::encode(hash.finalize()))
 }
 
-pub fn is_decision_id(text: &str) -> bool {
+pub(crate) fn is_decision_id(text: &str) -> bool {
     text.strip_prefix(ID_PREFIX)
         .is_some_and(|it| it.len() == ID_DIGITS && it.bytes().all(|it| it.is_ascii_hexdigit()))
 }
@@ -45,14 +45,14 @@ impl From<Record<DecisionEvent>> for Entry {
 
 /// A decision, folded up to `head`.
 #[derive(Clone, Debug)]
-pub struct Stored {
+pub(crate) struct Stored {
     pub head: Head,
     pub decision: Decision,
 }
 
 impl Stored {
     /// A new decision, and the write that makes it so. `actor` caused all but the review among `events`.
-    pub fn create(
+    pub(crate) fn create(
         id: &str,
         now: Timestamp,
         actor: &Actor,
@@ -67,7 +67,7 @@ impl Stored {
     }
 
     /// The decision after one more event, and the write that makes it so.
-    pub fn record(
+    pub(crate) fn record(
         &self,
         now: Timestamp,
         actor: Option<&Actor>,

@@ -19,7 +19,12 @@ use crate::{
 
 impl Session {
     /// The first request records the receipt, and later ones get the same text.
-    pub fn receipt(&self, now: Timestamp, runtime_id: &str, signer: &Signer) -> Plan<String> {
+    pub(crate) fn receipt(
+        &self,
+        now: Timestamp,
+        runtime_id: &str,
+        signer: &Signer,
+    ) -> Plan<String> {
         if let Some(receipt) = &self.receipt {
             return Plan::answer(Ok(receipt.clone()));
         }
@@ -46,7 +51,7 @@ impl Session {
     }
 
     /// The record that replaces the history of a session that has ended.
-    pub fn discard(&self, now: Timestamp) -> Option<Record<SessionEvent>> {
+    pub(crate) fn discard(&self, now: Timestamp) -> Option<Record<SessionEvent>> {
         let summary = Summary {
             metadata: self.metadata(),
             envelopes: self.ordinal,
@@ -63,7 +68,7 @@ impl Session {
     }
 
     /// Checks that the envelopes after ordinal `after` can still be read.
-    pub fn check_history(&self, after: u64) -> Result<(), Refusal> {
+    pub(crate) fn check_history(&self, after: u64) -> Result<(), Refusal> {
         if self.discarded && after < self.ordinal {
             Err(Summary::unavailable(self.ordinal))
         } else {
@@ -114,7 +119,7 @@ impl Session {
 impl Summary {
     /// The refusal for a history whose first `discarded` envelopes are gone. Clients resume from the
     /// number in its details, and some match its wording.
-    pub fn unavailable(discarded: u64) -> Refusal {
+    pub(crate) fn unavailable(discarded: u64) -> Refusal {
         let message = format!("session history before ordinal {discarded} was compacted");
         Refusal::new(ErrorCode::HistoryUnavailable, message)
             .with_details(&json!({ "lowest_available_sequence": discarded }))

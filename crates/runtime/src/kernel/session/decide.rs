@@ -24,7 +24,7 @@ impl Session {
     /// What the passing of time alone has caused: an expiry, or the envelope of the mode's timer.
     ///
     /// It must be recorded before anything else is decided, and stays whatever follows.
-    pub fn due(&self, now: Timestamp) -> Option<Record<SessionEvent>> {
+    pub(crate) fn due(&self, now: Timestamp) -> Option<Record<SessionEvent>> {
         match self.lifecycle.due(now)? {
             Due::Expiry(event) => Some(Record { at: now, actor: None, event }),
             Due::Timer(at) => {
@@ -37,7 +37,12 @@ impl Session {
     }
 
     /// Judges an envelope other than a SessionStart, once nothing is [due](Self::due).
-    pub fn decide(&self, world: World<'_>, actor: &Actor, envelope: &Envelope) -> Plan<Acked> {
+    pub(crate) fn decide(
+        &self,
+        world: World<'_>,
+        actor: &Actor,
+        envelope: &Envelope,
+    ) -> Plan<Acked> {
         if let Some(duplicate) = self.duplicate(envelope, world.now) {
             return Plan::answer(Ok(duplicate));
         }
@@ -56,7 +61,7 @@ impl Session {
     }
 
     /// Checks that `agent` may cancel, suspend and resume the session.
-    pub fn check_owner(&self, agent: &AgentId) -> Result<(), Refusal> {
+    pub(crate) fn check_owner(&self, agent: &AgentId) -> Result<(), Refusal> {
         ensure!(
             agent == self.parties.initiator()
                 || self.governance.authorize(&self.parties, agent).is_ok(),
@@ -69,7 +74,7 @@ impl Session {
     }
 
     /// Judges an [owner's](Self::check_owner) request, once nothing is [due](Self::due).
-    pub fn control(
+    pub(crate) fn control(
         &self,
         now: Timestamp,
         actor: &Actor,
@@ -189,7 +194,7 @@ impl Session {
     }
 
     /// Why the mode or the governance policy would refuse a positive Commitment now.
-    pub fn obstacle(&self, now: Timestamp) -> Option<Refusal> {
+    pub(crate) fn obstacle(&self, now: Timestamp) -> Option<Refusal> {
         let turn =
             Turn { sender: self.parties.initiator(), at: now, parties: &self.parties, rules: &() };
         self.check_outcome(turn, Outcome::Positive).err()
@@ -236,7 +241,7 @@ impl Session {
 }
 
 /// The refusal of a session that is suspended or has ended.
-pub fn not_open(session_id: &str, state: SessionState) -> Refusal {
+pub(crate) fn not_open(session_id: &str, state: SessionState) -> Refusal {
     let state = state.word();
     refuse!(SessionNotOpen, "session {} is {state}", session_id)
 }

@@ -13,26 +13,26 @@ use crate::{
 };
 
 /// `agent` started the session, or is on its roster.
-pub fn party(agent: &str) -> Label {
+pub(crate) fn party(agent: &str) -> Label {
     Label::new("party", agent)
 }
 
-pub fn mode(name: &str) -> Label {
+pub(crate) fn mode(name: &str) -> Label {
     Label::new("mode", name)
 }
 
-pub fn state(state: SessionState) -> Label {
+pub(crate) fn state(state: SessionState) -> Label {
     Label::new("state", state.word())
 }
 
 /// `agent` started the session, and it is open.
-pub fn opened_by(agent: &str) -> Label {
+pub(crate) fn opened_by(agent: &str) -> Label {
     Label::new("opened-by", agent)
 }
 
 impl Session {
     /// The index entry once `records` are applied, if they change it; and whether they change the state.
-    pub fn index_after(
+    pub(crate) fn index_after(
         session: Option<&Self>,
         records: &[Record<SessionEvent>],
     ) -> (Option<Index>, bool) {

@@ -2,7 +2,7 @@
 
 mod afterlife;
 mod decide;
-pub mod labels;
+pub(crate) mod labels;
 mod what_if;
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
@@ -20,8 +20,8 @@ use macp_types::{
 use prost::Message;
 use serde_json::Value;
 
-pub use decide::not_open;
-pub use what_if::WhatIf;
+pub(crate) use decide::not_open;
+pub(crate) use what_if::WhatIf;
 
 use super::{Accepted, Lifecycle, SessionEvent, Started, TimerEvent, commitment::Versions};
 use crate::log::Record;
@@ -76,7 +76,7 @@ impl Session {
     ///
     /// Call this only once the append has succeeded. Any sooner, the retry of a failed write would
     /// look like a duplicate, and be acknowledged though nothing was kept.
-    pub fn apply(
+    pub(crate) fn apply(
         session: &mut Option<Self>,
         record: &Record<SessionEvent>,
         modes: &Modes,
@@ -189,7 +189,7 @@ impl Session {
     }
 
     /// Roughly the memory that the session holds. A mode keeps no more than its payloads.
-    pub fn weight(&self) -> usize {
+    pub(crate) fn weight(&self) -> usize {
         1024 + self.history_bytes
             + 128 * (self.parties.roster().len() + self.extension_keys.len() + self.persons.len())
     }
@@ -208,7 +208,7 @@ impl Session {
     }
 
     /// The roster, and the sender and the person behind every accepted envelope.
-    pub fn everyone_involved(&self) -> BTreeSet<AgentId> {
+    pub(crate) fn everyone_involved(&self) -> BTreeSet<AgentId> {
         self.parties
             .roster()
             .iter()
@@ -219,12 +219,12 @@ impl Session {
     }
 
     /// The decisions that were made about Commitments which the gate refused, oldest first.
-    pub fn asked(&self) -> &[String] {
+    pub(crate) fn asked(&self) -> &[String] {
         &self.asked
     }
 
     /// What the session has agreed on, for a Commitment that `sender` sends now.
-    pub fn subject(&self, sender: &AgentId, now: Timestamp) -> Subject<'_> {
+    pub(crate) fn subject(&self, sender: &AgentId, now: Timestamp) -> Subject<'_> {
         self.mode_state.subject(Turn { sender, at: now, parties: &self.parties, rules: &() })
     }
 

@@ -16,7 +16,7 @@ use crate::{
 };
 
 /// Judges a history twice, record by record: under its own policy, and under a candidate.
-pub struct WhatIf<'a> {
+pub(crate) struct WhatIf<'a> {
     modes: &'a Modes,
     policy: PolicyDescriptor,
     recorded: Replay,
@@ -32,7 +32,7 @@ struct Replay {
 }
 
 impl<'a> WhatIf<'a> {
-    pub fn new(modes: &'a Modes, policy: PolicyDescriptor) -> Self {
+    pub(crate) fn new(modes: &'a Modes, policy: PolicyDescriptor) -> Self {
         let report = WhatIfReplayResponse {
             candidate_policy_id: policy.policy_id.clone(),
             ..Default::default()
@@ -41,7 +41,7 @@ impl<'a> WhatIf<'a> {
         Self { modes, policy, recorded, candidate, stored_state: SessionState::Unspecified, report }
     }
 
-    pub fn replay(&mut self, mut record: Record<SessionEvent>) -> Result<(), Refusal> {
+    pub(crate) fn replay(&mut self, mut record: Record<SessionEvent>) -> Result<(), Refusal> {
         match &record.event {
             SessionEvent::Discarded(summary) => {
                 return Err(Summary::unavailable(summary.envelopes));
@@ -84,7 +84,7 @@ impl<'a> WhatIf<'a> {
         Ok(())
     }
 
-    pub fn finish(self) -> Result<WhatIfReplayResponse, Refusal> {
+    pub(crate) fn finish(self) -> Result<WhatIfReplayResponse, Refusal> {
         ensure!(
             self.recorded.outcome.state() == self.stored_state,
             InternalError,

@@ -7,10 +7,7 @@ use macp_runtime::{engine::DecisionQuery, kernel::Control};
 use macp_types::{
     gate::{Remark, Status, View},
     mode_id,
-    wire::{
-        CommitmentPayload, Envelope, SessionStartPayload, decision, handoff, multi_round, proposal,
-        quorum, task,
-    },
+    wire::{CommitmentPayload, Envelope, decision},
 };
 use prost::Message;
 use serde_json::{Value, json};
@@ -28,131 +25,12 @@ struct Talk<'a> {
 
 impl<'a> Talk<'a> {
     async fn agreed_on(desk: &'a Desk, mode: &'static str, subject: &[u8]) -> Self {
-        let talk = Self { desk, session: DecisionSession::random(), mode };
-        let mut participants = vec![LEAD.into(), OTHER.into()];
-        participants.extend((mode == mode_id::DECISION).then(|| VOTERS[0].into()));
-        let start = SessionStartPayload {
-            participants,
-            mode_version: "1.0.0".into(),
-            configuration_version: "1".into(),
-            ttl_ms: 3 * WINDOW_MS,
-            ..Default::default()
-        };
-        talk.say(LEAD, "SessionStart", start).await;
-        talk.agree(subject.to_vec()).await;
-        talk
-    }
-
-    async fn agree(&self, subject: Vec<u8>) {
-        let id = || "p".to_owned();
-        match self.mode {
-            mode_id::DECISION => self.propose("p", subject).await,
-            mode_id::PROPOSAL => {
-                self.say(
-                    LEAD,
-                    "Proposal",
-                    proposal::ProposalPayload {
-                        proposal_id: id(),
-                        details: subject,
-                        ..Default::default()
-                    },
-                )
-                .await;
-                for sender in [LEAD, OTHER] {
-                    self.say(
-                        sender,
-                        "Accept",
-                        proposal::AcceptPayload { proposal_id: id(), ..Default::default() },
-                    )
-                    .await;
-                }
-            }
-            mode_id::QUORUM => {
-                self.say(
-                    LEAD,
-                    "ApprovalRequest",
-                    quorum::ApprovalRequestPayload {
-                        request_id: id(),
-                        details: subject,
-                        required_approvals: 1,
-                        ..Default::default()
-                    },
-                )
-                .await;
-                self.say(
-                    OTHER,
-                    "Approve",
-                    quorum::ApprovePayload { request_id: id(), ..Default::default() },
-                )
-                .await;
-            }
-            mode_id::TASK => {
-                self.say(
-                    LEAD,
-                    "TaskRequest",
-                    task::TaskRequestPayload {
-                        task_id: id(),
-                        input: subject,
-                        ..Default::default()
-                    },
-                )
-                .await;
-                self.say(
-                    OTHER,
-                    "TaskAccept",
-                    task::TaskAcceptPayload { task_id: id(), ..Default::default() },
-                )
-                .await;
-                self.say(
-                    OTHER,
-                    "TaskComplete",
-                    task::TaskCompletePayload { task_id: id(), ..Default::default() },
-                )
-                .await;
-            }
-            mode_id::HANDOFF => self.hand_over(subject).await,
-            _ => {
-                for sender in [LEAD, OTHER] {
-                    self.say(
-                        sender,
-                        "Contribute",
-                        multi_round::ContributePayload {
-                            value: String::from_utf8(subject.clone()).unwrap(),
-                        },
-                    )
-                    .await;
-                }
-            }
+        let session = DecisionSession { ttl_ms: 3 * WINDOW_MS, ..DecisionSession::random() };
+        for envelope in sample::agreement(&session, mode, subject).unwrap() {
+            let ack = desk.0.engine.send(Ok(who(&envelope.sender)), envelope).await;
+            assert!(ack.ok, "{ack:?}");
         }
-    }
-
-    /// Other contexts come before the subject, and after the acceptance.
-    async fn hand_over(&self, subject: Vec<u8>) {
-        let id = || "p".to_owned();
-        let context = |context| handoff::HandoffContextPayload {
-            handoff_id: id(),
-            context,
-            ..Default::default()
-        };
-        self.say(
-            LEAD,
-            "HandoffOffer",
-            handoff::HandoffOfferPayload {
-                handoff_id: id(),
-                target_participant: OTHER.into(),
-                ..Default::default()
-            },
-        )
-        .await;
-        self.say(LEAD, "HandoffContext", context(text(1))).await;
-        self.say(LEAD, "HandoffContext", context(subject)).await;
-        self.say(
-            OTHER,
-            "HandoffAccept",
-            handoff::HandoffAcceptPayload { handoff_id: id(), ..Default::default() },
-        )
-        .await;
-        self.say(LEAD, "HandoffContext", context(text(2))).await;
+        Self { desk, session, mode }
     }
 
     async fn propose(&self, id: &str, supporting_data: Vec<u8>) {

@@ -1,5 +1,6 @@
 //! Real processes on a real PostgreSQL. `cargo xtask postgres` runs these.
 
+mod compatibility;
 mod faults;
 mod nodes;
 mod store;
