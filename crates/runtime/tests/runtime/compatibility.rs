@@ -80,22 +80,15 @@ fn the_command_line() {
 #[tokio::test]
 async fn the_http_routes() {
     let server = TestServer::with_tokens(&json!({ "someone": {} }), &[]).await;
-    let console = [
-        "",
-        "/decisions",
-        "/decisions/{id}",
-        "/sessions",
-        "/sessions/{id}",
-        "/reviews",
-        "/policies",
-        "/sign-in",
-        "/oidc/callback",
+    let pages = [
+        "/healthz",
+        "/readyz",
+        "/.well-known/macp.json",
+        "/console/sign-in",
+        "/console/oidc/callback",
     ];
-    let pages = ["/healthz", "/readyz", "/.well-known/macp.json"]
-        .map(String::from)
-        .into_iter()
-        .chain(console.map(|it| format!("/console{it}")));
-    let mut routes: Vec<_> = pages.map(|path| (path, "GET".to_owned(), String::new())).collect();
+    let mut routes =
+        Vec::from(pages.map(|path| (path.to_owned(), "GET".to_owned(), String::new())));
     for service in PROTOS.services() {
         routes.extend(
             service
