@@ -44,7 +44,7 @@ pub(crate) fn build_macp() -> anyhow::Result<PathBuf> {
 
 /// Runs this same task again, from a release build.
 pub(crate) fn again_in_release() -> anyhow::Result<()> {
-    run(cargo().args(["build", "--release", "--workspace", "--bins"]))?;
+    run(cargo().args(["build", "--release", "--workspace", "--bin=macp", "--bin=xtask"]))?;
     let program =
         target_folder()?.join("release").join(env::current_exe()?.file_name().unwrap_or_default());
     run(Command::new(program).args(env::args_os().skip(1)))

@@ -18,11 +18,12 @@ const COMPLETIONS: [(&str, &str); 3] =
     [("bash", "macp.bash"), ("fish", "macp.fish"), ("zsh", "_macp")];
 
 pub(crate) fn run() -> anyhow::Result<()> {
+    // With the features that the benchmark builds it with.
     cargo::run(cargo::cargo().args([
         "build",
         "--release",
         "--locked",
-        "--package=macp-runtime",
+        "--workspace",
         "--bin=macp",
     ]))?;
     let (target, program) = (cargo::target_folder()?, format!("macp{}", env::consts::EXE_SUFFIX));

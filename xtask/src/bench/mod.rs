@@ -94,16 +94,22 @@ async fn messages(bench: &Bench) -> anyhow::Result<()> {
                     "1,000 subscribers, ms until all have it",
                     workload::fan_out(&contender.start().await?, 1000).await?,
                 );
-                // It is a median already, and takes the reference minutes.
-                if round == 0 {
-                    note(
-                        "10,000th message / first",
-                        workload::long_session(&contender.start().await?, 10_000).await?,
-                    );
-                }
             }
         }
     }
+    // Each is a median already. The longer one would take the reference many minutes.
+    for contender in [&bench.macp].into_iter().chain(&bench.peer) {
+        table.note(
+            "2,000th message / first",
+            contender.name,
+            workload::long_session(&contender.start().await?, 2000).await?,
+        );
+    }
+    table.note(
+        "10,000th message / first",
+        bench.macp.name,
+        workload::long_session(&bench.macp.start().await?, 10_000).await?,
+    );
     println!("{table}");
     Ok(())
 }

@@ -72,8 +72,8 @@ pub(super) fn writable(folder: &Path) -> Result<Connection, OpenError> {
     // Acknowledged means synced. On macOS only `fullfsync` reaches the disk.
     db.pragma_update(None, "synchronous", "FULL")?;
     db.pragma_update(None, "fullfsync", true)?;
-    // Rarer checkpoints write each hot page back fewer times. In pages of 4 KiB.
-    db.pragma_update(None, "wal_autocheckpoint", 8192)?;
+    // The writer checkpoints by itself. This bounds the WAL under large commits, in pages of 4 KiB.
+    db.pragma_update(None, "wal_autocheckpoint", 20_000)?;
     // What retention deletes is overwritten, wherever that costs no extra write.
     db.pragma_update(None, "secure_delete", "FAST")?;
     db.set_prepared_statement_cache_capacity(32);

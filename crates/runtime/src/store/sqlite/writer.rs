@@ -11,6 +11,11 @@ use crate::store::{StoreError, Write};
 /// The most appends in one commit, and the most that queue for the next. Others wait their turn.
 const BATCH: usize = 512;
 
+/// The WAL is folded into the database, and begun again, after this many commits. Counting commits
+/// and not pages suits both ends: a quiet server soon overwrites a short WAL, which syncs twice as
+/// fast as growing one, and a busy one writes each hot page back rarely.
+const COMMITS_PER_CHECKPOINT: u32 = 400;
+
 type Outcome = Result<(), StoreError>;
 
 struct Job {
@@ -26,12 +31,19 @@ impl Writer {
     pub(super) fn start(db: SharedConnection) -> io::Result<Self> {
         let (queue, mut jobs) = mpsc::channel::<Job>(BATCH);
         let thread = thread::Builder::new().name("sqlite-writer".into()).spawn(move || {
-            let mut batch = Vec::new();
+            let (mut batch, mut commits) = (Vec::new(), 0);
             while jobs.blocking_recv_many(&mut batch, BATCH) > 0 {
                 let outcomes = commit(&mut db.blocking_lock(), &batch);
                 for (job, outcome) in batch.drain(..).zip(outcomes) {
                     // The caller may have gone.
                     let _ = job.done.send(outcome);
+                }
+                commits = (commits + 1) % COMMITS_PER_CHECKPOINT;
+                if commits == 0 {
+                    // The WAL keeps what a failed checkpoint leaves, for the next one.
+                    let _ =
+                        db.blocking_lock()
+                            .query_row("PRAGMA wal_checkpoint(PASSIVE)", [], |_| Ok(()));
                 }
             }
         })?;
