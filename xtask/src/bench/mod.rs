@@ -76,7 +76,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
 
 async fn messages(bench: &Bench) -> anyhow::Result<()> {
     let (floor, mut table) = (Contender::floor()?, Table::default());
-    for round in 0..bench.rounds {
+    for _ in 0..bench.rounds {
         for contender in [&bench.macp, &floor].into_iter().chain(&bench.peer) {
             let mut note = |figure, value| table.note(figure, contender.name, value);
             let load =

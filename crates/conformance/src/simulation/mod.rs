@@ -68,8 +68,8 @@ impl Simulation {
         while let Some(ended) = clients.join_next().await {
             verdict(ended)?;
         }
-        // These finish the work of callers who went away.
-        while Handle::current().metrics().num_alive_tasks() > 0 {
+        // What callers who went away had begun is still being finished.
+        while Handle::current().metrics().num_alive_tasks() > 0 || world.is_restarting() {
             yield_now().await;
         }
 

@@ -37,6 +37,7 @@ pub(super) struct World {
     founder: InProcess,
     is_shared: bool,
     nodes: RefCell<Vec<Rc<Node>>>,
+    restarting: Cell<u32>,
     tick: Cell<Tick>,
     /// Each time that the clock has shown, and from when.
     times: RefCell<Vec<(Tick, Timestamp)>>,
@@ -70,6 +71,7 @@ impl World {
             talks: RefCell::default(),
             ledger: Ledger::default(),
             nodes: RefCell::default(),
+            restarting: Cell::new(0),
             tick: Cell::new(0),
             times: RefCell::new(vec![(0, InProcess::EPOCH)]),
         };
@@ -102,6 +104,10 @@ impl World {
         self.nodes.borrow().clone()
     }
 
+    pub(super) fn is_restarting(&self) -> bool {
+        self.restarting.get() > 0
+    }
+
     pub(super) fn is_shared(&self) -> bool {
         self.is_shared
     }
@@ -123,14 +129,16 @@ impl World {
         self.chaos.count("restarts");
         // A supervisor does not go away, as a client may.
         let world = self.clone();
+        self.restarting.update(|it| it + 1);
         let supervisor = tokio::task::spawn_local(async move {
+            let mut node = world.boot().await;
             for _ in 0..100 {
-                if let Ok(node) = world.boot().await {
-                    world.nodes.borrow_mut().push(node);
-                    return Some(());
+                if node.is_err() {
+                    node = world.boot().await;
                 }
             }
-            None
+            world.restarting.update(|it| it - 1);
+            node.map(|it| world.nodes.borrow_mut().push(it))
         });
         supervisor.await?.context("a node cannot start")
     }
