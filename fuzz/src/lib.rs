@@ -1,6 +1,6 @@
 //! What must hold of each decoder, whatever it is given. None may panic either.
 
-use std::sync::LazyLock;
+use std::{collections::BTreeSet, sync::LazyLock};
 
 use anyhow::{Context, bail, ensure};
 use macp_modes::Modes;
@@ -9,7 +9,7 @@ use macp_types::{
     AgentId, ErrorCode, Parties, Timestamp,
     canonical::Codec,
     gate::{
-        Contract, DecisionRecord, DecisionRequest, Status,
+        self, Contract, DecisionRecord, DecisionRequest, Status,
         evidence::{Bundle, Chain},
     },
     json,
@@ -118,10 +118,7 @@ fn policy(text: &str, format: Format) -> anyhow::Result<bool> {
         }
     };
     let stored = json::parse(&json::canonical(&published.document))?;
-    ensure!(
-        macp_types::gate::evidence::policy_digest(&stored) == published.digest(),
-        "its digest changed"
-    );
+    ensure!(gate::evidence::policy_digest(&stored) == published.digest(), "its digest changed");
     ensure!(
         Policy::load(&stored)?.document() == published.policy.document(),
         "its meaning changed"
@@ -164,7 +161,11 @@ fn bundle(text: &str) -> anyhow::Result<bool> {
     let Ok(views) = opened.and_then(|it| macp_policy::gate::verify(&it)) else { return Ok(false) };
     for view in views.iter().filter(|it| it.status == Status::Redeemed) {
         let in_time = view.redemption.as_ref().map(|it| it.utc) < view.record.expires_utc;
-        let is_seated = view.seats.iter().all(|it| it.filled_by.is_some());
+        let people: BTreeSet<_> =
+            view.approvals.iter().filter_map(|it| Some(&it.by.as_ref()?.person)).collect();
+        let seats: u64 = view.record.required_approvals.iter().map(|it| u64::from(it.count)).sum();
+        let is_seated = people.len() as u64 >= seats
+            && (seats > 0 || view.record.decision == gate::Verdict::Allow);
         ensure!(in_time && is_seated && view.rejection.is_none(), "this verifies: {view:?}");
     }
     Ok(true)

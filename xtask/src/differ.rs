@@ -9,7 +9,7 @@ use macp_conformance::{
 };
 use macp_types::mode_id::{DECISION, HANDOFF, PROPOSAL, QUORUM, TASK};
 
-use crate::{bench::contender::Contender, cargo};
+use crate::{cargo, contender::Contender};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -28,9 +28,14 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
 
     let (mut explained, mut unexplained) = (BTreeMap::<_, u32>::new(), 0);
     for suite in Suite::built_in()? {
-        let Comparison { answers, differences } =
+        let Comparison { answers, resolved, differences } =
             suite.compare([&one, &other], args.sessions).await?;
-        println!("{}: {answers} answers compared, {} differ", suite.mode(), differences.len());
+        println!(
+            "{}: {answers} answers compared, {} differ; {resolved} sessions resolved on both",
+            suite.mode(),
+            differences.len()
+        );
+        ensure!(resolved > 0, "that proves too little; ask for more sessions");
         for difference in &differences {
             if let Some(row) = meant(suite.mode(), difference) {
                 *explained.entry(row).or_default() += 1;
@@ -64,6 +69,14 @@ fn meant(
     let [ours, theirs] = words;
     let has =
         |text| transcript.iter().any(|line| line.contains(text) && line.contains("=> accepted"));
+    let contradicts_handoff = match ours.as_str() {
+        "no offer has been accepted" => has("HandoffDecline ") && !has("HandoffAccept "),
+        _ if ours.ends_with("is pending") => has("HandoffDecline "),
+        _ => {
+            ours.ends_with("was accepted")
+                && transcript.last().is_some_and(|it| it.contains(r#""outcome_positive":false"#))
+        }
+    };
     Some(match (mode, about.as_str(), answers.each_ref().map(String::as_str)) {
         (DECISION, "Evaluation", [INVALID, "accepted, open"]) if ours.contains("NaN") => {
             "A `confidence` of NaN"
@@ -80,9 +93,7 @@ fn meant(
             "An update or a report after the final report"
         }
         (TASK, "TaskReject", [INVALID, "POLICY_DENIED"]) => "Handing back a task without leave",
-        (HANDOFF, "Commitment", [INVALID, RESOLVED])
-            if has("HandoffAccept ") || has("HandoffDecline ") =>
-        {
+        (HANDOFF, "Commitment", [INVALID, RESOLVED]) if contradicts_handoff => {
             "A Commitment that contradicts how a handoff ended, or leaves an offer pending"
         }
         (HANDOFF, "Commitment", [RESOLVED, INVALID]) if !has("HandoffOffer ") => {

@@ -1,19 +1,19 @@
 //! `cargo xtask dist`.
 
-use std::{collections::BTreeSet, env, fs, process::Command};
+use std::{
+    collections::BTreeSet,
+    env, fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use anyhow::Context;
+use serde_json::Value;
 
 use crate::cargo;
 
 /// What goes into the archive as it stands in the checkout.
-const FILES: [&str; 7] = [
-    "LICENSE",
-    "README.md",
-    "docs",
-    "examples/policies",
-    "examples/python",
-    "examples/systemd",
-    "schemas",
-];
+const FILES: [&str; 5] = ["LICENSE", "README.md", "docs", "examples", "schemas"];
 const COMPLETIONS: [(&str, &str); 3] =
     [("bash", "macp.bash"), ("fish", "macp.fish"), ("zsh", "_macp")];
 
@@ -36,6 +36,7 @@ pub(crate) fn run() -> anyhow::Result<()> {
         cargo::output(Command::new("git").arg("ls-files").args(FILES).current_dir(cargo::root()))?;
     let mut files = vec![(format!("bin/{program}"), target.join("release").join(&program))];
     files.extend(tracked.lines().map(|it| (it.to_owned(), cargo::root().join(it))));
+    files.extend(licences()?);
     for (path, source) in files {
         let path = folder.join(path);
         fs::create_dir_all(path.parent().unwrap_or(&folder))?;
@@ -49,7 +50,6 @@ pub(crate) fn run() -> anyhow::Result<()> {
         )?;
         fs::write(folder.join("completions").join(file), script)?;
     }
-    fs::write(folder.join("DEPENDENCIES"), dependencies()?)?;
 
     let archive = target.join(format!("{name}.tar.gz"));
     cargo::run(
@@ -59,19 +59,45 @@ pub(crate) fn run() -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Each crate in the binary, with its licence.
-fn dependencies() -> anyhow::Result<String> {
+/// The licence files of each crate that the server is built from, or else its manifest, which names its licence.
+fn licences() -> anyhow::Result<Vec<(String, PathBuf)>> {
     let flags = [
         "tree",
         "--locked",
         "--package=macp-runtime",
         "--edges=normal,no-proc-macro",
         "--prefix=none",
-        "--format={p}\t{l}",
     ];
     let tree = cargo::output(cargo::cargo().args(flags))?;
-    // Ours have a path after their version.
-    let others =
-        tree.lines().map(|it| it.trim_end_matches(" (*)")).filter(|it| !it.starts_with("macp-"));
-    Ok(others.collect::<BTreeSet<_>>().into_iter().flat_map(|it| [it, "\n"]).collect())
+    let used: BTreeSet<_> = tree.lines().collect();
+    let metadata: Value =
+        cargo::output(cargo::cargo().args(["metadata", "--locked", "--format-version=1"]))?
+            .parse()?;
+
+    let mut files = Vec::new();
+    for package in
+        metadata.get("packages").and_then(Value::as_array).context("cargo lists no packages")?
+    {
+        let [name, version, manifest] = ["name", "version", "manifest_path"]
+            .map(|it| package.get(it).and_then(Value::as_str).unwrap_or_default());
+        // Our own crates have a path after their version, and so do not match.
+        if !used.contains(format!("{name} v{version}").as_str()) {
+            continue;
+        }
+        let manifest = Path::new(manifest);
+        let all = fs::read_dir(manifest.with_file_name(""))?
+            .map(|it| Ok(it?.file_name().display().to_string()));
+        let mut names = all.collect::<anyhow::Result<Vec<_>>>()?;
+        names.retain(|it| {
+            ["LICEN", "COPYING", "NOTICE"].iter().any(|start| it.to_uppercase().starts_with(start))
+                && manifest.with_file_name(it).is_file()
+        });
+        names.extend(names.is_empty().then(|| "Cargo.toml".to_owned()));
+        files.extend(
+            names
+                .iter()
+                .map(|it| (format!("licenses/{name}-{version}/{it}"), manifest.with_file_name(it))),
+        );
+    }
+    Ok(files)
 }

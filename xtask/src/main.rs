@@ -4,6 +4,7 @@ mod bench;
 mod browser;
 mod cargo;
 mod conformance;
+mod contender;
 mod differ;
 mod dist;
 mod fuzz;

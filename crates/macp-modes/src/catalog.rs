@@ -3,7 +3,10 @@
 use std::{fmt, sync::Arc};
 
 use macp_types::{
-    AgentId, Parties, Refusal, canonical::PayloadTypes, ensure, refuse, rules, wire::ModeDescriptor,
+    AgentId, Parties, Refusal,
+    canonical::PayloadTypes,
+    ensure, refuse, rules,
+    wire::{ModeDescriptor, PolicyDescriptor},
 };
 use prost_reflect::MessageDescriptor;
 
@@ -34,6 +37,11 @@ impl Modes {
         self.iter().find(|mode| mode.name() == name)
     }
 
+    /// Checks that the mode which a policy names, if it is one of these, can read the policy's rules.
+    pub fn check_rules(&self, policy: &PolicyDescriptor) -> Result<(), Refusal> {
+        self.get(&policy.mode).map_or(Ok(()), |mode| (mode.check_rules)(&policy.rules))
+    }
+
     /// The modes in the order they were added.
     pub fn iter(&self) -> impl Iterator<Item = &ModeDef> {
         self.0.iter()
@@ -50,7 +58,8 @@ impl PayloadTypes for Modes {
 #[derive(Clone)]
 pub struct ModeDef {
     shape: Arc<Shape>,
-    check_start: fn(&Parties, &str) -> Result<(), Refusal>,
+    check_rules: fn(&str) -> Result<(), Refusal>,
+    check_parties: fn(&Parties) -> Result<(), Refusal>,
     open: Arc<dyn Fn(&str) -> ModeState + Send + Sync>,
 }
 
@@ -60,16 +69,16 @@ impl ModeDef {
         let decoders: Arc<[_]> = spec.decoders.into();
         Self {
             shape: Arc::new(spec.shape),
-            check_start: |parties, rules| {
-                rules::read::<M::Rules>(rules).map_err(|error| {
+            check_rules: |rules| {
+                rules::read::<M::Rules>(rules).map(drop).map_err(|error| {
                     refuse!(
                         InvalidPolicyDefinition,
                         "the mode cannot read the rules: {}",
                         error.to_string()
                     )
-                })?;
-                M::check_parties(parties)
+                })
             },
+            check_parties: M::check_parties,
             open: Arc::new(move |rules| ModeState::new::<M>(decoders.clone(), rules)),
         }
     }
@@ -80,7 +89,8 @@ impl ModeDef {
         let listed: Arc<[String]> = descriptor.message_types.as_slice().into();
         Self {
             shape: Arc::new(Shape { passthrough: true, ..Shape::new(descriptor) }),
-            check_start: |_, _| Ok(()),
+            check_rules: |_| Ok(()),
+            check_parties: |_| Ok(()),
             open: Arc::new(move |_| ModeState::passthrough(listed.clone())),
         }
     }
@@ -108,7 +118,7 @@ impl ModeDef {
 
     /// The mode's own conditions on a new session, whose policy has these `rules`.
     pub fn check_start(&self, parties: &Parties, rules: &str) -> Result<(), Refusal> {
-        (self.check_start)(parties, rules)
+        (self.check_rules)(rules).and_then(|()| (self.check_parties)(parties))
     }
 
     /// The state of a session that has just started under a policy with these `rules`.

@@ -74,12 +74,19 @@ pub struct Score {
 
 /// The circumstances of one message.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct Turn<'a, Rules = ()> {
     pub sender: &'a AgentId,
-    /// The server's time of acceptance.
+    /// The server's time of acceptance. It runs on during a suspension, which a [`Timer`] does not.
     pub at: Timestamp,
     pub parties: &'a Parties,
     pub rules: &'a Rules,
+}
+
+impl<'a, Rules> Turn<'a, Rules> {
+    pub fn new(sender: &'a AgentId, at: Timestamp, parties: &'a Parties, rules: &'a Rules) -> Self {
+        Self { sender, at, parties, rules }
+    }
 }
 
 /// The rules of a mode that reads none.

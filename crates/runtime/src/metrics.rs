@@ -47,7 +47,7 @@ impl Metrics {
                 metric
             }};
         }
-        Self {
+        let metrics = Self {
             requests: register!(
                 "requests",
                 "Requests answered, by transport, method and code",
@@ -92,7 +92,10 @@ impl Metrics {
             ),
             streams: register!("streams", "Open subscriptions and watches", Gauge::default()),
             registry,
-        }
+        };
+        // An alert on its increase would miss a series that first appears at 1.
+        drop(metrics.appends.get_or_create(&[("outcome", "failed")]));
+        metrics
     }
 
     pub(crate) fn request(

@@ -1,22 +1,23 @@
 //! A sealed-bid auction. Every participant reads every message, so a bid is a hash until bidding closes.
 //!
 //! ```text
-//! Lot -> Bid... -> Close -> Reveal... -> Award -> Commitment
+//! Lot -> Bid... -> Close -> Reveal... -> (Lapse) -> Award -> Commitment
 //! ```
 
-use std::{cmp::Reverse, collections::BTreeMap};
+use std::{cmp::Reverse, collections::BTreeMap, num::NonZeroU32};
 
-use macp_modes::{Mode, Role, Spec, Turn};
+use macp_modes::{Mode, Role, Spec, Timer, TimerChange, Turn};
 use macp_types::{
-    AgentId, Refusal, Timestamp, ensure,
-    facts::{Facts, Outcome},
+    AgentId, Refusal, ensure,
+    facts::{Facts, Outcome, Subject},
     refuse,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 use sha2::{Digest, Sha256};
 
-use wire::{AwardPayload, BidPayload, ClosePayload, LotPayload, RevealPayload};
+use wire::{AwardPayload, BidPayload, ClosePayload, LapsePayload, LotPayload, RevealPayload};
 
 /// The messages of `auction.proto`.
 #[allow(clippy::pedantic, clippy::expect_used, clippy::unwrap_used)]
@@ -26,26 +27,22 @@ pub mod wire {
 }
 
 pub const MODE: &str = "ext.auction.v1";
+const LAPSE_ID: &str = "auction:lapse";
 
 /// What a bidder sends in place of an amount. It covers the bidder's name, so nobody can copy it.
+/// The salt must be random and used once, or others can guess the amount.
 pub fn seal(bidder: &str, amount: u64, salt: &str) -> String {
     hex::encode(Sha256::digest(format!("{bidder}\n{amount}\n{salt}\n")))
 }
 
 /// What a policy for this mode may say.
-#[derive(Deserialize, JsonSchema)]
-#[serde(default)]
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
 pub struct Rules {
     /// The winner pays the next best bid, or else the reserve.
     second_price: bool,
-    /// After the close, a bidder who stays silent holds up the others for this long.
-    reveal_ms: u32,
-}
-
-impl Default for Rules {
-    fn default() -> Self {
-        Self { second_price: false, reveal_ms: 60_000 }
-    }
+    /// After the close, a bidder who stays silent holds up the others for this long. A minute, if absent.
+    reveal_ms: Option<NonZeroU32>,
 }
 
 pub enum Message {
@@ -53,17 +50,28 @@ pub enum Message {
     Bid(BidPayload),
     Close(ClosePayload),
     Reveal(RevealPayload),
+    Lapse(LapsePayload),
     Award(AwardPayload),
 }
 
 /// The state of one session.
 #[derive(Default, Serialize)]
 pub struct Auction {
-    /// Nothing until the lot is offered.
-    reserve: Option<u64>,
+    phase: Phase,
+    item: String,
+    reserve: u64,
     bids: BTreeMap<AgentId, Bid>,
-    closed_at: Option<Timestamp>,
-    winner: Option<String>,
+    /// The sale, as an action for the gate.
+    award: Option<String>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Serialize)]
+enum Phase {
+    #[default]
+    Waiting,
+    Bidding,
+    Revealing,
+    Lapsed,
 }
 
 #[derive(Serialize)]
@@ -84,16 +92,23 @@ impl Mode for Auction {
             .message("Bid", Role::Member, Message::Bid)
             .message("Close", Role::Initiator, Message::Close)
             .message("Reveal", Role::Member, Message::Reveal)
+            .message("Lapse", Role::Initiator, Message::Lapse)
             .message("Award", Role::Initiator, Message::Award)
+            .reserve_message_ids(LAPSE_ID)
     }
 
     fn decide(&self, turn: &Turn<'_, Rules>, message: &Message) -> Result<(), Refusal> {
-        let (sender, is_open) = (turn.sender, self.reserve.is_some() && self.closed_at.is_none());
+        let (sender, is_open) = (turn.sender, self.phase == Phase::Bidding);
         match message {
-            Message::Lot(_) => {
-                ensure!(self.reserve.is_none(), InvalidEnvelope, "this session already has its lot")
+            Message::Lot(lot) => {
+                ensure!(
+                    self.phase == Phase::Waiting,
+                    InvalidEnvelope,
+                    "this session already has its lot"
+                );
+                ensure!(!lot.item.is_empty(), InvalidEnvelope, "`item` is empty");
             }
-            Message::Bid(bid) => {
+            Message::Bid(BidPayload { seal }) => {
                 ensure!(sender != turn.parties.initiator(), Forbidden, "the seller may not bid");
                 ensure!(is_open, InvalidEnvelope, "bidding is not open");
                 ensure!(
@@ -102,19 +117,26 @@ impl Mode for Auction {
                     "{} has already bid",
                     sender
                 );
-                ensure!(bid.seal.len() == 64, InvalidEnvelope, "`seal` is not a SHA-256 in hex");
+                let is_hash =
+                    hex::decode(seal).is_ok_and(|it| it.len() == 32 && hex::encode(it) == *seal);
+                ensure!(is_hash, InvalidEnvelope, "`seal` is not a SHA-256 in lowercase hex");
             }
             Message::Close(_) => ensure!(is_open, InvalidEnvelope, "bidding is not open"),
             Message::Reveal(RevealPayload { amount, salt }) => {
-                ensure!(self.is_revealing(turn), InvalidEnvelope, "it is not the time to reveal");
+                ensure!(
+                    self.phase == Phase::Revealing,
+                    InvalidEnvelope,
+                    "it is not the time to reveal"
+                );
                 let sealed = self.bids.get(sender).filter(|it| it.amount.is_none());
                 let matches = sealed.is_some_and(|it| it.seal == seal(sender, *amount, salt));
                 ensure!(matches, InvalidEnvelope, "{} has no sealed bid that this opens", sender);
             }
+            Message::Lapse(_) => return Err(refuse!(Forbidden, "only the server sends a Lapse")),
             Message::Award(award) => {
-                ensure!(self.winner.is_none(), InvalidEnvelope, "the lot is already awarded");
+                ensure!(self.award.is_none(), InvalidEnvelope, "the lot is already awarded");
                 let unsold = || refuse!(InvalidEnvelope, "no bid has met the reserve");
-                let (winner, price) = self.sale(turn)?.ok_or_else(unsold)?;
+                let (winner, price) = self.sale(turn.rules)?.ok_or_else(unsold)?;
                 let is_right = *winner == award.winner && price == award.price;
                 ensure!(is_right, InvalidEnvelope, "the lot goes to {} for {price}", winner);
             }
@@ -124,54 +146,82 @@ impl Mode for Auction {
 
     fn apply(&mut self, turn: &Turn<'_, Rules>, message: Message) {
         match message {
-            Message::Lot(lot) => self.reserve = Some(lot.reserve),
+            Message::Lot(LotPayload { item, reserve }) => {
+                (self.phase, self.item, self.reserve) = (Phase::Bidding, item, reserve)
+            }
             Message::Bid(BidPayload { seal }) => {
                 let bid = Bid { seal, place: self.bids.len(), amount: None };
                 self.bids.insert(turn.sender.clone(), bid);
             }
-            Message::Close(_) => self.closed_at = Some(turn.at),
+            Message::Close(_) => self.phase = Phase::Revealing,
             Message::Reveal(reveal) => {
                 self.bids
                     .entry(turn.sender.clone())
                     .and_modify(|it| it.amount = Some(reveal.amount));
             }
-            Message::Award(award) => self.winner = Some(award.winner),
+            Message::Lapse(_) => self.phase = Phase::Lapsed,
+            Message::Award(AwardPayload { winner, price }) => {
+                let action = json!({
+                    "taskType": "sale", "tenantRef": turn.sender, "toolRef": "auction.settle",
+                    "resource": self.item, "parameters": { "winner": winner, "price": price },
+                });
+                self.award = Some(action.to_string());
+            }
+        }
+    }
+
+    /// A timer stands still during a suspension, so the seller cannot use one to shut a bidder out.
+    fn timer(turn: &Turn<'_, Rules>, message: &Message) -> Option<TimerChange> {
+        match message {
+            Message::Close(_) => Some(TimerChange::Set(Timer {
+                after_ms: turn.rules.reveal_ms.map_or(60_000, |it| it.get().into()),
+                sender: turn.sender.clone(),
+                message_type: "Lapse",
+                message_id: LAPSE_ID.into(),
+                payload: Vec::new(),
+            })),
+            Message::Award(_) => Some(TimerChange::Clear),
+            _ => None,
         }
     }
 
     fn ready(&self, turn: &Turn<'_, Rules>, outcome: Outcome) -> Result<Facts<'_>, Refusal> {
         match outcome {
             Outcome::Positive => {
-                ensure!(self.winner.is_some(), InvalidEnvelope, "the lot is not awarded")
+                ensure!(self.award.is_some(), InvalidEnvelope, "the lot is not awarded")
             }
-            Outcome::Negative => {
-                ensure!(self.sale(turn)?.is_none(), InvalidEnvelope, "a bid has met the reserve")
-            }
+            Outcome::Negative => ensure!(
+                self.sale(turn.rules)?.is_none(),
+                InvalidEnvelope,
+                "a bid has met the reserve"
+            ),
         }
         Ok(Facts::None)
+    }
+
+    fn subject(&self, _: &Turn<'_, Rules>) -> Subject<'_> {
+        self.award.as_deref().map(str::as_bytes).ok_or("the lot is not awarded")
     }
 }
 
 impl Auction {
-    fn is_revealing(&self, turn: &Turn<'_, Rules>) -> bool {
-        let in_time =
-            self.closed_at.is_some_and(|it| turn.at < it.plus(turn.rules.reveal_ms.into()));
-        in_time && self.bids.values().any(|it| it.amount.is_none())
-    }
-
     /// Who wins and what they pay, once that can no longer change.
-    fn sale(&self, turn: &Turn<'_, Rules>) -> Result<Option<(&AgentId, u64)>, Refusal> {
-        let is_settled = self.closed_at.is_some() && !self.is_revealing(turn);
-        ensure!(is_settled, InvalidEnvelope, "some bids are yet to be made or revealed");
-        let reserve = self.reserve.unwrap_or_default();
+    fn sale(&self, rules: &Rules) -> Result<Option<(&AgentId, u64)>, Refusal> {
+        let all_revealed =
+            self.phase == Phase::Revealing && self.bids.values().all(|it| it.amount.is_some());
+        ensure!(
+            all_revealed || self.phase == Phase::Lapsed,
+            InvalidEnvelope,
+            "some bids are yet to be made or revealed"
+        );
         let good = |(bidder, bid): (_, &Bid)| {
-            Some((bid.amount.filter(|it| *it >= reserve)?, Reverse(bid.place), bidder))
+            Some((bid.amount.filter(|it| *it >= self.reserve)?, Reverse(bid.place), bidder))
         };
         let mut ranked: Vec<_> = self.bids.iter().filter_map(good).collect();
         ranked.sort();
         Ok(ranked.pop().map(|(best, _, winner)| {
-            let next = ranked.last().map_or(reserve, |(amount, ..)| *amount);
-            (winner, if turn.rules.second_price { next } else { best })
+            let next = ranked.last().map_or(self.reserve, |(amount, ..)| *amount);
+            (winner, if rules.second_price { next } else { best })
         }))
     }
 }

@@ -18,10 +18,10 @@ use tempfile::TempDir;
 
 use super::{
     Bench, CLIENTS,
-    contender::{self, Running},
     table::{Table, median, millis},
     workload,
 };
+use crate::contender::{self, Running};
 
 const FEW: u32 = 1000;
 const PAGE: u32 = 100;

@@ -2,7 +2,6 @@
 //! mean anything.
 
 mod archive;
-pub(crate) mod contender;
 pub(crate) mod floor;
 mod gate;
 mod table;
@@ -10,10 +9,12 @@ mod workload;
 
 use std::{num::NonZeroUsize, path::PathBuf, time::Duration};
 
-use contender::Contender;
 use table::Table;
 
-use crate::cargo;
+use crate::{
+    cargo,
+    contender::{self, Contender},
+};
 
 const CLIENTS: usize = 64;
 

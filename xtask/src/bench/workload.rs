@@ -11,10 +11,8 @@ use macp_conformance::{
 use macp_types::wire::{Envelope, stream_session_response::Response};
 use tokio::{sync::mpsc, task::JoinSet};
 
-use super::{
-    contender::Running,
-    table::{median, millis, percentile},
-};
+use super::table::{median, millis, percentile};
+use crate::contender::Running;
 
 /// Under every contender's limits on one connection.
 const STREAMS_PER_CONNECTION: usize = 50;

@@ -18,11 +18,15 @@ use crate::Target;
 
 /// Nothing falls due meanwhile, since two servers share no clock.
 const TTL_MS: i64 = 3_600_000;
+/// A failure with none of the protocol's codes. Two of them do not agree.
+const NO_ANSWER: &str = "no answer";
 
 #[derive(Debug, Default)]
 pub struct Comparison {
     /// How many pairs of answers were compared.
     pub answers: usize,
+    /// How many sessions both servers resolved.
+    pub resolved: usize,
     /// At most one for each session, which means nothing after it.
     pub differences: Vec<Difference>,
 }
@@ -72,6 +76,9 @@ impl Suite {
             comparison
                 .differences
                 .extend(self.play_on_both(&mut pair, version, rules, &actions).await.err());
+            comparison.resolved += usize::from(
+                pair.transcript.iter().any(|it| it.ends_with("=> accepted, resolved ")),
+            );
             comparison.answers += pair.compared;
         }
         Ok(comparison)
@@ -153,14 +160,14 @@ impl Pair<'_> {
         let answer = async |target| {
             request(target).await.unwrap_or_else(|error| match error.downcast::<Refusal>() {
                 Ok(refusal) => refused(refusal),
-                Err(error) => ("no code".to_owned(), format!("{error:#}")),
+                Err(error) => (NO_ANSWER.to_owned(), format!("{error:#}")),
             })
         };
         let [ours, theirs] = self.targets;
         let ((ours, our_words), (theirs, their_words)) = (answer(ours).await, answer(theirs).await);
         self.compared += 1;
         self.transcript.push(format!("{about} {details} => {ours} {our_words}"));
-        if ours == theirs {
+        if ours == theirs && ours != NO_ANSWER {
             return Ok(());
         }
         Err(Difference {

@@ -36,8 +36,8 @@ struct Case {
     amount: u32,
     /// Who was told that an approval counts.
     approvers: RefCell<BTreeSet<&'static str>>,
-    /// One entry for each approval that is not known to have been refused.
-    may_have_approved: RefCell<Vec<&'static str>>,
+    /// Each attempt that is not known to have been refused: who made it, and the status that it leads to.
+    hopes: RefCell<Vec<(&'static str, Status)>>,
     /// What a rejection, a cancellation or a redemption made of it for good.
     fate: Cell<Option<Status>>,
     /// The attempt that was told to go ahead.
@@ -68,13 +68,15 @@ pub(super) async fn ask(world: &World) -> anyhow::Result<()> {
         (DecisionRequest::new(world.tick().to_string(), refunds::refund(amount)), None);
     for _ in 0..2 {
         let Some(node) = world.node() else { continue };
-        if let Ok((view, _)) = node.engine().decide(&identity(LEAD)?, request.clone()).await {
-            ensure!(
-                *first.get_or_insert_with(|| view.record.clone()) == view.record,
-                "a retry got another decision: {view:?}"
-            );
-            world.ledger.learn(view, amount);
-        }
+        let view = match node.engine().decide(&identity(LEAD)?, request.clone()).await {
+            Err(error) if error.code == GateCode::Unavailable => continue,
+            answer => answer?.0,
+        };
+        ensure!(
+            *first.get_or_insert_with(|| view.record.clone()) == view.record,
+            "a retry got another decision: {view:?}"
+        );
+        world.ledger.learn(view, amount);
     }
     Ok(())
 }
@@ -114,17 +116,23 @@ pub(super) async fn act(world: &World) -> anyhow::Result<()> {
         ),
     };
     let (who, began) = (world.chaos.pick(people).unwrap_or(LEAD), world.tick());
-    let approves = matches!(command, Command::Approve(_));
-    case.may_have_approved.borrow_mut().extend(approves.then_some(who));
+    let aim = match command {
+        Command::Approve(_) => Status::Approved,
+        Command::Reject(_) => Status::Rejected,
+        Command::Cancel(_) => Status::Cancelled,
+        Command::Redeem(_) => Status::Redeemed,
+        _ => Status::Allowed,
+    };
+    case.hopes.borrow_mut().push((who, aim));
 
     let after = match node.engine().act(&identity(who)?, case.id(), command.clone()).await {
         _ if !node.is_alive() => return Ok(()),
         Ok(after) => after,
         Err(error) => {
-            let mut hopes = case.may_have_approved.borrow_mut();
+            let mut hopes = case.hopes.borrow_mut();
             let refused = hopes
                 .iter()
-                .position(|it| approves && *it == who && error.code != GateCode::Unavailable);
+                .position(|it| *it == (who, aim) && error.code != GateCode::Unavailable);
             refused.map(|it| hopes.remove(it));
             return Ok(());
         }
@@ -159,7 +167,7 @@ impl Ledger {
                 first_view: view,
                 amount,
                 approvers: RefCell::default(),
-                may_have_approved: RefCell::default(),
+                hopes: RefCell::default(),
                 fate: Cell::default(),
                 winner: Cell::default(),
                 was_granted: Cell::default(),
@@ -220,10 +228,22 @@ impl Case {
             self.approvers.borrow().is_subset(&recorded),
             "an approval was acknowledged, and is lost"
         );
-        ensure!(
-            recorded.iter().all(|it| self.may_have_approved.borrow().contains(it)),
-            "an approval was refused, and counts"
-        );
+        let approvals = view.approvals.iter().map(|it| (Some(it), Status::Approved));
+        // A Commitment redeems a session's decision, and the session's end cancels it.
+        let redemption = view.redemption.as_ref().filter(|_| view.session.is_none());
+        let ends = [
+            (view.rejection.as_ref(), Status::Rejected),
+            (view.cancellation.as_ref(), Status::Cancelled),
+            (redemption, Status::Redeemed),
+        ];
+        let deeds = approvals
+            .chain(ends)
+            .filter_map(|(deed, aim)| Some((deed?.by.as_ref()?.sender.as_str(), aim)));
+        for deed in
+            deeds.chain(view.overridden_by.as_ref().map(|_| ("controller", Status::Allowed)))
+        {
+            ensure!(self.hopes.borrow().contains(&deed), "{deed:?} was refused, and counts");
+        }
         check_permitted(world, witness, &view, self.amount, &[]).await
     }
 }

@@ -41,7 +41,7 @@ fn a_seed_repeats_its_run() {
 fn each_planted_bug_is_found_and_its_seed_is_named() {
     for (bug, finding) in [
         (Bug::LosesAppends, "is lost"),
-        (Bug::SplitsAppends, "decision"),
+        (Bug::SplitsAppends, "with 0 decisions redeemed"),
         (Bug::IgnoresAssertions, "after its policy was replaced"),
         (Bug::HidesSharing, "is stale"),
     ] {

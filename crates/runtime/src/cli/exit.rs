@@ -74,7 +74,7 @@ pub(super) fn report(error: &anyhow::Error) -> Exit {
 fn advice(code: Option<GateCode>) -> &'static str {
     use GateCode::*;
     let Some(code) = code else {
-        return "check that the server runs, and that --server or MACP_URL names its HTTP listener; a private authority needs --ca-cert";
+        return "check that the server runs, and that --server or MACP_URL names its HTTP listener; a private authority needs --ca-cert, and the server's own certificate must not be an authority's";
     };
     match code {
         Unauthenticated => "check MACP_TOKEN; an operator makes a token with `macp token add`",

@@ -21,7 +21,7 @@ pub(super) async fn run(config: &Config, modes: Modes) -> anyhow::Result<Exit> {
             .policies_dir
             .as_ref()
             .context("MACP_POLICIES_DRY_RUN needs MACP_POLICIES_DIR")?;
-        let files = PolicyFiles::read(folder).context("MACP_POLICIES_DIR")?;
+        let files = PolicyFiles::read(folder, &modes).context("MACP_POLICIES_DIR")?;
         print!("{files}");
         return Ok(if files.are_valid() { Exit::Done } else { Exit::Failed });
     }

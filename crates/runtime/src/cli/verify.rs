@@ -41,25 +41,22 @@ pub(super) struct Args {
 pub(super) async fn run(args: Args, modes: &Modes) -> anyhow::Result<Exit> {
     let out = &mut io::stdout();
     let Some(file) = args.path.as_ref().filter(|it| !it.is_dir()) else {
-        let found = if let (None, Some(url)) = (&args.path, &args.database_url) {
-            store(
-                out,
-                &PostgresStore::open_read_only(url)
+        let opened: Box<dyn Store> = if let (None, Some(url)) = (&args.path, &args.database_url) {
+            eprintln!("Reading the database at MACP_DATABASE_URL");
+            Box::new(
+                PostgresStore::open_read_only(url)
                     .await
                     .context("cannot read the database (MACP_DATABASE_URL)")?,
-                modes,
             )
-            .await?
         } else {
             let folder = args.path.as_ref().unwrap_or(&args.folder.data_dir);
-            store(
-                out,
-                &SqliteStore::open_read_only(folder)
+            eprintln!("Reading the data folder {}", folder.display());
+            Box::new(
+                SqliteStore::open_read_only(folder)
                     .with_context(|| format!("cannot read the data folder {}", folder.display()))?,
-                modes,
             )
-            .await?
         };
+        let found = store(out, &*opened, modes).await?;
         return Ok(Exit::of(found.faults.is_empty()));
     };
     let text = read_input(file)?;

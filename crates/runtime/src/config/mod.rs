@@ -126,7 +126,7 @@ impl Config {
         let policies = storage
             .policies_dir
             .as_deref()
-            .map(|folder| PolicyFiles::read(folder)?.into_policies());
+            .map(|folder| PolicyFiles::read(folder, &modes)?.into_policies());
         Ok(engine::Options {
             modes,
             limits: Limits {

@@ -7,6 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
+use macp_modes::Modes;
 use macp_types::{Quoted, json, rules::PolicyDefinition, wire::PolicyDescriptor};
 
 use crate::files;
@@ -15,7 +16,7 @@ use crate::files;
 pub(crate) struct PolicyFiles(Vec<(PathBuf, anyhow::Result<PolicyDescriptor>)>);
 
 impl PolicyFiles {
-    pub(crate) fn read(folder: &Path) -> anyhow::Result<Self> {
+    pub(crate) fn read(folder: &Path, modes: &Modes) -> anyhow::Result<Self> {
         let paths =
             fs::read_dir(folder).and_then(|entries| entries.map(|it| Ok(it?.path())).collect());
         let mut paths: Vec<PathBuf> =
@@ -29,6 +30,7 @@ impl PolicyFiles {
                 &files::read_text(path)?,
             )?);
             macp_policy::admit(&policy)?;
+            modes.check_rules(&policy)?;
             let id = Quoted(&policy.policy_id);
             ensure!(macp_policy::built_in(id.0).is_none(), "policy {id} is built in");
             ensure!(ids.insert(id.0.to_owned()), "an earlier file has the id {id}");

@@ -57,6 +57,10 @@ const MAX_ATTEMPTS: usize = 64;
 /// How many sessions of more than a page load at once. They hold memory that the cache cannot count yet.
 const LONG_LOADS: usize = 2;
 
+fn kept_changing(what: &str) -> Refusal {
+    macp_types::refuse!(InternalError, "{} kept changing while this request was judged", what)
+}
+
 /// Everything about an engine but its store and its keys.
 #[derive(Clone)]
 pub struct Options {

@@ -80,7 +80,8 @@ impl Engine {
         }
         if !self.announcements.is_closed() {
             let end = self.store.feed_end().await?;
-            if std::mem::replace(feed_end, end) != end {
+            // The end can dip for a moment, and a follower that read just then is behind.
+            if std::mem::replace(feed_end, end) != end || sweeps {
                 self.announcements.send_replace(());
             }
         }

@@ -22,7 +22,12 @@ impl Engine {
         policy: PolicyDescriptor,
     ) -> Result<(), Refusal> {
         let lenient = macp_policy::passes_without_votes(&policy).then(|| policy.policy_id.clone());
-        self.change_policies(caller, move |policies| policies.register(&policy)).await?;
+        let readable = self.modes.check_rules(&policy);
+        self.change_policies(caller, move |policies| {
+            // Admission comes first, since it says more about the rules of a standard mode.
+            policies.register(&policy).and_then(|event| readable.clone().map(|()| event))
+        })
+        .await?;
         if let Some(id) = lenient {
             tracing::warn!(
                 "policy {} allows a positive outcome with no votes at all; \

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use futures_util::{Stream, stream};
-use macp_types::{Refusal, Timestamp, refuse};
+use macp_types::{Refusal, Timestamp};
 use tokio::sync::{Mutex, watch};
 
-use super::{MAX_ATTEMPTS, transact::reported};
+use super::{MAX_ATTEMPTS, kept_changing, transact::reported};
 use crate::{
     kernel::{Registry, Snapshot},
     log::{Actor, Head, Record, StreamId},
@@ -83,8 +83,7 @@ impl<R: Registry> Replica<R> {
                 return Ok(appended.map(|()| true).map_err(Refusal::from)?);
             }
         }
-        Err(refuse!(InternalError, "{} kept changing while this request was judged", R::STREAM)
-            .into())
+        Err(kept_changing(R::STREAM).into())
     }
 
     async fn catch_up(&self) -> Result<(), Refusal> {

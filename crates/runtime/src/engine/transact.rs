@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use macp_types::{Refusal, SessionId, refuse};
+use macp_types::{Refusal, SessionId};
 
 use super::{
     Engine, MAX_ATTEMPTS,
     cache::{Lease, Weigh},
     finish::finish,
+    kept_changing,
 };
 use crate::{
     auth::Identity,
@@ -122,7 +123,7 @@ impl Engine {
                 return reply;
             }
         }
-        Err(refuse!(InternalError, "session {} kept changing while this request was judged", id))
+        Err(kept_changing(id))
     }
 
     /// Appends, applies and publishes. False if a stream had moved on, and nothing was written.

@@ -161,7 +161,7 @@ async fn a_flipped_bit_stops_one_session_and_a_newer_format_stops_start_up() {
 }
 
 #[tokio::test]
-async fn hostile_clients_cost_bounded_memory_and_keep_nobody_out() {
+async fn hostile_clients_cost_bounded_memory_while_others_are_served() {
     const CAP_KIB: u64 = 256 * 1024;
     let data = tempfile::tempdir().unwrap();
     let (mut server, remote) = start(&mut serve(data.path())).await;

@@ -6,7 +6,7 @@ use macp_policy::gate::{Change, Circumstances, Command, Decision, Question};
 use macp_types::{
     AgentId, Problems, Refusal,
     gate::{DecisionEvent, DecisionRequest, GateError, Status, View},
-    gate_ensure, gate_error, refuse,
+    gate_ensure, gate_error,
 };
 
 use crate::{
@@ -14,6 +14,7 @@ use crate::{
     engine::{
         Engine, MAX_ATTEMPTS,
         finish::finish,
+        kept_changing,
         sessions::existing_id,
         transact::{Expect, reported},
     },
@@ -344,8 +345,4 @@ impl Engine {
             Err(error) => Err(error.into()),
         }
     }
-}
-
-fn kept_changing(id: &str) -> Refusal {
-    refuse!(InternalError, "{} kept changing while this request was judged", id)
 }

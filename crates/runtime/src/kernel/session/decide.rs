@@ -147,7 +147,12 @@ impl Session {
         } else {
             !self.mode.is_passthrough()
         };
-        ensure!(served, ModeNotSupported, "mode {} is no longer registered", name);
+        ensure!(
+            served,
+            ModeNotSupported,
+            "mode {} is no longer registered, or this server lacks its code",
+            name
+        );
         Ok(())
     }
 
@@ -185,7 +190,7 @@ impl Session {
         }
         self.mode.check_message_id(&envelope.message_id)?;
 
-        let turn = Turn { sender, at: now, parties: &self.parties, rules: &() };
+        let turn = Turn::new(sender, now, &self.parties, &());
         match name {
             message_type::COMMITMENT => self.check_commitment(turn, envelope).map(|()| None),
             message_type::PROGRESS => check_ambient(envelope).map(|()| None),
@@ -195,8 +200,7 @@ impl Session {
 
     /// Why the mode or the governance policy would refuse a positive Commitment now.
     pub(crate) fn obstacle(&self, now: Timestamp) -> Option<Refusal> {
-        let turn =
-            Turn { sender: self.parties.initiator(), at: now, parties: &self.parties, rules: &() };
+        let turn = Turn::new(self.parties.initiator(), now, &self.parties, &());
         self.check_outcome(turn, Outcome::Positive).err()
     }
 

@@ -168,8 +168,7 @@ impl Session {
                 let actor = record.actor.as_ref();
                 let sender =
                     actor.map_or_else(|| AgentId::new(&envelope.sender), |it| it.sender.clone());
-                let turn =
-                    Turn { sender: &sender, at: record.at, parties: &self.parties, rules: &() };
+                let turn = Turn::new(&sender, record.at, &self.parties, &());
                 self.mode_state.apply(turn, envelope).map_err(|_| UNDECODABLE)?;
             }
         }
@@ -225,7 +224,7 @@ impl Session {
 
     /// What the session has agreed on, for a Commitment that `sender` sends now.
     pub(crate) fn subject(&self, sender: &AgentId, now: Timestamp) -> Subject<'_> {
-        self.mode_state.subject(Turn { sender, at: now, parties: &self.parties, rules: &() })
+        self.mode_state.subject(Turn::new(sender, now, &self.parties, &()))
     }
 
     /// The payload of the Commitment that resolved the session, byte for byte.

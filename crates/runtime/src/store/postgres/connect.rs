@@ -20,13 +20,15 @@ use crate::{files, store::StoreError};
 /// A call that takes longer has failed, and its connection is not used again.
 pub(super) const PATIENCE: Duration = Duration::from_secs(10);
 
-/// An acknowledgement means synced, and an append must see what it waited for, whatever the defaults are.
+/// An acknowledgement means synced, and an append must see what it waited for, whatever the
+/// defaults are or become.
 const SESSION: &str = "
     SET default_transaction_isolation = 'read committed';
     SET statement_timeout = '10s';
     SET idle_in_transaction_session_timeout = '1min';
     SET jit = off;
-    SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'";
+    SELECT set_config('synchronous_commit',
+        CASE current_setting('synchronous_commit') WHEN 'remote_apply' THEN 'remote_apply' ELSE 'on' END, false)";
 
 #[derive(Clone)]
 pub(super) struct Database {

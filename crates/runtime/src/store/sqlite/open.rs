@@ -66,7 +66,12 @@ pub(super) fn lock(folder: &Path) -> Result<File, OpenError> {
 pub(super) fn writable(folder: &Path) -> Result<Connection, OpenError> {
     let path = folder.join(DATABASE_FILE);
     // A read-only connection looks first, so that a store which is refused stays untouched.
-    let format = if path.exists() { format(&reader(folder)?)? } else { 0 };
+    let format = if path.exists() {
+        format(&reader(folder)?)?
+    } else {
+        // SQLite would let others read it, and gives the WAL the same mode.
+        crate::files::create_private(&path, "").map(|()| 0)?
+    };
     let mut db = Connection::open(path)?;
     db.pragma_update(None, "journal_mode", "WAL")?;
     // Acknowledged means synced. On macOS only `fullfsync` reaches the disk.
@@ -132,4 +137,22 @@ pub(in crate::store) fn stopped(folder: &Path) -> Result<(Connection, File), Ope
     existing(folder)?;
     let lock = lock(folder)?;
     Ok((writable(folder)?, lock))
+}
+
+#[cfg(test)]
+mod tests {
+    /// Killing the process cannot show this: only a loss of power would.
+    #[test]
+    fn every_commit_is_synced_to_files_that_only_their_owner_reads() {
+        const FULL: u8 = 2;
+        let folder = tempfile::tempdir().unwrap();
+        let db = super::writable(folder.path()).unwrap();
+        assert_eq!(db.pragma_query_value(None, "synchronous", |row| row.get(0)), Ok(FULL));
+        #[cfg(unix)]
+        for file in ["macp.db", "macp.db-wal"] {
+            let mode =
+                std::os::unix::fs::MetadataExt::mode(&folder.path().join(file).metadata().unwrap());
+            assert_eq!(mode & 0o777, 0o600, "{file}");
+        }
+    }
 }

@@ -207,6 +207,7 @@ async fn a_copied_store_goes_on_where_it_stopped() {
         try_join_all(sessions.iter().map(|it| other.remote.history(LEAD, &it.id))).await.unwrap();
     assert_eq!(histories, sessions.each_ref().map(DecisionSession::whole));
     assert_eq!(run("verify").code, 0);
+    assert!(run("backup copy").stderr.contains("MACP_DATABASE_URL is set"));
 
     cluster
         .sql()
@@ -215,4 +216,23 @@ async fn a_copied_store_goes_on_where_it_stopped() {
         .await
         .unwrap();
     assert!(run("verify").stdout.contains("record 5 does not match its hash"));
+}
+
+#[tokio::test]
+async fn commits_stay_synced_whatever_the_database_is_told_later() {
+    let cluster = Cluster::new();
+    let ([node], sql) = (cluster.nodes(&[]).await, cluster.sql().await);
+    let session = DecisionSession::random();
+    accept(&node.remote, [session.start()]).await;
+    for statement in [
+        "ALTER TABLE macp.records ADD CHECK (current_setting('synchronous_commit') = 'on')",
+        "ALTER SYSTEM SET synchronous_commit = off",
+        "SELECT pg_reload_conf()",
+    ] {
+        sql.batch_execute(statement).await.unwrap();
+    }
+    let setting =
+        async || sql.query_one("SHOW synchronous_commit", &[]).await.unwrap().get::<_, String>(0);
+    crate::support::until(async || setting().await == "off").await;
+    accept(&node.remote, session.whole().into_iter().skip(1)).await;
 }

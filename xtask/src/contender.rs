@@ -1,4 +1,4 @@
-//! Starting the servers that are measured, all in the same way.
+//! Starting the servers that are measured or compared, all in the same way.
 
 use std::{
     env, fs,
@@ -16,8 +16,6 @@ use macp_conformance::{
 };
 use tempfile::TempDir;
 
-use super::table::millis;
-
 const TOKENS: &str = "MACP_AUTH_TOKENS_JSON";
 
 pub(crate) struct Contender {
@@ -28,19 +26,19 @@ pub(crate) struct Contender {
 
 pub(crate) struct Running {
     pub(crate) url: String,
-    pub(super) http_url: String,
+    pub(crate) http_url: String,
     /// From its start until it has accepted a message.
-    pub(super) ready_ms: f64,
+    pub(crate) ready_ms: f64,
     child: Child,
     _data: Arc<TempDir>,
 }
 
 /// Beside the build, since the temporary folder may be in memory, where a sync costs nothing.
-pub(super) fn scratch() -> anyhow::Result<PathBuf> {
+pub(crate) fn scratch() -> anyhow::Result<PathBuf> {
     Ok(env::current_exe()?.with_file_name(""))
 }
 
-pub(super) fn folder() -> anyhow::Result<Arc<TempDir>> {
+pub(crate) fn folder() -> anyhow::Result<Arc<TempDir>> {
     Ok(Arc::new(tempfile::tempdir_in(scratch()?)?))
 }
 
@@ -53,7 +51,7 @@ impl Contender {
         Self { name: "reference", binary, args: &[] }
     }
 
-    pub(super) fn floor() -> anyhow::Result<Self> {
+    pub(crate) fn floor() -> anyhow::Result<Self> {
         Ok(Self { name: "floor", binary: env::current_exe()?, args: &["floor"] })
     }
 
@@ -68,7 +66,7 @@ impl Contender {
     }
 
     /// With tokens to check, and with its rate limits lifted. An empty variable is unset.
-    pub(super) async fn start_on(
+    pub(crate) async fn start_on(
         &self,
         data: Arc<TempDir>,
         variables: &[(&str, &str)],
@@ -125,14 +123,14 @@ impl Contender {
             "{} refuses a session",
             self.name
         );
-        running.ready_ms = millis(started);
+        running.ready_ms = started.elapsed().as_secs_f64() * 1000.0;
         Ok(running)
     }
 }
 
 impl Running {
     /// The most that has been resident, as Linux tells it.
-    pub(super) fn peak_mib(&self) -> anyhow::Result<f64> {
+    pub(crate) fn peak_mib(&self) -> anyhow::Result<f64> {
         let status = fs::read_to_string(format!("/proc/{}/status", self.child.id()))?;
         let kib =
             status.lines().find_map(|it| it.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB"));
