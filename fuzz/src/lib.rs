@@ -54,16 +54,16 @@ pub fn run(target: &str, input: &[u8]) -> anyhow::Result<bool> {
     }
 }
 
-/// A message's name, and its JSON on the lines below. Writing it and reading it again keeps its bytes.
+/// A message's name, and its JSON on the lines below. What is written reads back as the same JSON.
+///
+/// The bytes may differ: a policy's `rules` are text in protobuf, and are spelled anew as an object.
 fn canonical(text: &str) -> anyhow::Result<bool> {
     let ((name, text), codec) = (text.split_once('\n').unwrap_or_default(), Codec::new(&*MODES));
     let Some(message) = PROTOS.get_message_by_name(name) else { return Ok(false) };
     let Ok(bytes) = codec.to_bytes(&message, text) else { return Ok(false) };
     let written = codec.to_json(&message, &bytes).context("the bytes do not decode")?;
-    ensure!(
-        codec.to_bytes(&message, &written.to_string())? == bytes,
-        "{written} is another message"
-    );
+    let again = codec.to_json(&message, &codec.to_bytes(&message, &written.to_string())?);
+    ensure!(again.as_ref() == Some(&written), "{written} is another message");
     Ok(true)
 }
 

@@ -73,7 +73,8 @@ pub(crate) async fn run(args: &Args) -> anyhow::Result<()> {
 
 /// Inputs to start from, each with its target.
 async fn seeds() -> anyhow::Result<Vec<(&'static str, Vec<u8>)>> {
-    let mut seeds = vec![("receipt", macp_fuzz::RECEIPT.clone())];
+    let without_rules = "macp.v1.PolicyDescriptor\n{}".to_owned();
+    let mut seeds = vec![("receipt", macp_fuzz::RECEIPT.clone()), ("canonical", without_rules)];
     for path in json_files(SCENARIOS.as_ref())? {
         let scenario: Value = json::parse_file(&fs::read_to_string(path)?)?;
         if let (Some(Value::String(mode)), Some(rules)) =
