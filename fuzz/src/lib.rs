@@ -54,16 +54,17 @@ pub fn run(target: &str, input: &[u8]) -> anyhow::Result<bool> {
     }
 }
 
-/// A message's name, and its JSON on the lines below. What is written reads back as the same JSON.
-///
-/// The bytes may differ: a policy's `rules` are text in protobuf, and are spelled anew as an object.
+/// A message's name, and its JSON on the lines below. What is written reads back as the same message.
 fn canonical(text: &str) -> anyhow::Result<bool> {
     let ((name, text), codec) = (text.split_once('\n').unwrap_or_default(), Codec::new(&*MODES));
     let Some(message) = PROTOS.get_message_by_name(name) else { return Ok(false) };
     let Ok(bytes) = codec.to_bytes(&message, text) else { return Ok(false) };
     let written = codec.to_json(&message, &bytes).context("the bytes do not decode")?;
-    let again = codec.to_json(&message, &codec.to_bytes(&message, &written.to_string())?);
-    ensure!(again.as_ref() == Some(&written), "{written} is another message");
+    let again = codec.to_bytes(&message, &written.to_string())?;
+    ensure!(codec.to_json(&message, &again).as_ref() == Some(&written), "{written} changed");
+    // A policy's `rules` are text in protobuf, and are spelled anew as an object.
+    let is_respelled = written.to_string().contains(r#""rules":"#);
+    ensure!(again == bytes || is_respelled, "{written} has other bytes");
     Ok(true)
 }
 
@@ -94,6 +95,7 @@ fn governance(text: &str) -> anyhow::Result<bool> {
     if macp_policy::admit(&policy).is_err() {
         return Ok(false);
     }
+    MODES.check_rules(&policy)?;
     let parties = Parties::new(AgentId::new("a"), ["a", "b"]);
     for bound in MODES.iter().filter(|it| mode == "*" || mode == it.name()) {
         let refusal = bound.check_start(&parties, rules).err();

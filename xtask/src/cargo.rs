@@ -28,10 +28,7 @@ pub(crate) fn cargo() -> Command {
 }
 
 pub(crate) fn run(command: &mut Command) -> anyhow::Result<()> {
-    let program = command.get_program().display().to_string();
-    let status = command.status().with_context(|| format!("cannot run {program}"))?;
-    ensure!(status.success(), "{program} failed ({status})");
-    Ok(())
+    output(command.stdin(Stdio::inherit()).stdout(Stdio::inherit())).map(drop)
 }
 
 /// Builds `macp` in the profile that this program was built in, and returns its path.

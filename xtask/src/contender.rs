@@ -1,7 +1,7 @@
 //! Starting the servers that are measured or compared, all in the same way.
 
 use std::{
-    env, fs,
+    env,
     net::TcpListener,
     path::PathBuf,
     process::{Child, Command, Stdio},
@@ -11,7 +11,7 @@ use std::{
 
 use anyhow::{Context, ensure};
 use macp_conformance::{
-    Remote, Target, refunds,
+    Remote, ServerProcess, Target, peak_kib, refunds,
     sample::{DecisionSession, LEAD},
 };
 use tempfile::TempDir;
@@ -22,6 +22,8 @@ pub(crate) struct Contender {
     pub(crate) name: &'static str,
     binary: PathBuf,
     args: &'static [&'static str],
+    /// The reference is built without HTTP by default.
+    serves_http: bool,
 }
 
 pub(crate) struct Running {
@@ -42,17 +44,26 @@ pub(crate) fn folder() -> anyhow::Result<Arc<TempDir>> {
     Ok(Arc::new(tempfile::tempdir_in(scratch()?)?))
 }
 
+pub(crate) fn millis(since: Instant) -> f64 {
+    since.elapsed().as_secs_f64() * 1000.0
+}
+
 impl Contender {
     pub(crate) fn macp(binary: PathBuf) -> Self {
-        Self { name: "macp", binary, args: &["serve"] }
+        Self { name: "macp", binary, args: &["serve"], serves_http: true }
     }
 
     pub(crate) fn reference(binary: PathBuf) -> Self {
-        Self { name: "reference", binary, args: &[] }
+        Self { name: "reference", binary, args: &[], serves_http: false }
     }
 
     pub(crate) fn floor() -> anyhow::Result<Self> {
-        Ok(Self { name: "floor", binary: env::current_exe()?, args: &["floor"] })
+        Ok(Self {
+            name: "floor",
+            binary: env::current_exe()?,
+            args: &["floor"],
+            serves_http: false,
+        })
     }
 
     /// On an empty store.
@@ -81,15 +92,9 @@ impl Contender {
             .env("MACP_DATA_DIR", data.path())
             .stdout(Stdio::null())
             .stderr(Stdio::null());
-        command.envs([
-            ("MACP_BIND_ADDR", grpc.as_str()),
-            ("MACP_ALLOW_INSECURE", "1"),
-            (TOKENS, &refunds::token_file(&refunds::cast())),
-            ("MACP_SESSION_START_LIMIT_PER_MINUTE", "1000000000"),
-            ("MACP_MESSAGE_LIMIT_PER_MINUTE", "1000000000"),
-        ]);
-        // The reference is built without HTTP by default.
-        command.envs((self.name == "macp").then_some(("MACP_HTTP_BIND_ADDR", &http)));
+        command.envs(ServerProcess::UNRESTRICTED).env("MACP_BIND_ADDR", &grpc);
+        command.env(TOKENS, refunds::token_file(&refunds::cast()));
+        command.envs(self.serves_http.then_some(("MACP_HTTP_BIND_ADDR", &http)));
         for (name, value) in variables {
             if value.is_empty() {
                 command.env_remove(name)
@@ -123,18 +128,14 @@ impl Contender {
             "{} refuses a session",
             self.name
         );
-        running.ready_ms = started.elapsed().as_secs_f64() * 1000.0;
+        running.ready_ms = millis(started);
         Ok(running)
     }
 }
 
 impl Running {
-    /// The most that has been resident, as Linux tells it.
     pub(crate) fn peak_mib(&self) -> anyhow::Result<f64> {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.child.id()))?;
-        let kib =
-            status.lines().find_map(|it| it.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB"));
-        Ok(kib.context("no VmHWM")?.parse::<f64>()? / 1024.0)
+        Ok(f64::from(peak_kib(&self.child)?) / 1024.0)
     }
 }
 

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fs, path::PathBuf};
 use anyhow::ensure;
 use macp_conformance::{
     Remote,
-    properties::{Comparison, Difference, Suite},
+    properties::{Comparison, Difference, Exchange, Suite},
 };
 use macp_types::mode_id::{DECISION, HANDOFF, PROPOSAL, QUORUM, TASK};
 
@@ -41,12 +41,10 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
                 *explained.entry(row).or_default() += 1;
             } else {
                 unexplained += 1;
-                let Difference { answers: [_, answer], words: [_, words], transcript, .. } =
-                    difference;
-                println!(
-                    "  {}\n  but the reference says: {answer} {words}\n",
-                    transcript.join("\n  ")
-                );
+                for exchange in difference.agreed.iter().chain([&difference.last]) {
+                    println!("  {exchange}");
+                }
+                println!();
             }
         }
     }
@@ -60,33 +58,30 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
 }
 
 /// The row of the docs that gives the reason for a difference, if it is one that we mean.
-fn meant(
-    mode: &str,
-    Difference { about, answers, words, transcript }: &Difference,
-) -> Option<&'static str> {
-    const RESOLVED: &str = "accepted, resolved";
+fn meant(mode: &str, Difference { agreed, last }: &Difference) -> Option<&'static str> {
+    const RESOLVED: &str = Exchange::RESOLVED;
     const INVALID: &str = "INVALID_ENVELOPE";
-    let [ours, theirs] = words;
-    let has =
-        |text| transcript.iter().any(|line| line.contains(text) && line.contains("=> accepted"));
+    let Exchange { about, details, answers, words: [ours, theirs] } = last;
+    let accepted = || agreed.iter().chain([last]).filter(|it| it.was_accepted());
+    let has = |name| accepted().any(|it| it.about == name);
     let contradicts_handoff = match ours.as_str() {
-        "no offer has been accepted" => has("HandoffDecline ") && !has("HandoffAccept "),
-        _ if ours.ends_with("is pending") => has("HandoffDecline "),
-        _ => {
-            ours.ends_with("was accepted")
-                && transcript.last().is_some_and(|it| it.contains(r#""outcome_positive":false"#))
-        }
+        "no offer has been accepted" => has("HandoffDecline") && !has("HandoffAccept"),
+        _ if ours.ends_with("is pending") => has("HandoffDecline"),
+        _ => ours.ends_with("was accepted") && details.contains(r#""outcome_positive":false"#),
     };
     Some(match (mode, about.as_str(), answers.each_ref().map(String::as_str)) {
         (DECISION, "Evaluation", [INVALID, "accepted, open"]) if ours.contains("NaN") => {
             "A `confidence` of NaN"
         }
         (PROPOSAL, "Commitment", [INVALID, RESOLVED])
-            if ours.starts_with("no proposal is") && has("Reject ") =>
+            if ours.starts_with("no proposal is") && has("Reject") =>
         {
             "A positive Commitment after a terminal rejection, with nothing agreed"
         }
-        (TASK, _, [_, INVALID]) if theirs == "InvalidModeState" && has("Infinity") => {
+        (TASK, _, [_, INVALID])
+            if theirs == "InvalidModeState"
+                && accepted().any(|it| it.details.contains("Infinity")) =>
+        {
             "A TaskUpdate whose `progress` is not finite"
         }
         (TASK, _, [INVALID, "FORBIDDEN"]) if ours.ends_with("already has its final report") => {
@@ -96,7 +91,7 @@ fn meant(
         (HANDOFF, "Commitment", [INVALID, RESOLVED]) if contradicts_handoff => {
             "A Commitment that contradicts how a handoff ended, or leaves an offer pending"
         }
-        (HANDOFF, "Commitment", [RESOLVED, INVALID]) if !has("HandoffOffer ") => {
+        (HANDOFF, "Commitment", [RESOLVED, INVALID]) if !has("HandoffOffer") => {
             "A negative Commitment before any handoff is offered"
         }
         (QUORUM, "Commitment", [INVALID, RESOLVED]) if ours.starts_with("the request failed") => {

@@ -3,7 +3,7 @@
 use std::{num::NonZeroUsize, thread};
 
 use anyhow::anyhow;
-use macp_conformance::simulation::{Census, Simulation};
+use macp_conformance::simulation::{Simulation, total};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -26,20 +26,14 @@ pub(crate) fn run(&Args { from, seeds, steps }: &Args) -> anyhow::Result<()> {
             .map(|seed| Simulation { seed, steps, planted: None }.run())
             .collect::<anyhow::Result<Vec<_>>>()
     };
-    let mut total = Census::new();
-    thread::scope(|scope| {
+    let shares = thread::scope(|scope| {
         let running: Vec<_> = (0..threads).map(|it| scope.spawn(move || share(it))).collect();
-        for thread in running {
-            for (what, count) in
-                thread.join().map_err(|_| anyhow!("a run panicked"))??.into_iter().flatten()
-            {
-                *total.entry(what).or_default() += count;
-            }
-        }
-        anyhow::Ok(())
+        let ended =
+            running.into_iter().map(|it| it.join().map_err(|_| anyhow!("a run panicked"))?);
+        ended.collect::<anyhow::Result<Vec<_>>>()
     })?;
     println!("The model held in {seeds} runs of {steps} steps.");
-    for (what, count) in total {
+    for (what, count) in total(shares.concat()) {
         println!("{count:>10}  {what}");
     }
     Ok(())

@@ -4,11 +4,18 @@
 //! whose clock can be set and whose insides can be seen, or a [`Remote`] server.
 
 pub mod corpus;
-pub mod faulty;
 pub mod properties;
+
+// Public only for this workspace's tests and tasks. They may change in any release.
+#[doc(hidden)]
+pub mod faulty;
+#[doc(hidden)]
 pub mod refunds;
+#[doc(hidden)]
 pub mod sample;
+#[doc(hidden)]
 pub mod simulation;
+#[doc(hidden)]
 pub mod specimen;
 
 mod payload;
@@ -22,7 +29,7 @@ mod vectors;
 
 #[cfg(unix)]
 pub use postgres::Postgres;
-pub use process::ServerProcess;
+pub use process::{ServerProcess, peak_kib};
 pub use run::{Outcome, Run, Unverified};
 pub use scenario::Scenario;
 pub use target::{InProcess, Remote, SessionView, Target};

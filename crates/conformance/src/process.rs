@@ -2,6 +2,7 @@
 
 use std::{
     ffi::OsStr,
+    fs,
     io::{BufRead, BufReader},
     process::{Child, Command, Stdio},
     sync::{Arc, Mutex, PoisonError},
@@ -17,16 +18,18 @@ pub struct ServerProcess {
 }
 
 impl ServerProcess {
+    /// No TLS, and no rate limits. The reference server reads these too.
+    pub const UNRESTRICTED: [(&str, &str); 3] = [
+        ("MACP_ALLOW_INSECURE", "1"),
+        ("MACP_SESSION_START_LIMIT_PER_MINUTE", "1000000000"),
+        ("MACP_MESSAGE_LIMIT_PER_MINUTE", "1000000000"),
+    ];
+
     /// `macp serve` in dev mode on free ports, with no rate limits and no inherited settings.
     pub fn command(binary: impl AsRef<OsStr>, data_dir: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(binary);
-        command.arg("serve").env_clear().env("MACP_DATA_DIR", data_dir).envs([
-            ("MACP_ALLOW_INSECURE", "1"),
-            ("MACP_BIND_ADDR", "127.0.0.1:0"),
-            ("MACP_HTTP_BIND_ADDR", "127.0.0.1:0"),
-            ("MACP_SESSION_START_LIMIT_PER_MINUTE", "1000000000"),
-            ("MACP_MESSAGE_LIMIT_PER_MINUTE", "1000000000"),
-        ]);
+        command.arg("serve").env_clear().env("MACP_DATA_DIR", data_dir).envs(Self::UNRESTRICTED);
+        command.envs(["MACP_BIND_ADDR", "MACP_HTTP_BIND_ADDR"].map(|name| (name, "127.0.0.1:0")));
         command
     }
 
@@ -75,6 +78,13 @@ impl ServerProcess {
     pub fn child(&mut self) -> &mut Child {
         &mut self.child
     }
+}
+
+/// The most that a process has had resident, as Linux tells it.
+pub fn peak_kib(process: &Child) -> anyhow::Result<u32> {
+    let status = fs::read_to_string(format!("/proc/{}/status", process.id()))?;
+    let kib = status.lines().find_map(|it| it.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB"));
+    Ok(kib.context("no VmHWM")?.parse()?)
 }
 
 impl Drop for ServerProcess {

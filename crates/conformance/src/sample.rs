@@ -15,7 +15,7 @@ use macp_types::{
 use prost::Message;
 use serde_json::{Value, json};
 
-use crate::payload;
+use crate::{payload, refunds};
 
 pub const LEAD: &str = "agent://lead";
 pub const VOTERS: [&str; 3] = ["agent://a", "agent://b", "agent://c"];
@@ -124,6 +124,8 @@ pub fn agreement(
     let (proposal, task) = (json!({ "proposal_id": "p" }), json!({ "task_id": "t" }));
     let context =
         |context: &[u8]| (LEAD, "HandoffContext", json!({ "handoff_id": "h", "context": context }));
+    // Valid actions, so that only their place in the history keeps them from being the subject.
+    let decoy = |amount| serde_json::to_vec(&refunds::refund(amount));
     let steps = match mode {
         mode_id::DECISION => vec![(
             LEAD,
@@ -142,10 +144,10 @@ pub fn agreement(
         ],
         mode_id::HANDOFF => vec![
             (LEAD, "HandoffOffer", json!({ "handoff_id": "h", "target_participant": other })),
-            context(b"a draft"),
+            context(&decoy(1)?),
             context(subject),
             (other, "HandoffAccept", json!({ "handoff_id": "h" })),
-            context(b"an afterthought"),
+            context(&decoy(2)?),
         ],
         mode_id::QUORUM => vec![
             (

@@ -4,17 +4,26 @@
 //! transport -> auth -> engine -> decide (kernel, mode, governance, gate) -> store.append
 //!                                                      ack <- publish <- apply <-'
 //! ```
+//!
+//! [`cli::main`] is the whole program. To embed a server, give [`server::Server::start`] a
+//! [`config::Config`]. To call one, take a [`client::Client`] or a [`client::Gate`].
 
-pub mod audit;
 pub mod auth;
 pub mod cli;
 pub mod client;
 pub mod config;
 pub mod engine;
 pub mod kernel;
-pub mod keys;
-pub mod log;
 pub mod server;
+
+// Public only for this workspace's tests and tasks. They may change in any release.
+#[doc(hidden)]
+pub mod audit;
+#[doc(hidden)]
+pub mod keys;
+#[doc(hidden)]
+pub mod log;
+#[doc(hidden)]
 pub mod store;
 
 mod api;

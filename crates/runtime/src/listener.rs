@@ -61,9 +61,14 @@ pub(crate) struct Listener<H> {
     pub(crate) api: Arc<Api>,
     pub(crate) handler: Arc<H>,
     pub(crate) tls: Option<Arc<Tls>>,
-    pub(crate) max_connections: u32,
-    /// A connection over the limit waits its turn, and is not closed.
-    pub(crate) queues: bool,
+    pub(crate) capacity: Capacity,
+}
+
+/// How many connections are served at once, and what becomes of a further one.
+#[derive(Clone, Copy)]
+pub(crate) enum Capacity {
+    ThenWait(u32),
+    ThenClose(u32),
 }
 
 /// What a connection's requests share. Each holds it until its response has been sent.
@@ -77,9 +82,13 @@ impl<H: Handler> Listener<H> {
     /// Serves until the server stops, then returns once the requests under way have been answered.
     pub(crate) async fn serve(self, socket: TcpListener) {
         let (this, connections) = (Arc::new(self), TaskTracker::new());
-        let slots = Arc::new(Semaphore::new(this.max_connections as usize));
+        let (Capacity::ThenWait(most) | Capacity::ThenClose(most)) = this.capacity;
+        let slots = Arc::new(Semaphore::new(most as usize));
         let accept = async || {
-            let slot = if this.queues { slots.clone().acquire_owned().await.ok() } else { None };
+            let slot = match this.capacity {
+                Capacity::ThenWait(_) => slots.clone().acquire_owned().await.ok(),
+                Capacity::ThenClose(_) => None,
+            };
             let (socket, _) = socket.accept().await?;
             socket.set_nodelay(true)?;
             std::io::Result::Ok((socket, slot.or_else(|| slots.clone().try_acquire_owned().ok())))

@@ -14,13 +14,13 @@ use crate::{
     console::{self, Console},
     engine::Engine,
     grpc, http,
-    listener::{Handler, Listener},
+    listener::{Capacity, Handler, Listener},
     store::{PostgresStore, SqliteStore, Store},
     tls::Tls,
     webhooks::Webhook,
 };
 
-const METRICS_CONNECTIONS: u32 = 64;
+const METRICS_CAPACITY: Capacity = Capacity::ThenWait(64);
 
 /// A server that is accepting requests. Dropping it stops it without waiting.
 pub struct Server {
@@ -74,24 +74,13 @@ impl Server {
         }
         server.tasks.spawn(api.stopping.clone().run_until_cancelled_owned(engine.keep_up()));
         if let Some(socket) = metrics_socket {
-            server.listen(
-                "Metrics are",
-                socket,
-                Arc::new(http::metrics_router(api)),
-                None,
-                METRICS_CONNECTIONS,
-                true,
-            )?;
+            let router = Arc::new(http::metrics_router(api));
+            server.listen("Metrics are", socket, router, None, METRICS_CAPACITY)?;
         }
         if let Some(socket) = http_socket {
-            server.listen(
-                "HTTP is",
-                socket,
-                Arc::new(http::router(api, Console::new(api.clone(), provider).router())),
-                tls.clone(),
-                config.http.http_max_connections.get(),
-                true,
-            )?;
+            let router = Arc::new(http::router(api, Console::new(api.clone(), provider).router()));
+            let capacity = Capacity::ThenWait(config.http.http_max_connections.get());
+            server.listen("HTTP is", socket, router, tls.clone(), capacity)?;
         }
         if let Some(base) = public_url.filter(|_| http_addr.is_some()) {
             tracing::info!("the console is at {base}{}", console::PATH);
@@ -99,14 +88,8 @@ impl Server {
         let service = Arc::new(grpc::Service::new(api.clone())?);
         let reporter = service.clone();
         server.tasks.spawn(async move { reporter.report_health().await });
-        server.listen(
-            "gRPC is",
-            grpc_socket,
-            service,
-            tls,
-            config.limits.max_connections.get(),
-            false,
-        )?;
+        let capacity = Capacity::ThenClose(config.limits.max_connections.get());
+        server.listen("gRPC is", grpc_socket, service, tls, capacity)?;
         server.tasks.close();
         Ok(server)
     }
@@ -117,13 +100,10 @@ impl Server {
         socket: TcpListener,
         handler: Arc<impl Handler>,
         tls: Option<Arc<Tls>>,
-        max_connections: u32,
-        queues: bool,
+        capacity: Capacity,
     ) -> anyhow::Result<()> {
         tracing::info!("{subject} listening on {}", socket.local_addr()?);
-        self.tasks.spawn(
-            Listener { api: self.api.clone(), handler, tls, max_connections, queues }.serve(socket),
-        );
+        self.tasks.spawn(Listener { api: self.api.clone(), handler, tls, capacity }.serve(socket));
         Ok(())
     }
 

@@ -22,6 +22,7 @@ use crate::{api::CODE_HEADER, metrics::Metrics};
 static TRACER: OnceLock<SdkTracer> = OnceLock::new();
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
+#[non_exhaustive]
 pub enum LogFormat {
     Text,
     Json,

@@ -18,10 +18,10 @@ use tempfile::TempDir;
 
 use super::{
     Bench, CLIENTS,
-    table::{Table, median, millis},
+    table::{Table, median},
     workload,
 };
-use crate::contender::{self, Running};
+use crate::contender::{self, Running, millis};
 
 const FEW: u32 = 1000;
 const PAGE: u32 = 100;

@@ -15,9 +15,10 @@ use tokio::task::JoinSet;
 
 use super::{
     Bench, CLIENTS,
-    table::{Table, millis},
+    table::Table,
     workload::{self, Stopwatch},
 };
+use crate::contender::millis;
 
 const RULES: u32 = 100;
 const EVALUATIONS: u32 = 2000;

@@ -66,7 +66,3 @@ pub(super) fn percentile(mut values: Vec<f64>, percent: usize) -> f64 {
     values.sort_by(f64::total_cmp);
     values.get(values.len() * percent / 100).copied().unwrap_or(f64::NAN)
 }
-
-pub(super) fn millis(since: std::time::Instant) -> f64 {
-    since.elapsed().as_secs_f64() * 1000.0
-}

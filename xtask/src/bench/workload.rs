@@ -11,8 +11,8 @@ use macp_conformance::{
 use macp_types::wire::{Envelope, stream_session_response::Response};
 use tokio::{sync::mpsc, task::JoinSet};
 
-use super::table::{median, millis, percentile};
-use crate::contender::Running;
+use super::table::{median, percentile};
+use crate::contender::{Running, millis};
 
 /// Under every contender's limits on one connection.
 const STREAMS_PER_CONNECTION: usize = 50;

@@ -1,5 +1,7 @@
 //! The same generated sessions, sent to two servers.
 
+use std::fmt;
+
 use anyhow::{Context, anyhow};
 use macp_types::{
     Refusal,
@@ -13,7 +15,7 @@ use proptest::{
     test_runner::TestRunner,
 };
 
-use super::{Action, INITIATOR, Suite};
+use super::{Action, INITIATOR, Step, Suite};
 use crate::Target;
 
 /// Nothing falls due meanwhile, since two servers share no clock.
@@ -31,15 +33,42 @@ pub struct Comparison {
     pub differences: Vec<Difference>,
 }
 
+/// A session up to a request that the servers answered differently.
 #[derive(Debug)]
 pub struct Difference {
+    pub agreed: Vec<Exchange>,
+    pub last: Exchange,
+}
+
+/// One request, and what each server made of it.
+#[derive(Debug)]
+pub struct Exchange {
     /// The type of the message, or the name of the request.
     pub about: String,
+    pub details: String,
     pub answers: [String; 2],
     /// What each server said beside its answer.
     pub words: [String; 2],
-    /// The session up to here.
-    pub transcript: Vec<String>,
+}
+
+impl Exchange {
+    /// The answer to the Commitment that ends a session.
+    pub const RESOLVED: &str = "accepted, resolved";
+
+    /// By the first server, and not as a duplicate.
+    pub fn was_accepted(&self) -> bool {
+        let [ours, _] = &self.answers;
+        ours.starts_with("accepted")
+    }
+}
+
+impl fmt::Display for Exchange {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { about, details, answers: [ours, theirs], words: [our_words, their_words] } =
+            self;
+        write!(f, "{about} {details} => {ours} {our_words}")?;
+        if ours == theirs { Ok(()) } else { write!(f, "; the other says {theirs} {their_words}") }
+    }
 }
 
 /// What a program sees of an answer, and what a person reads.
@@ -47,8 +76,7 @@ type Answer = (String, String);
 
 struct Pair<'a> {
     targets: [&'a dyn Target; 2],
-    transcript: Vec<String>,
-    compared: usize,
+    agreed: Vec<Exchange>,
 }
 
 impl Suite {
@@ -68,18 +96,13 @@ impl Suite {
         for _ in 0..sessions {
             let (rules, actions) =
                 strategy.new_tree(&mut runner).map_err(|it| anyhow!("{it}"))?.current();
-            let mut pair = Pair {
-                targets,
-                transcript: vec![format!("{} under {rules}", self.mode)],
-                compared: 0,
-            };
-            comparison
-                .differences
-                .extend(self.play_on_both(&mut pair, version, rules, &actions).await.err());
-            comparison.resolved += usize::from(
-                pair.transcript.iter().any(|it| it.ends_with("=> accepted, resolved ")),
-            );
-            comparison.answers += pair.compared;
+            let mut pair = Pair { targets, agreed: Vec::new() };
+            let differing = self.play_on_both(&mut pair, version, rules, &actions).await.err();
+            let Pair { agreed, .. } = pair;
+            comparison.answers += agreed.len() + usize::from(differing.is_some());
+            comparison.resolved +=
+                usize::from(agreed.iter().any(|it| it.answers == [Exchange::RESOLVED; 2]));
+            comparison.differences.extend(differing.map(|last| Difference { agreed, last: *last }));
         }
         Ok(comparison)
     }
@@ -90,41 +113,31 @@ impl Suite {
         version: &str,
         rules: String,
         actions: &[Action],
-    ) -> Result<(), Difference> {
+    ) -> Result<(), Box<Exchange>> {
         let id = uuid::Uuid::new_v4().to_string();
         let (policy, start) = self.opening(version, &format!("policy.{id}"), rules, TTL_MS);
         let done = |()| ("done".to_owned(), String::new());
-        pair.ask("RegisterPolicy", "", async |it| {
+        pair.ask("RegisterPolicy", &policy.rules, async |it| {
             it.register_policy(INITIATOR, policy.clone()).await.map(done)
         })
         .await?;
 
-        let mut sent = vec![Envelope { session_id: id.clone(), ..start }];
-        for action in [None].into_iter().chain(actions.iter().map(Some)) {
-            let envelope = match action {
-                None => sent.first().cloned().unwrap_or_default(),
-                Some(Action::Send(sender, message)) => {
-                    let envelope = Envelope {
-                        session_id: id.clone(),
-                        ..self.envelope(sent.len(), sender, message.clone())
+        let start = Envelope { session_id: id.clone(), ..start };
+        for step in [Step::Send(start.clone())].into_iter().chain(self.steps(start, actions)) {
+            match step {
+                Step::Send(envelope) => {
+                    let deliver = async |it: &dyn Target| {
+                        it.send(&envelope.sender, envelope.clone()).await.map(acked)
                     };
-                    sent.push(envelope.clone());
-                    envelope
+                    pair.ask(&envelope.message_type, &self.describe(&envelope), deliver).await?;
                 }
-                Some(Action::Retry(which)) => which.get(&sent).clone(),
-                Some(Action::Control(sender, control)) => {
-                    pair.ask(&format!("{control:?}"), sender, async |it| {
-                        it.control(sender, &id, *control).await.map(acked)
-                    })
-                    .await?;
-                    continue;
+                Step::Control(sender, control) => {
+                    let ask =
+                        async |it: &dyn Target| it.control(sender, &id, control).await.map(acked);
+                    pair.ask(&format!("{control:?}"), sender, ask).await?;
                 }
-                Some(Action::Wait(_)) => continue,
-            };
-            let deliver = async |it: &dyn Target| {
-                it.send(&envelope.sender, envelope.clone()).await.map(acked)
-            };
-            pair.ask(&envelope.message_type, &self.describe(&envelope), deliver).await?;
+                Step::Wait(_) => {}
+            }
         }
 
         let plain = |text: String| (text, String::new());
@@ -156,7 +169,7 @@ impl Pair<'_> {
         about: &str,
         details: &str,
         request: impl AsyncFn(&dyn Target) -> anyhow::Result<Answer>,
-    ) -> Result<(), Difference> {
+    ) -> Result<(), Box<Exchange>> {
         let answer = async |target| {
             request(target).await.unwrap_or_else(|error| match error.downcast::<Refusal>() {
                 Ok(refusal) => refused(refusal),
@@ -165,17 +178,18 @@ impl Pair<'_> {
         };
         let [ours, theirs] = self.targets;
         let ((ours, our_words), (theirs, their_words)) = (answer(ours).await, answer(theirs).await);
-        self.compared += 1;
-        self.transcript.push(format!("{about} {details} => {ours} {our_words}"));
-        if ours == theirs && ours != NO_ANSWER {
-            return Ok(());
-        }
-        Err(Difference {
+        let do_agree = ours == theirs && ours != NO_ANSWER;
+        let exchange = Exchange {
             about: about.to_owned(),
+            details: details.to_owned(),
             answers: [ours, theirs],
             words: [our_words, their_words],
-            transcript: std::mem::take(&mut self.transcript),
-        })
+        };
+        if !do_agree {
+            return Err(exchange.into());
+        }
+        self.agreed.push(exchange);
+        Ok(())
     }
 }
 

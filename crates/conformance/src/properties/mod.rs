@@ -29,7 +29,7 @@ use serde_json::{Map, Value};
 
 use crate::{InProcess, SessionView, Target, payload, target::refusal_in};
 
-pub use differential::{Comparison, Difference};
+pub use differential::{Comparison, Difference, Exchange};
 
 /// The roster of every generated session. The first is its initiator.
 pub const PARTICIPANTS: [&str; 3] = ["lead", "a", "b"];
@@ -57,6 +57,14 @@ enum Action {
     Send(&'static str, Message),
     /// Sends an earlier envelope again.
     Retry(Index),
+    Control(&'static str, Control),
+    Wait(i64),
+}
+
+/// An action in its session, where a retry is just the same envelope again.
+#[derive(Debug)]
+enum Step {
+    Send(Envelope),
     Control(&'static str, Control),
     Wait(i64),
 }
@@ -191,20 +199,14 @@ impl Suite {
         let (policy, start) = self.opening(mode_version, "policy.generated", rules, TTL_MS);
         server.register_policy(INITIATOR, policy).await?;
         refusal_in(&server.send(INITIATOR, start.clone()).await?)?.map_or(Ok(()), Err)?;
-        let mut sent = vec![start];
         let mut before = server.replayed_view(INITIATOR, SESSION_ID).await?;
-        for action in actions {
-            let may_change = match action {
-                Action::Send(sender, message) => {
-                    let envelope = self.envelope(sent.len(), sender, message.clone());
-                    sent.push(envelope.clone());
-                    send(&server, envelope, &before).await?
-                }
-                Action::Retry(which) => send(&server, which.get(&sent).clone(), &before).await?,
-                Action::Control(sender, control) => {
+        for step in self.steps(start, actions) {
+            let may_change = match &step {
+                Step::Send(envelope) => send(&server, envelope.clone(), &before).await?,
+                Step::Control(sender, control) => {
                     server.control(sender, SESSION_ID, *control).await.is_ok_and(|ack| ack.ok)
                 }
-                Action::Wait(millis) => {
+                Step::Wait(millis) => {
                     server.clock.set(server.clock.now().plus(*millis));
                     true
                 }
@@ -212,7 +214,7 @@ impl Suite {
             let after = server.replayed_view(INITIATOR, SESSION_ID).await?;
             ensure!(
                 after == before || (may_change && !before.lifecycle.state().is_final()),
-                "{action:?} changed {before:?} into {after:?}"
+                "{step:?} changed {before:?} into {after:?}"
             );
             before = after;
         }
@@ -225,6 +227,23 @@ impl Suite {
             before.message_ids
         );
         Ok(history)
+    }
+
+    /// What follows `start` in its session.
+    fn steps(&self, start: Envelope, actions: &[Action]) -> Vec<Step> {
+        let (session_id, mut sent) = (start.session_id.clone(), vec![start]);
+        let step = |action: &Action| match action {
+            Action::Send(sender, message) => {
+                let envelope = self.envelope(sent.len(), sender, message.clone());
+                let envelope = Envelope { session_id: session_id.clone(), ..envelope };
+                sent.push(envelope.clone());
+                Step::Send(envelope)
+            }
+            Action::Retry(which) => Step::Send(which.get(&sent).clone()),
+            Action::Control(sender, control) => Step::Control(sender, *control),
+            Action::Wait(millis) => Step::Wait(*millis),
+        };
+        actions.iter().map(step).collect()
     }
 
     /// A policy with these rules, and the start of a session under it.

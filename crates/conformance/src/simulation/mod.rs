@@ -35,6 +35,15 @@ pub struct Simulation {
 /// How often each thing happened. A run in which little did proves little.
 pub type Census = BTreeMap<&'static str, u64>;
 
+/// The census of several runs together.
+pub fn total(runs: impl IntoIterator<Item = Census>) -> Census {
+    let mut total = Census::new();
+    for (what, count) in runs.into_iter().flatten() {
+        *total.entry(what).or_default() += count;
+    }
+    total
+}
+
 impl Simulation {
     /// Call it outside any async runtime. An error says how to repeat the run.
     pub fn run(self) -> anyhow::Result<Census> {

@@ -25,6 +25,9 @@ use super::{
 };
 use crate::{InProcess, faulty::Faulty, refunds::WINDOW_MS};
 
+/// The store fails at random while a node starts, too.
+const MAX_BOOTS: u32 = 100;
+
 /// A place in the order in which clients saw things happen.
 pub(super) type Tick = u64;
 
@@ -132,10 +135,9 @@ impl World {
         self.restarting.update(|it| it + 1);
         let supervisor = tokio::task::spawn_local(async move {
             let mut node = world.boot().await;
-            for _ in 0..100 {
-                if node.is_err() {
-                    node = world.boot().await;
-                }
+            for _ in 1..MAX_BOOTS {
+                let Err(_) = node else { break };
+                node = world.boot().await;
             }
             world.restarting.update(|it| it - 1);
             node.map(|it| world.nodes.borrow_mut().push(it))

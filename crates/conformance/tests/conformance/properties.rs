@@ -23,7 +23,7 @@ async fn a_comparison_finds_a_difference_only_where_there_is_one() {
     let other =
         suite.compare([&ours, &InProcess::new(Modes::empty()).await.unwrap()], 4).await.unwrap();
     assert_eq!(other.differences.len(), 4);
-    assert_eq!(other.differences[0].answers, ["accepted, open", "MODE_NOT_SUPPORTED"]);
+    assert_eq!(other.differences[0].last.answers, ["accepted, open", "MODE_NOT_SUPPORTED"]);
 }
 
 #[test]

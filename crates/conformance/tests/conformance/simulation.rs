@@ -1,4 +1,4 @@
-use macp_conformance::simulation::{Bug, Census, Simulation};
+use macp_conformance::simulation::{Bug, Simulation, total};
 
 fn simulation(seed: u64, planted: Option<Bug>) -> Simulation {
     Simulation { seed, steps: 600, planted }
@@ -6,12 +6,7 @@ fn simulation(seed: u64, planted: Option<Bug>) -> Simulation {
 
 #[test]
 fn nothing_is_lost_and_nothing_is_redeemed_twice_or_unapproved() {
-    let mut census = Census::new();
-    for seed in 0..16 {
-        for (what, count) in simulation(seed, None).run().unwrap() {
-            *census.entry(what).or_default() += count;
-        }
-    }
+    let census = total((0..16).map(|seed| simulation(seed, None).run().unwrap()));
     // Otherwise the model would hold only because nothing happened.
     for what in [
         "appends that failed",

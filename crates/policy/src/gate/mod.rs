@@ -32,15 +32,22 @@ mod terms;
 mod verify;
 mod yaml;
 
-pub use caller::Caller;
-pub use decision::{Change, Circumstances, Command, Decision, Entry};
-pub use evidence::chain_of;
+pub use decision::Command;
 pub use policy::{Policy, Ruling};
-pub use publication::{Format, MAX_POLICY_BYTES, Publication, authority_key};
+pub use publication::{Format, MAX_POLICY_BYTES, Publication};
 pub use reconsider::Reconsidered;
-pub use terms::Question;
 pub use verify::verify;
 pub use yaml::line_of;
+
+// What the server runs a decision with. It may change in any release.
+#[doc(hidden)]
+pub use {
+    caller::Caller,
+    decision::{Change, Circumstances, Decision, Entry},
+    evidence::chain_of,
+    publication::authority_key,
+    terms::Question,
+};
 
 /// A hash that nobody can guess without a secret. Each `purpose` has hashes of its own.
 pub trait KeyedHash: Sync {

@@ -1,6 +1,7 @@
+//! Governance policies: who may commit, and what a Commitment needs behind it.
+
 mod admission;
 mod built_in;
-
 mod decision;
 
 use macp_types::{

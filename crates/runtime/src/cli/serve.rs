@@ -1,4 +1,6 @@
-use std::io;
+//! `macp serve`.
+
+use std::io::{self, Write};
 
 use anyhow::Context;
 use macp_modes::Modes;
@@ -22,8 +24,8 @@ pub(super) async fn run(config: &Config, modes: Modes) -> anyhow::Result<Exit> {
             .as_ref()
             .context("MACP_POLICIES_DRY_RUN needs MACP_POLICIES_DIR")?;
         let files = PolicyFiles::read(folder, &modes).context("MACP_POLICIES_DIR")?;
-        print!("{files}");
-        return Ok(if files.are_valid() { Exit::Done } else { Exit::Failed });
+        write!(io::stdout(), "{files}")?;
+        return Ok(Exit::of(files.are_valid()));
     }
     let stop = stop_signal(false)?;
     let server = Server::start(config, modes).await?;

@@ -74,7 +74,6 @@ impl Config {
         self.http.http_max_body_bytes.unwrap_or(self.least_body_bytes())
     }
 
-    /// Room for the largest payload in base64, and for the rest of its envelope.
     /// Where browsers reach the HTTP listener, if that can be known.
     pub(crate) fn public_url(&self, bound: Option<SocketAddr>) -> Option<String> {
         let scheme = if self.listen.tls_cert_path.is_some() { "https" } else { "http" };
@@ -83,6 +82,7 @@ impl Config {
         self.http.http_public_url.as_ref().map(BaseUrl::to_string).or(direct)
     }
 
+    /// Room for the largest payload in base64, and for the rest of its envelope.
     fn least_body_bytes(&self) -> usize {
         self.limits.max_payload_bytes.get().saturating_mul(4).div_ceil(3) + 64 * 1024
     }

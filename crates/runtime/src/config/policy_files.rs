@@ -6,11 +6,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, anyhow, ensure};
 use macp_modes::Modes;
 use macp_types::{Quoted, json, rules::PolicyDefinition, wire::PolicyDescriptor};
 
-use crate::files;
+use crate::{engine::warn_if_lenient, files, kernel::Policies};
 
 /// Each `*.json` file in order of name, with its policy or what is wrong with it.
 pub(crate) struct PolicyFiles(Vec<(PathBuf, anyhow::Result<PolicyDescriptor>)>);
@@ -29,14 +29,11 @@ impl PolicyFiles {
             let policy = PolicyDescriptor::from(json::parse_file::<PolicyDefinition>(
                 &files::read_text(path)?,
             )?);
-            macp_policy::admit(&policy)?;
-            modes.check_rules(&policy)?;
+            Policies::admit(modes, &policy).map_err(|refusal| anyhow!(refusal.message))?;
             let id = Quoted(&policy.policy_id);
             ensure!(macp_policy::built_in(id.0).is_none(), "policy {id} is built in");
             ensure!(ids.insert(id.0.to_owned()), "an earlier file has the id {id}");
-            if macp_policy::passes_without_votes(&policy) {
-                tracing::warn!("policy {id} allows a positive outcome with no votes at all");
-            }
+            warn_if_lenient(&policy);
             Ok(policy)
         };
         Ok(Self(paths.into_iter().map(|path| (path.clone(), read(&path))).collect()))

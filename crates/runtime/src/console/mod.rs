@@ -9,6 +9,7 @@ mod policies;
 mod queues;
 mod session;
 mod sessions;
+mod settings;
 mod sign_in;
 mod sign_ins;
 mod visit;
@@ -24,9 +25,9 @@ use http::{
     HeaderValue,
     header::{CACHE_CONTROL, CONTENT_TYPE},
 };
-pub use oidc::ConsoleSettings;
 use oidc::Provider;
 use page::AsText;
+pub use settings::ConsoleSettings;
 use visit::{private, public};
 
 use crate::api::Api;

@@ -23,6 +23,7 @@ const DAMAGE_PAUSE_MS: i64 = 60_000;
 
 impl Engine {
     /// Handles deadlines and retention as they fall due. It never returns.
+    #[doc(hidden)]
     pub async fn keep_up(self: Arc<Self>) {
         tokio::join!(
             repeat("deadlines", DEADLINE_TICK, || self.handle_deadlines()),
@@ -32,6 +33,7 @@ impl Engine {
     }
 
     /// Handles every deadline that is due now.
+    #[doc(hidden)]
     pub async fn handle_deadlines(self: &Arc<Self>) -> Result<(), Refusal> {
         loop {
             let due = self.store.due(self.now(), BATCH).await?;
@@ -54,6 +56,7 @@ impl Engine {
     }
 
     /// Deletes the history of every session that ended longer ago than history is retained.
+    #[doc(hidden)]
     pub async fn apply_retention(self: &Arc<Self>) -> Result<(), Refusal> {
         let Some(retention_ms) = self.retention_ms else { return Ok(()) };
         loop {

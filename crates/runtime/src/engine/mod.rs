@@ -3,7 +3,6 @@
 //! Every transport is a thin skin over the methods of [`Engine`].
 
 mod archive;
-mod audit;
 mod cache;
 mod changes;
 mod clock;
@@ -11,6 +10,7 @@ mod deadlines;
 mod feed;
 mod finish;
 mod gate;
+mod hindsight;
 mod listing;
 mod paging;
 mod peers;
@@ -39,12 +39,12 @@ pub use archive::SessionQuery;
 pub use clock::{Clock, ManualClock, SystemClock};
 pub(crate) use feed::Feed;
 pub use gate::{DecisionQuery, MAX_WAIT};
+pub(crate) use registries::warn_if_lenient;
 pub use subscription::{Delivery, Subscription};
 
 use crate::{
     auth::Identity,
-    kernel::Registry,
-    kernel::{Extensions, Limits, Policies, gate::GatePolicies},
+    kernel::{Extensions, Limits, Policies, Registry, gate::GatePolicies},
     keys::{KeyLedger, Keys},
     log::StreamId,
     metrics::Metrics,
@@ -62,6 +62,7 @@ fn kept_changing(what: &str) -> Refusal {
 }
 
 /// Everything about an engine but its store and its keys.
+#[doc(hidden)]
 #[derive(Clone)]
 pub struct Options {
     pub modes: Modes,
@@ -103,6 +104,7 @@ impl Default for Options {
     }
 }
 
+/// A running server gives its own with [`Server::engine`](crate::server::Server::engine).
 pub struct Engine {
     store: Arc<dyn Store>,
     keys: Arc<Keys>,
@@ -134,6 +136,7 @@ pub struct Engine {
 
 impl Engine {
     /// Replays the registries and nothing else: sessions load when they are asked for.
+    #[doc(hidden)]
     pub async fn open(
         store: Arc<dyn Store>,
         keys: Arc<Keys>,
@@ -173,7 +176,7 @@ impl Engine {
         Ok(engine)
     }
 
-    pub fn limits(&self) -> &Limits {
+    pub(crate) fn limits(&self) -> &Limits {
         &self.limits
     }
 
@@ -191,6 +194,7 @@ impl Engine {
         &*self.store
     }
 
+    #[doc(hidden)]
     pub fn keys(&self) -> &Keys {
         &self.keys
     }

@@ -21,20 +21,11 @@ impl Engine {
         caller: &Identity,
         policy: PolicyDescriptor,
     ) -> Result<(), Refusal> {
-        let lenient = macp_policy::passes_without_votes(&policy).then(|| policy.policy_id.clone());
-        let readable = self.modes.check_rules(&policy);
-        self.change_policies(caller, move |policies| {
-            // Admission comes first, since it says more about the rules of a standard mode.
-            policies.register(&policy).and_then(|event| readable.clone().map(|()| event))
-        })
-        .await?;
-        if let Some(id) = lenient {
-            tracing::warn!(
-                "policy {} allows a positive outcome with no votes at all; \
-                 set `require_vote_quorum`, or use schema version 3",
-                Quoted(&id)
-            );
-        }
+        let policy = Arc::new(policy);
+        let offered = policy.clone();
+        self.change_policies(caller, move |it, engine| it.register(&engine.modes, &offered))
+            .await?;
+        warn_if_lenient(&policy);
         Ok(())
     }
 
@@ -43,7 +34,7 @@ impl Engine {
         caller: &Identity,
         id: String,
     ) -> Result<(), Refusal> {
-        self.change_policies(caller, move |policies| policies.unregister(&id)).await
+        self.change_policies(caller, move |it, _| it.unregister(&id)).await
     }
 
     pub(crate) fn check_policies_writable(&self) -> Result<(), Refusal> {
@@ -123,12 +114,16 @@ impl Engine {
     async fn change_policies(
         self: &Arc<Self>,
         caller: &Identity,
-        decide: impl Fn(&Policies) -> Result<PolicyEvent, Refusal> + Send + Sync + 'static,
+        decide: impl Fn(&Policies, &Self) -> Result<PolicyEvent, Refusal> + Send + Sync + 'static,
     ) -> Result<(), Refusal> {
         caller.check_manages_governance()?;
-        self.change(caller, |engine| &engine.policies, move |it, _| decide(it).map(Some))
-            .await
-            .map(drop)
+        self.change(
+            caller,
+            |engine| &engine.policies,
+            move |it, engine| decide(it, engine).map(Some),
+        )
+        .await
+        .map(drop)
     }
 
     async fn change_modes(
@@ -160,5 +155,16 @@ impl Engine {
             replica(&engine).change(Some(&actor), engine.now(), |it| decide(it, &engine)).await
         })
         .await
+    }
+}
+
+/// Tells the operator of an admitted policy that may not mean what its author thinks.
+pub(crate) fn warn_if_lenient(policy: &PolicyDescriptor) {
+    if macp_policy::passes_without_votes(policy) {
+        tracing::warn!(
+            "policy {} allows a positive outcome with no votes at all; \
+             set `require_vote_quorum`, or use schema version 3",
+            Quoted(&policy.policy_id)
+        );
     }
 }

@@ -24,6 +24,7 @@ use crate::{
 const MAX_LAG: u64 = 256;
 
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub enum Delivery {
     Envelope {
         ordinal: u64,

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     auth::Identity,
-    kernel::{Plan, Session, SessionEvent, World},
+    kernel::{Plan, Session, SessionEvent, World, labels::Reindexing},
     log::{Damage, Head, Record, StreamId},
     store::{Label, Page, StoreError, Write},
 };
@@ -135,12 +135,13 @@ impl Engine {
         quota: Option<(Label, u32)>,
     ) -> Result<bool, Refusal> {
         let mut head = loaded.head.clone();
-        let (index, announced) = Session::index_after(loaded.session.as_ref(), &records);
+        let Reindexing { index, changes_state } =
+            Session::reindexing(loaded.session.as_ref(), &records);
         let replaces_history =
             records.iter().any(|it| matches!(it.event, SessionEvent::Discarded(_)));
         writes.push(Write {
             index,
-            announced,
+            announced: changes_state,
             replaces_history,
             quota,
             ..Write::records(&mut head, &records)
@@ -164,7 +165,7 @@ impl Engine {
         loaded.head = head;
         for (position, record) in (first..).zip(records) {
             let applied = Session::apply(&mut loaded.session, &record, &self.modes);
-            if announced {
+            if changes_state {
                 self.metrics.session_became(record.event.state());
             }
             self.topics.publish(loaded.head.stream(), position, record.event);

@@ -80,6 +80,7 @@ pub(crate) struct Acked {
 }
 
 /// The bounds that the kernel holds input to.
+#[doc(hidden)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limits {
     pub payload_bytes: usize,

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use macp_modes::Modes;
 use macp_policy::{built_in, built_in_policies};
 use macp_types::{Refusal, ensure, mode_id, refuse, wire::PolicyDescriptor};
 use prost::Message;
@@ -79,9 +80,20 @@ impl Policies {
         list
     }
 
-    pub(crate) fn register(&self, policy: &PolicyDescriptor) -> Result<PolicyEvent, Refusal> {
-        self.check_writable()?;
+    /// Checks a policy on its own, wherever it comes from.
+    pub(crate) fn admit(modes: &Modes, policy: &PolicyDescriptor) -> Result<(), Refusal> {
+        // This comes first, since it bounds the size, and says more about a standard mode's rules.
         macp_policy::admit(policy)?;
+        modes.check_rules(policy)
+    }
+
+    pub(crate) fn register(
+        &self,
+        modes: &Modes,
+        policy: &PolicyDescriptor,
+    ) -> Result<PolicyEvent, Refusal> {
+        self.check_writable()?;
+        Self::admit(modes, policy)?;
         let id = &policy.policy_id;
         ensure!(self.get(id).is_err(), InvalidRequest, "policy {} is already registered", id);
         let bytes: usize = self.registered.values().map(|it| it.encoded_len()).sum();

@@ -9,7 +9,7 @@ use std::{
 };
 
 use macp_conformance::{
-    Remote, ServerProcess, Target,
+    Remote, ServerProcess, Target, peak_kib,
     sample::{DecisionSession, LEAD},
 };
 use macp_types::{
@@ -162,7 +162,7 @@ async fn a_flipped_bit_stops_one_session_and_a_newer_format_stops_start_up() {
 
 #[tokio::test]
 async fn hostile_clients_cost_bounded_memory_while_others_are_served() {
-    const CAP_KIB: u64 = 256 * 1024;
+    const CAP_KIB: u32 = 256 * 1024;
     let data = tempfile::tempdir().unwrap();
     let (mut server, remote) = start(&mut serve(data.path())).await;
 
@@ -212,10 +212,6 @@ async fn hostile_clients_cost_bounded_memory_while_others_are_served() {
 
     accept(&Remote::connect(&server.grpc_url()).await.unwrap(), DecisionSession::random().whole())
         .await;
-    let status = fs::read_to_string(format!("/proc/{}/status", server.child().id())).unwrap();
-    let peak = status
-        .lines()
-        .find_map(|it| it.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB"))
-        .unwrap();
-    assert!(peak.parse::<u64>().unwrap() < CAP_KIB, "it held {peak} KiB");
+    let peak = peak_kib(server.child()).unwrap();
+    assert!(peak < CAP_KIB, "it held {peak} KiB");
 }

@@ -18,6 +18,7 @@ use salvage::Broken;
 pub const MAX_POLICY_BYTES: usize = 512 * 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Format {
     Json,
     Yaml,

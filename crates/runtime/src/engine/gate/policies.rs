@@ -41,6 +41,7 @@ impl Engine {
     }
 
     /// The same, for a policy that has been checked.
+    #[doc(hidden)]
     pub async fn publish_checked(
         self: &Arc<Self>,
         caller: &Identity,

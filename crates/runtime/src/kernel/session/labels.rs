@@ -30,12 +30,18 @@ pub(crate) fn opened_by(agent: &str) -> Label {
     Label::new("opened-by", agent)
 }
 
+/// What some records do to the way that a session is found.
+pub(crate) struct Reindexing {
+    /// The new entry, if it differs.
+    pub(crate) index: Option<Index>,
+    pub(crate) changes_state: bool,
+}
+
 impl Session {
-    /// The index entry once `records` are applied, if they change it; and whether they change the state.
-    pub(crate) fn index_after(
+    pub(crate) fn reindexing(
         session: Option<&Self>,
         records: &[Record<SessionEvent>],
-    ) -> (Option<Index>, bool) {
+    ) -> Reindexing {
         let before = session.map(Self::lifecycle).unwrap_or_default();
         let mut index = Index {
             began: session.map(|it| it.started_at).unwrap_or_default(),
@@ -71,6 +77,7 @@ impl Session {
             index.added.extend(of(after.state()));
             index.removed.extend(session.into_iter().flat_map(|_| of(before.state())));
         }
-        ((moved || discarded || index.due != before.next_due()).then_some(index), moved)
+        let differs = moved || discarded || index.due != before.next_due();
+        Reindexing { index: differs.then_some(index), changes_state: moved }
     }
 }

@@ -1,0 +1,169 @@
+//! A decision: its action, its reasons and its life.
+
+use macp_types::{
+    Timestamp,
+    gate::{Deed, PolicyDocument, Redact, Status, View},
+};
+
+use super::{Fact, facts, span, who};
+
+/// Something that happened to a decision.
+pub(crate) struct Step {
+    pub(crate) at: Timestamp,
+    pub(crate) what: String,
+    /// What the person wrote, if anything.
+    pub(crate) words: String,
+}
+
+/// An action's parameters, whole. With its policy, it also says which ones are withheld.
+pub(crate) fn parameters(view: &View, policy: Option<&PolicyDocument>) -> Vec<Fact> {
+    let mut shown = facts(&view.action.parameters);
+    for (name, declared) in policy.iter().flat_map(|it| &it.parameters) {
+        match (declared.redact, shown.iter_mut().find(|it| it.name == *name)) {
+            (Some(Redact::Hash), Some(fact)) => {
+                fact.value =
+                    format!("hash {:.16}", fact.value.rsplit(':').next().unwrap_or_default());
+                fact.remark = "withheld by the policy; equal values have equal hashes"
+            }
+            (Some(Redact::Omit), _) => {
+                let remark = if declared.optional {
+                    "withheld by the policy, if it was given"
+                } else {
+                    "withheld by the policy"
+                };
+                shown.push(Fact { name: name.clone(), value: String::new(), remark });
+            }
+            _ => {}
+        }
+    }
+    shown
+}
+
+/// The fields of the Commitment that a decision is bound to, if it is bound to one.
+pub(crate) fn commitment(view: &View) -> Vec<Fact> {
+    let members = view.session.iter().filter_map(|it| it.commitment.as_object()).flatten();
+    facts(members.filter(|(_, value)| !value.is_null() && *value != ""))
+}
+
+/// A few short parameters, to tell decisions apart in a list.
+pub(crate) fn gist(view: &View, most: usize) -> Vec<Fact> {
+    let all = view.action.parameters.iter().map(|(name, value)| Fact::new(name, value));
+    all.filter(|it| it.value.len() <= 40).take(most).collect()
+}
+
+pub(crate) fn requester(view: &View) -> String {
+    who(&view.requester, &view.requester_person)
+}
+
+pub(crate) fn doer(deed: &Deed) -> String {
+    deed.by.as_ref().map_or_else(|| "the server".to_owned(), |it| who(&it.sender, &it.person))
+}
+
+/// Why the policy answered as it did.
+pub(crate) fn reasons(view: &View) -> Vec<String> {
+    let explain = |code: &String| match code.as_str() {
+        "no-applicable-policy" => "no policy covers this action".to_owned(),
+        "no-matching-rule" => "no rule of the policy covers this action".to_owned(),
+        "input-unavailable" => {
+            "the policy lacks something that it needs to know, such as a role of the requester"
+                .to_owned()
+        }
+        "rule-error" => "a rule of the policy could not be worked out".to_owned(),
+        "override" if view.overrides.is_some() => "a person overrode the refusal".to_owned(),
+        code => code.replace('-', " "),
+    };
+    view.record.reason_codes.iter().map(explain).collect()
+}
+
+/// The status, unless a new version of the policy has made it moot.
+pub(crate) fn status(view: &View) -> &'static str {
+    if view.status.is_open() && view.superseded { "superseded" } else { view.status.as_str() }
+}
+
+/// What a status means for the action.
+pub(crate) fn meaning(view: &View) -> &'static str {
+    match view.status {
+        status if status.is_open() && view.superseded => {
+            "Its policy has changed, so it can no longer run. It must be asked for again."
+        }
+        Status::Pending => "It runs only if every seat is filled in time.",
+        Status::Allowed | Status::Approved => "It may run once, before it expires.",
+        Status::Redeemed => "The permission has been used, and cannot be used again.",
+        Status::Denied => "The policy does not permit it.",
+        Status::Abstained => "The policy has no answer, so it is not permitted.",
+        Status::Rejected => "An approver said no, which is final.",
+        Status::Cancelled => "It was withdrawn before it ran.",
+        Status::Expired => "Its time ran out before it ran.",
+    }
+}
+
+/// A decision's life so far, in order.
+pub(crate) fn history(view: &View) -> Vec<Step> {
+    let issued = view.record.issued_utc.0;
+    let by = |what: &str, deed: &Deed| {
+        let roles = if deed.roles.is_empty() {
+            String::new()
+        } else {
+            format!(" as {}", deed.roles.join(", "))
+        };
+        Step {
+            at: deed.utc.0,
+            what: format!("{what} by {}{roles}", doer(deed)),
+            words: deed.reason.clone(),
+        }
+    };
+    let mut steps = vec![match &view.overrides {
+        Some(it) => Step {
+            at: issued,
+            what: format!(
+                "Permitted by an override of {}, citing {}",
+                who(&it.by.sender, &it.by.person),
+                it.evidence_refs.join(", ")
+            ),
+            words: it.reason.clone(),
+        },
+        None => Step {
+            at: issued,
+            what: format!("Asked for by {}", requester(view)),
+            words: String::new(),
+        },
+    }];
+    steps.extend(view.approvals.iter().map(|it| by("Approved", it)));
+    for (what, deed) in [
+        ("Rejected", &view.rejection),
+        ("Cancelled", &view.cancellation),
+        ("Redeemed", &view.redemption),
+    ] {
+        steps.extend(deed.iter().map(|it| by(what, it)));
+    }
+    let expired = view.record.expires_utc.filter(|_| view.status == Status::Expired);
+    steps.extend(expired.map(|at| Step {
+        at: at.0,
+        what: "Expired".to_owned(),
+        words: String::new(),
+    }));
+    steps.extend(view.outcome.iter().map(|it| Step {
+        at: it.utc.0,
+        what: format!("The action {}", it.outcome),
+        words: it.detail.clone(),
+    }));
+    for review in &view.reviews {
+        steps.push(by("Review opened", &review.opened));
+        steps.extend(review.closed.iter().map(|it| by("Review closed", it)));
+    }
+    steps.sort_by_key(|it| it.at);
+    steps
+}
+
+/// How long an open decision has left.
+pub(crate) fn time_left(view: &View, now: Timestamp) -> Option<String> {
+    let expires = view.record.expires_utc.filter(|_| view.status.is_open() && !view.superseded)?;
+    Some(span(expires.0.since(now).max(0)))
+}
+
+/// When an open review is due, or by how much it is late.
+pub(crate) fn review_due(view: &View, now: Timestamp) -> Option<String> {
+    let review = view.reviews.last().filter(|it| it.closed.is_none())?;
+    let gap = span(review.due_utc.0.since(now));
+    Some(if review.overdue { format!("overdue by {gap}") } else { format!("due in {gap}") })
+}
