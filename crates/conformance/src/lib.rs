@@ -28,11 +28,15 @@ mod target;
 mod vectors;
 
 #[cfg(unix)]
+#[doc(hidden)]
 pub use postgres::Postgres;
-pub use process::{ServerProcess, peak_kib};
+pub use process::ServerProcess;
+#[doc(hidden)]
+pub use process::peak_kib;
 pub use run::{Outcome, Run, Unverified};
 pub use scenario::Scenario;
 pub use target::{InProcess, Remote, SessionView, Target};
 
 /// The folder of this project's own scenarios.
+#[doc(hidden)]
 pub const SCENARIOS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/scenarios");

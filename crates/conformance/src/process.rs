@@ -19,6 +19,7 @@ pub struct ServerProcess {
 
 impl ServerProcess {
     /// No TLS, and no rate limits. The reference server reads these too.
+    #[doc(hidden)]
     pub const UNRESTRICTED: [(&str, &str); 3] = [
         ("MACP_ALLOW_INSECURE", "1"),
         ("MACP_SESSION_START_LIMIT_PER_MINUTE", "1000000000"),

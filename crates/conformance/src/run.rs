@@ -38,6 +38,7 @@ pub enum Outcome {
 
 /// An expectation that only a target in this process can check.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
 pub enum Unverified {
     ModeState,
     Replay,

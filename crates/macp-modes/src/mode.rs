@@ -94,6 +94,7 @@ impl<'a, Rules> Turn<'a, Rules> {
 pub struct NoRules {}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum TimerChange {
     /// Replaces any running timer.
     Set(Timer),

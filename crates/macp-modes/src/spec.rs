@@ -10,6 +10,7 @@ const PROTOCOL_SCHEMAS: &str = "buf.build/multiagentcoordinationprotocol/macp";
 
 /// Who may send a type of message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Role {
     /// Anyone on the roster.
     Member,

@@ -18,6 +18,7 @@ pub type Subject<'a> = Result<&'a [u8], &'static str>;
 
 /// The facts behind a Commitment that its mode considers ready.
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
 pub enum Facts<'a> {
     /// The mode leaves nothing for a policy to judge.
     None,
@@ -35,6 +36,7 @@ pub enum Facts<'a> {
 
 /// A Decision session's votes, evaluations and objections, pooled over all its proposals.
 #[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
 pub struct Tally {
     /// Everyone who voted, abstainers included.
     pub voters: BTreeMap<AgentId, Votes>,

@@ -55,7 +55,7 @@ pub mod message_type {
     pub const PROGRESS: &str = "Progress";
     pub const SIGNAL: &str = "Signal";
 
-    pub const CORE: [&str; 7] = [
+    pub const CORE: &[&str] = &[
         SESSION_START,
         SESSION_CANCEL,
         SESSION_SUSPEND,

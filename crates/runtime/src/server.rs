@@ -14,7 +14,10 @@ use crate::{
     console::{self, Console},
     engine::Engine,
     grpc, http,
+    kernel::Registry,
+    keys::{KeyLedger, Keys},
     listener::{Capacity, Handler, Listener},
+    log::StreamId,
     store::{PostgresStore, SqliteStore, Store},
     tls::Tls,
     webhooks::Webhook,
@@ -53,8 +56,7 @@ impl Server {
         let webhooks = config.webhooks.targets(config.is_insecure())?;
         let provider = config.console.provider(public_url.as_deref(), config.is_insecure())?;
         let store = open_store(config).await?;
-        let keys =
-            config.keys.load((!config.storage.memory_only).then_some(&config.storage.data_dir))?;
+        let keys = load_keys(config, &*store).await?;
         let engine = Engine::open(store, Arc::new(keys), options)
             .await
             .map_err(|it| anyhow::anyhow!(it.message))?;
@@ -135,10 +137,11 @@ impl Server {
 
 fn check_security(config: &Config, has_tls: bool, auth: &Authenticator) -> anyhow::Result<()> {
     const OPT_OUT: &str = "for local development pass --dev, or opt out with MACP_ALLOW_INSECURE=1";
-    if !has_tls {
+    if !has_tls && !config.listen.behind_tls_proxy {
         ensure!(
             config.is_insecure(),
-            "refusing to start without TLS: set MACP_TLS_CERT_PATH and MACP_TLS_KEY_PATH; {OPT_OUT}"
+            "refusing to start without TLS: set MACP_TLS_CERT_PATH and MACP_TLS_KEY_PATH, \
+             or MACP_BEHIND_TLS_PROXY=1; {OPT_OUT}"
         );
         tracing::warn!("TLS is off: traffic and credentials are not encrypted");
     }
@@ -181,4 +184,13 @@ async fn open_store(config: &Config) -> anyhow::Result<Arc<dyn Store>> {
         format!("cannot use the data folder {} (MACP_DATA_DIR)", folder.display())
     })?;
     Ok(Arc::new(store))
+}
+
+async fn load_keys(config: &Config, store: &dyn Store) -> anyhow::Result<Keys> {
+    let has_had_keys = store.ends(&[StreamId::new(KeyLedger::STREAM)]).await? != [0];
+    if !has_had_keys {
+        tracing::info!("the store is new, and has no history");
+    }
+    let data_dir = (!config.storage.memory_only).then_some(&*config.storage.data_dir);
+    config.keys.load(data_dir, has_had_keys)
 }

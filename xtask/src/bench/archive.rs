@@ -144,29 +144,20 @@ async fn listings(
                 .await?,
         );
     }
-    let any = SessionQuery { page_size: NonZeroU32::new(PAGE), ..SessionQuery::default() };
-    let participant = Some(LEAD.to_owned());
+    let mut any = SessionQuery::default();
+    any.page_size = NonZeroU32::new(PAGE);
+    let of_lead = |state| {
+        let mut query = any.clone();
+        (query.state, query.participant) = (Some(state), Some(LEAD.to_owned()));
+        query
+    };
+    let mut old = any.clone();
+    old.until = Some(SystemClock.now().plus(-180 * DAY_MS));
     for (figure, expected, query) in [
         ("Search for all, ms", PAGE, any.clone()),
-        (
-            "Search by state and participant, ms",
-            PAGE,
-            SessionQuery {
-                state: Some(SessionState::Resolved),
-                participant: participant.clone(),
-                ..any.clone()
-            },
-        ),
-        (
-            "Search half a year back, ms",
-            PAGE,
-            SessionQuery { until: Some(SystemClock.now().plus(-180 * DAY_MS)), ..any.clone() },
-        ),
-        (
-            "Search that finds nothing, ms",
-            0,
-            SessionQuery { state: Some(SessionState::Cancelled), participant, ..any },
-        ),
+        ("Search by state and participant, ms", PAGE, of_lead(SessionState::Resolved)),
+        ("Search half a year back, ms", PAGE, old),
+        ("Search that finds nothing, ms", 0, of_lead(SessionState::Cancelled)),
     ] {
         note(
             figure,

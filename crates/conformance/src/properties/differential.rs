@@ -81,6 +81,7 @@ struct Pair<'a> {
 
 impl Suite {
     /// Compares each answer, and then the state and the history. The sessions are the same in every run.
+    #[doc(hidden)]
     pub async fn compare(
         &self,
         targets: [&dyn Target; 2],

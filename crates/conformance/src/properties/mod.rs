@@ -29,6 +29,7 @@ use serde_json::{Map, Value};
 
 use crate::{InProcess, SessionView, Target, payload, target::refusal_in};
 
+#[doc(hidden)]
 pub use differential::{Comparison, Difference, Exchange};
 
 /// The roster of every generated session. The first is its initiator.

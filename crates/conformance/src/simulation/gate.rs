@@ -296,8 +296,7 @@ pub(super) async fn check_session(
     history: &[Envelope],
     state: SessionState,
 ) -> anyhow::Result<()> {
-    let query =
-        DecisionQuery { session: Some(talk.session.id.clone()), ..DecisionQuery::default() };
+    let query = DecisionQuery::of_session(&talk.session.id);
     let views = witness.engine.decisions(&*identity("observer")?, &query).await?.decisions;
     let redeemed = views.iter().filter(|it| it.status == Status::Redeemed).count();
     ensure!(

@@ -8,6 +8,7 @@ mod make;
 use std::{fs, path::Path, sync::Arc};
 
 use anyhow::{Context, ensure};
+use macp_policy::gate::Format;
 use macp_runtime::{
     audit::audit,
     engine::{DecisionQuery, Options, SessionQuery},
@@ -57,6 +58,13 @@ pub async fn check(specimen: &Path, store: Arc<dyn Store>) -> anyhow::Result<()>
         // A later release may say more.
         payload::check_subset(&json::parse(line)?, found).with_context(|| line.to_owned())?;
     }
+
+    // A deployment publishes its files again and again, and an unchanged one must stay a repeat.
+    let admin = identity("admin")?;
+    let document = server.engine.gate_policy(&admin, "refunds", None).await?.document;
+    let again =
+        server.engine.publish_gate_policy(&admin, serde_json::to_string(&document)?, Format::Json);
+    ensure!(!again.await?.1, "the stored policy counts as new");
 
     for view in decisions(&server).await?.iter().filter(|it| it.session.is_none()) {
         continue_decision(&server, view).await.with_context(|| view.record.decision_id.clone())?;
@@ -173,7 +181,7 @@ async fn send(server: &InProcess, envelope: Envelope) -> anyhow::Result<Ack> {
 /// Commits, with an approval if the gate asks for one.
 async fn resolve(server: &InProcess, session: &DecisionSession, mode: &str) -> anyhow::Result<()> {
     send(server, commitment(session, mode)).await?;
-    let query = DecisionQuery { session: Some(session.id.clone()), ..DecisionQuery::default() };
+    let query = DecisionQuery::of_session(&session.id);
     let lead = identity("lead")?;
     let asked = server.engine.decisions(&lead, &query).await?.decisions;
     ensure!(asked.len() == usize::from(mode != make::EXTENSION), "the gate was asked {asked:?}");

@@ -29,6 +29,7 @@ pub struct InProcess {
 
 /// All there is to see of a session.
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub struct SessionView {
     pub metadata: SessionMetadata,
     pub lifecycle: Lifecycle,
@@ -46,6 +47,7 @@ impl InProcess {
         Self::on(Arc::new(SqliteStore::in_memory()?), Options { modes, ..Options::default() }).await
     }
 
+    #[doc(hidden)]
     pub async fn on(store: Arc<dyn Store>, options: Options) -> anyhow::Result<Self> {
         let clock = Arc::new(ManualClock::default());
         clock.set(Self::EPOCH);

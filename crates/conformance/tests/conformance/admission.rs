@@ -109,9 +109,7 @@ fn settings(schema: &Value, path: &[String], all: &mut Vec<(Vec<String>, Value)>
 
 #[test]
 fn admission_agrees_with_a_json_schema_validator() {
-    for (mode, schema) in
-        rules::schemas().into_iter().chain([(mode_id::ANY, rules::any_mode_schema())])
-    {
+    for (mode, schema) in rules::schemas().chain([(mode_id::ANY, rules::any_mode_schema())]) {
         let validator = jsonschema::validator_for(schema.as_value()).unwrap();
         let mut all = Vec::new();
         settings(schema.as_value(), &[], &mut all);

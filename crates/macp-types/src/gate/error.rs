@@ -6,6 +6,7 @@ use crate::{ErrorCode, Pointer, Problem, Problems, Refusal};
 
 words! {
     /// Programs match on these, never on wording.
+    #[non_exhaustive]
     pub enum GateCode {
         /// The request breaks the contract, or the policy's declarations. Correct what `path` points at.
         ContractValidationFailed = "contract-validation-failed",

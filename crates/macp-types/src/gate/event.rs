@@ -74,6 +74,7 @@ pub enum DecisionEvent {
 
 words! {
     /// What is recorded also when it is refused.
+    #[non_exhaustive]
     pub enum Attempt {
         Approve = "approve",
         Reject = "reject",

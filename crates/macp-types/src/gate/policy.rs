@@ -13,9 +13,11 @@ use super::{
 use crate::json::whole;
 
 /// Decides which actions in its scope may run, and who must approve them first.
+// A hash of its serialized form is stored, so a new field at any depth needs `skip_serializing_if`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(deny_unknown_fields)]
+#[non_exhaustive]
 pub struct PolicyDocument {
     /// For editors. It is no part of the policy.
     #[serde(rename = "$schema", default, skip_serializing)]
@@ -65,9 +67,10 @@ pub struct PolicyDocument {
 contract!(PolicyDocument);
 
 /// The actions that a policy governs. `*` matches anything.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(deny_unknown_fields)]
+#[non_exhaustive]
 pub struct PolicyScope {
     #[schemars(with = "Vec<Name>", length(min = 1))]
     pub task_types: Vec<String>,
@@ -97,6 +100,7 @@ impl PolicyScope {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(deny_unknown_fields)]
+#[non_exhaustive]
 pub struct Commitments {
     /// A positive Commitment that claims one of these, in any letter case, passes through this policy.
     #[schemars(with = "Vec<Name>", length(max = 256))]
@@ -106,6 +110,7 @@ pub struct Commitments {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(deny_unknown_fields)]
+#[non_exhaustive]
 pub struct Parameter {
     #[serde(rename = "type")]
     pub kind: ParameterType,
@@ -128,6 +133,7 @@ pub struct Parameter {
 }
 
 words! {
+    #[non_exhaustive]
     pub enum ParameterType {
         String = "string",
         Integer = "integer",
@@ -154,6 +160,7 @@ words! {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "from", rename_all = "lowercase", rename_all_fields = "camelCase")]
 #[schemars(deny_unknown_fields)]
+#[non_exhaustive]
 pub enum Input {
     /// Looked up by the action's tool.
     Tool {
@@ -178,6 +185,7 @@ pub enum Input {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(deny_unknown_fields)]
+#[non_exhaustive]
 pub struct Band {
     #[schemars(with = "Name")]
     pub name: String,
@@ -189,6 +197,7 @@ pub struct Band {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(deny_unknown_fields, transform = approvals_if_required, transform = rules_do_not_abstain)]
+#[non_exhaustive]
 pub struct Rule {
     #[schemars(with = "Name")]
     pub id: String,
@@ -222,6 +231,7 @@ words! {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(deny_unknown_fields)]
+#[non_exhaustive]
 pub struct PolicyTest {
     #[schemars(with = "Name")]
     pub name: String,

@@ -5,7 +5,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    Action, ActionOutcome, Actor, DecisionRecord, Override, PolicyScope, SessionBinding, Utc, words,
+    Action, ActionOutcome, Actor, DecisionRecord, Override, PolicyScope, SessionBinding, Terms,
+    Utc, words,
 };
 use crate::{AgentId, Problem};
 
@@ -38,6 +39,7 @@ impl Status {
 /// A decision, and what has happened to it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[non_exhaustive]
 pub struct View {
     pub record: DecisionRecord,
     pub status: Status,
@@ -64,6 +66,33 @@ pub struct View {
     /// In the answer to a redemption: it is a retry's, and no new grant.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub replayed: Option<bool>,
+}
+
+impl View {
+    /// With no seats, and nothing that has happened since it was made.
+    pub fn new(terms: Terms, status: Status) -> Self {
+        Self {
+            record: terms.record,
+            status,
+            action_digest: terms.action_digest,
+            action: terms.action,
+            requester: terms.requester.sender,
+            requester_person: terms.requester.person,
+            requester_roles: terms.requester_roles,
+            superseded: false,
+            seats: Vec::new(),
+            approvals: Vec::new(),
+            rejection: None,
+            cancellation: None,
+            redemption: None,
+            outcome: None,
+            session: terms.session,
+            overrides: terms.overrides,
+            overridden_by: None,
+            reviews: Vec::new(),
+            replayed: None,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -117,6 +146,7 @@ pub struct DecisionPage {
 /// One published version of a policy.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[non_exhaustive]
 pub struct PolicyView {
     pub policy_id: String,
     pub policy_version: String,
@@ -133,8 +163,26 @@ pub struct PolicyView {
     pub warnings: Vec<Problem>,
 }
 
+impl PolicyView {
+    /// Not active, and with nothing in its scope.
+    pub fn new(policy_id: String, policy_version: String, digest: String, published: Deed) -> Self {
+        Self {
+            policy_id,
+            policy_version,
+            active: false,
+            digest,
+            published,
+            scope: PolicyScope::default(),
+            authority_scopes: Vec::new(),
+            document: None,
+            warnings: Vec::new(),
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[non_exhaustive]
 pub struct PolicyList {
     pub policies: Vec<PolicyView>,
     /// Gated, and abstaining, although no active policy claims them.

@@ -11,6 +11,7 @@ use crate::json::whole;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 #[schemars(transform = closed)]
+#[non_exhaustive]
 pub struct DecisionRules {
     pub voting: Voting,
     pub objection_handling: ObjectionHandling,
@@ -22,6 +23,7 @@ pub struct DecisionRules {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 #[schemars(transform = closed, transform = algorithm_needs)]
+#[non_exhaustive]
 pub struct Voting {
     pub algorithm: Algorithm,
     /// The share of decisive votes, or of their weight, that must approve.
@@ -61,6 +63,7 @@ fn algorithm_needs(schema: &mut Schema) {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Algorithm {
     None,
     Majority,
@@ -74,6 +77,7 @@ pub enum Algorithm {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 #[schemars(transform = closed)]
+#[non_exhaustive]
 pub struct Turnout {
     #[serde(rename = "type")]
     pub unit: TurnoutUnit,
@@ -94,6 +98,7 @@ pub enum TurnoutUnit {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 #[schemars(transform = closed)]
+#[non_exhaustive]
 pub struct ObjectionHandling {
     pub critical_severity_vetoes: bool,
     /// How many critical objections make a veto.
@@ -126,6 +131,7 @@ pub enum VetoAction {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 #[schemars(transform = closed)]
+#[non_exhaustive]
 pub struct Evaluation {
     pub required_before_voting: bool,
     /// Read only with `required_before_voting`.
@@ -137,6 +143,7 @@ pub struct Evaluation {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 #[schemars(transform = closed, transform = roles_required)]
+#[non_exhaustive]
 pub struct DecisionCommitment {
     #[serde(flatten)]
     pub who: CommitmentRules,

@@ -24,7 +24,7 @@ pub fn read<R: DeserializeOwned + Default>(rules: &str) -> serde_json::Result<R>
 }
 
 /// The modes that have rules of their own, with the schema of each.
-pub fn schemas() -> [(&'static str, Schema); 5] {
+pub fn schemas() -> impl Iterator<Item = (&'static str, Schema)> {
     fn of<R: JsonSchema>() -> Schema {
         let settings = SchemaSettings::draft2020_12().with(|it| it.inline_subschemas = true);
         settings.into_generator().into_root_schema_for::<R>()
@@ -36,6 +36,7 @@ pub fn schemas() -> [(&'static str, Schema); 5] {
         (mode_id::HANDOFF, of::<HandoffRules>()),
         (mode_id::QUORUM, of::<QuorumRules>()),
     ]
+    .into_iter()
 }
 
 /// The schema for a policy whose mode is `*`: the union of all [`schemas`].
@@ -66,6 +67,7 @@ pub fn any_mode_schema() -> Schema {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 #[schemars(transform = closed, transform = roles_required)]
+#[non_exhaustive]
 pub struct CommitmentRules {
     pub authority: Authority,
     /// The sender ids that may commit under `designated_role`.

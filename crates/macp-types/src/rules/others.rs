@@ -13,6 +13,7 @@ macro_rules! rule_objects {
         #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
         #[serde(default)]
         #[schemars(transform = closed)]
+        #[non_exhaustive]
         $object
     )*};
 }

@@ -32,6 +32,7 @@ pub(super) fn normalized(kind: ParameterType, value: &Value) -> Result<Value, St
                 |it: &Decimal| it.to_integer().is_some_and(|it| value.is_number() || is_wide(it));
             digits(Decimal::from_json(value).filter(fits), "an integer of up to 64 bits")
         }
+        _ => Err(format!("is of the type {kind}, which this release cannot check")),
     }
 }
 

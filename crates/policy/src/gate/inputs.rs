@@ -36,7 +36,6 @@ pub(super) fn declared(document: &PolicyDocument) -> Vec<Declared> {
     let one = |(name, input): (&String, &Input)| {
         let (kind, optional) = match input {
             Input::Tool { values } => (values.values().next().and_then(Kind::of), false),
-            Input::Role { .. } => (None, false),
             Input::Parameter { parameter, bands } => {
                 let parameter = document.parameters.get(parameter);
                 let as_it_is = parameter.filter(|it| bands.is_none() && it.redact.is_none());
@@ -44,10 +43,11 @@ pub(super) fn declared(document: &PolicyDocument) -> Vec<Declared> {
                     ParameterType::Integer => Some(Kind::Integer),
                     ParameterType::Decimal => Some(Kind::Decimal),
                     ParameterType::Boolean => Some(Kind::Boolean),
-                    ParameterType::String | ParameterType::Json => None,
+                    _ => None,
                 });
                 (kind, parameter.is_some_and(|it| it.optional))
             }
+            _ => (None, false),
         };
         Declared { name: name.clone(), kind: kind.unwrap_or(Kind::String), optional }
     };
@@ -88,6 +88,7 @@ pub(super) fn work_out(
             };
             worked_out.or(declared.optional.then_some(Value::Null))
         }
+        _ => None,
     };
     document.inputs.iter().filter_map(|(name, input)| Some((name.clone(), one(input)?))).collect()
 }

@@ -9,6 +9,7 @@ use super::{NoKey, Policy, Ruling, action, inputs};
 
 /// What a policy would have made of an action that was decided under another.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Reconsidered {
     Ruled(Ruling),
     /// The request would have failed validation.

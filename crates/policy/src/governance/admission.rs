@@ -20,7 +20,7 @@ use super::{
 pub const MAX_POLICY_BYTES: usize = 128 * 1024;
 
 static SCHEMAS: LazyLock<Vec<(&str, Checker)>> = LazyLock::new(|| {
-    let schemas = rules::schemas().into_iter().chain([(mode_id::ANY, rules::any_mode_schema())]);
+    let schemas = rules::schemas().chain([(mode_id::ANY, rules::any_mode_schema())]);
     schemas.map(|(mode, schema)| (mode, Checker::new(&schema))).collect()
 });
 

@@ -127,6 +127,7 @@ impl Count<'_> {
                     format!("not unanimous: {approvers} of {members} for, {rejecting} against");
                 (approvers == members && rejecting == 0.0, because)
             }
+            other => (false, format!("this release cannot count by {other:?}")),
         };
         Some(if passed { VoteResult::Passed } else { VoteResult::Failed { because } })
     }
@@ -154,7 +155,8 @@ mod tests {
         let denials = |turnout| {
             let voters =
                 parties.roster().iter().take(turnout).map(|it| (it.clone(), Votes::default()));
-            let tally = &Tally { voters: voters.collect(), ..Tally::default() };
+            let tally = &mut Tally::default();
+            tally.voters.extend(voters);
             Count { rules, schema_version: 3, tally, parties }.evaluate(Outcome::Positive)
         };
         assert_eq!(denials(29), []);

@@ -1,6 +1,7 @@
 //! The protocol's RPCs, apart from any transport.
 
 mod discovery;
+mod driven;
 mod registries;
 mod rpcs;
 mod sessions;
@@ -21,6 +22,7 @@ use crate::{
     config::Config,
     engine::Engine,
 };
+use driven::driven;
 use stream_limit::StreamLimit;
 
 /// The name of the service, as gRPC knows it.
@@ -95,14 +97,16 @@ impl Call {
     }
 
     /// Counts a stream against its caller's limit, and ends it when the server stops.
-    pub(crate) fn admit_stream<S: Stream>(
+    pub(crate) fn admit_stream<S: Stream<Item: Send> + Send + 'static>(
         &self,
         items: S,
     ) -> Result<impl Stream<Item = S::Item> + use<S>, Refusal> {
         let permit = self.stream_permit()?;
-        Ok(items.take_until(self.api.stopping.clone().cancelled_owned()).inspect(move |_| {
-            let _held = &permit;
-        }))
+        Ok(driven(items).take_until(self.api.stopping.clone().cancelled_owned()).inspect(
+            move |_| {
+                let _held = &permit;
+            },
+        ))
     }
 }
 

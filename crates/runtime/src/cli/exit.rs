@@ -11,7 +11,7 @@ use crate::{client::ClientError, text::Visible};
 
 pub(super) const HELP: &str = "\
 Exit codes:
-  0  done, or the action is permitted    4  the server is away or busy; try again
+  0  done, or the action is permitted    4  no server answered, or it is busy
   1  a file or a check failed            5  the decision is still pending
   2  wrong usage                         6  the action is not permitted
   3  the server refused";
@@ -20,6 +20,7 @@ Exit codes:
 pub(super) enum Exit {
     Done = 0,
     Failed = 1,
+    Usage = 2,
     Refused = 3,
     Unavailable = 4,
     Pending = 5,
@@ -43,6 +44,11 @@ impl Exit {
     }
 }
 
+/// A fault in the flags or variables that clap cannot see.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(super) struct Usage(pub(super) &'static str);
+
 /// Says what went wrong, and what to try next.
 pub(super) fn report(error: &anyhow::Error) -> Exit {
     if error.downcast_ref::<io::Error>().is_some_and(|it| it.kind() == io::ErrorKind::BrokenPipe) {
@@ -64,6 +70,7 @@ pub(super) fn report(error: &anyhow::Error) -> Exit {
                 code => code,
             })
         }
+        (None, None) if error.is::<Usage>() => return Exit::Usage,
         (None, None) => return Exit::Failed,
         _ => None,
     };
@@ -96,5 +103,6 @@ fn advice(code: Option<GateCode>) -> &'static str {
             "correct what is named above, and send it again"
         }
         RateLimited | Unavailable => "wait a little, and try again",
+        _ => "docs/errors.md explains the code",
     }
 }

@@ -29,6 +29,7 @@ use crate::config::{self, Config};
 /// A durable server for the Multi-Agent Coordination Protocol, with a policy and approval gate
 #[derive(Parser)]
 #[command(name = "macp", version, after_help = exit::HELP)]
+#[doc(hidden)]
 pub struct Cli {
     #[command(subcommand)]
     command: Command,

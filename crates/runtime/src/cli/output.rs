@@ -97,7 +97,7 @@ pub(super) fn evidence(bundle: &Bundle, file: Option<&Path>) -> anyhow::Result<(
 
 /// Asks at the terminal. Without one, it fails with `otherwise`.
 pub(super) fn confirm(question: &str, otherwise: &'static str) -> anyhow::Result<()> {
-    ensure!(io::stdin().is_terminal(), otherwise);
+    ensure!(io::stdin().is_terminal(), super::exit::Usage(otherwise));
     eprint!("{question} [y/N] ");
     let answer = io::stdin().lock().lines().next().transpose()?.unwrap_or_default();
     ensure!(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"), "nothing was changed");

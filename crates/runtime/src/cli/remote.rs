@@ -6,7 +6,7 @@ use anyhow::{Context, ensure};
 use macp_modes::Modes;
 use url::Url;
 
-use super::read_input;
+use super::{exit::Usage, read_input};
 use crate::{
     client::{Client, Gate},
     config::Switch,
@@ -63,23 +63,24 @@ impl Remote {
     fn secrets(&self) -> anyhow::Result<(String, Option<String>)> {
         ensure!(
             matches!(self.server.scheme(), "http" | "https"),
-            "--server must begin with https:// or http://"
+            Usage("--server or MACP_URL must begin with https:// or http://")
         );
         outbound::check_url(&self.server, self.allow_insecure).context(
-            "--server would get your token unencrypted, unless you pass --allow-insecure",
+            Usage("--server or MACP_URL would get your token unencrypted, unless you pass --allow-insecure"),
         )?;
         ensure!(
             self.token.is_none() || self.token_file.is_none(),
-            "both a token and a token file are given; unset MACP_TOKEN or MACP_TOKEN_FILE"
+            Usage("both a token and a token file are given; unset MACP_TOKEN or MACP_TOKEN_FILE")
         );
         let token =
             self.token_file.as_deref().map(read_input).transpose()?.or_else(|| self.token.clone());
-        let token = token
-            .context("no token: set MACP_TOKEN. A server in dev mode takes any name as one")?;
+        let token = token.context(Usage(
+            "no token: set MACP_TOKEN. A server in dev mode takes any name as one",
+        ))?;
         let token = token.trim_start_matches('\u{feff}').trim();
         ensure!(
             !token.is_empty() && !token.contains(char::is_control),
-            "the token is empty, or is not one line"
+            Usage("the token is empty, or is not one line")
         );
         Ok((token.to_owned(), self.ca_cert.as_deref().map(read_input).transpose()?))
     }

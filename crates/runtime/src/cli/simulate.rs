@@ -110,6 +110,7 @@ impl Report {
             Some(Reconsidered::Redacted(redacted)) => {
                 return self.unjudged.push(Unjudged { decision_id, resource, redacted });
             }
+            Some(other) => Answer::new(None, Vec::new(), vec![format!("{other:?}")]),
         };
         if (was.decision, &was.required_approvals)
             == (would_be.decision, &would_be.required_approvals)

@@ -76,8 +76,7 @@ pub(super) async fn run(
         found.records
     );
     eprintln!(
-        "Give every node MACP_DATABASE_URL and this server's keys. The original is unchanged; \
-         do not serve it again, or an approval could be used once in each."
+        "Give every node MACP_DATABASE_URL and this server's keys. The original is kept, and will not be served again."
     );
     Ok(Exit::Done)
 }

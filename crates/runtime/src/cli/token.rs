@@ -12,7 +12,7 @@ use macp_types::{Quoted, json};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{Exit, output};
+use super::{Exit, exit::Usage, output};
 use crate::{
     auth::{
         Grants,
@@ -100,7 +100,7 @@ struct Listed {
 }
 
 pub(super) fn run(Args { command, file, json }: Args) -> anyhow::Result<Exit> {
-    let file = &file.context("name the token file with --file or MACP_AUTH_TOKENS_FILE")?;
+    let file = &file.context(Usage("name the token file with --file or MACP_AUTH_TOKENS_FILE"))?;
     match command {
         Command::Add(new) => {
             let token = format!("macp_{}", keys::random_token()?);

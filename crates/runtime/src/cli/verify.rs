@@ -16,7 +16,7 @@ use macp_types::{
 };
 use serde_json::{Map, Value};
 
-use super::{Exit, check::point_at, read_input, store::DataDir};
+use super::{Exit, check::point_at, exit::Usage, read_input, store::DataDir};
 use crate::{
     audit::{Audit, audit},
     store::{PostgresStore, SqliteStore, Store},
@@ -60,9 +60,9 @@ pub(super) async fn run(args: Args, modes: &Modes) -> anyhow::Result<Exit> {
         return Ok(Exit::of(found.faults.is_empty()));
     };
     let text = read_input(file)?;
-    let keys = args
-        .keys
-        .context("pass --keys with the server's public keys, which it serves at /gate/v1/keys")?;
+    let keys = args.keys.context(Usage(
+        "pass --keys with the server's public keys, which it serves at /gate/v1/keys",
+    ))?;
     let keys =
         TrustedKeys::from_jwks(&read_input(&keys)?).with_context(|| keys.display().to_string())?;
     let verified = match json::parse_file::<Map<String, Value>>(&text) {

@@ -74,11 +74,19 @@ impl Config {
         self.http.http_max_body_bytes.unwrap_or(self.least_body_bytes())
     }
 
+    /// Whether browsers reach the HTTP listener by https.
+    pub(crate) fn is_public_https(&self) -> bool {
+        let ListenSettings { tls_cert_path, behind_tls_proxy, .. } = &self.listen;
+        let public_url = self.http.http_public_url.as_ref();
+        public_url.map_or(tls_cert_path.is_some() || *behind_tls_proxy, BaseUrl::is_https)
+    }
+
     /// Where browsers reach the HTTP listener, if that can be known.
     pub(crate) fn public_url(&self, bound: Option<SocketAddr>) -> Option<String> {
         let scheme = if self.listen.tls_cert_path.is_some() { "https" } else { "http" };
-        let direct =
-            bound.filter(|it| !it.ip().is_unspecified()).map(|it| format!("{scheme}://{it}"));
+        let direct = bound
+            .filter(|it| !it.ip().is_unspecified() && !self.listen.behind_tls_proxy)
+            .map(|it| format!("{scheme}://{it}"));
         self.http.http_public_url.as_ref().map(BaseUrl::to_string).or(direct)
     }
 

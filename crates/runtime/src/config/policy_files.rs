@@ -23,6 +23,9 @@ impl PolicyFiles {
             paths.with_context(|| format!("cannot read the folder {}", folder.display()))?;
         paths.retain(|path| !path.is_dir() && path.extension().is_some_and(|it| it == "json"));
         paths.sort();
+        if paths.is_empty() {
+            tracing::warn!("{} holds no *.json file, and so no policy", folder.display());
+        }
 
         let mut ids = HashSet::new();
         let mut read = |path: &Path| {
@@ -34,6 +37,13 @@ impl PolicyFiles {
             ensure!(macp_policy::built_in(id.0).is_none(), "policy {id} is built in");
             ensure!(ids.insert(id.0.to_owned()), "an earlier file has the id {id}");
             warn_if_lenient(&policy);
+            // It is no error, since an extension mode may be registered by that name.
+            if policy.mode != "*" && modes.get(&policy.mode).is_none() {
+                tracing::warn!(
+                    "policy {id} is for {}, which is no built-in mode",
+                    Quoted(&policy.mode)
+                );
+            }
             Ok(policy)
         };
         Ok(Self(paths.into_iter().map(|path| (path.clone(), read(&path))).collect()))

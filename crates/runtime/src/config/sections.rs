@@ -19,9 +19,13 @@ pub struct ListenSettings {
     #[arg(long)]
     pub dev: bool,
 
-    /// Allow running without TLS, and without credentials
+    /// Allow running without TLS, without credentials, and with plain http to identity providers and webhooks
     #[arg(long, env = "MACP_ALLOW_INSECURE", switch = ())]
     pub allow_insecure: bool,
+
+    /// Allow running without TLS, because a proxy in front ends it. Credentials are still needed
+    #[arg(long, env = "MACP_BEHIND_TLS_PROXY", switch = ())]
+    pub behind_tls_proxy: bool,
 
     /// Where gRPC listens
     #[arg(long, env = "MACP_BIND_ADDR", value_name = "IP:PORT", default_value = "127.0.0.1:50051")]

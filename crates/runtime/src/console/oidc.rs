@@ -105,6 +105,12 @@ impl ConsoleSettings {
             "the provider has not verified the email address"
         );
         let (roles, mut tenants) = (list(&self.oidc_roles_claim)?, list(&self.oidc_tenants_claim)?);
+        if roles.is_empty() {
+            tracing::info!(
+                "the ID token of {} has no roles at MACP_OIDC_ROLES_CLAIM",
+                Quoted(name)
+            );
+        }
         tenants.extend(self.oidc_tenants.iter().map(|it| it.trim().to_owned()));
         let is_observer = self.oidc_observer_role.as_ref().is_some_and(|it| roles.contains(it));
         Ok((

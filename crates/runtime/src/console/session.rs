@@ -70,12 +70,7 @@ pub(super) async fn page(visitor: Visitor) -> Answer {
     let mut turns = Vec::new();
     let keep = |position, record| turns.push(Turn::new(engine.modes(), position, record));
     engine.session_records(identity, id, before, RECORDS_PER_PAGE, keep).await?;
-    let linked = engine
-        .decisions(
-            identity,
-            &DecisionQuery { session: Some(id.clone()), ..DecisionQuery::default() },
-        )
-        .await?;
+    let linked = engine.decisions(identity, &DecisionQuery::of_session(id)).await?;
     page::show(&Page {
         frame: Frame::of(&visitor, "Sessions"),
         decisions: linked.decisions.into_iter().map(|it| Row::new(it, now)).collect(),

@@ -21,7 +21,7 @@ use super::{
     page::{self, Frame},
     sign_ins,
 };
-use crate::{auth::Identity, config::BaseUrl, engine::Engine, http::body::Unread, telemetry};
+use crate::{auth::Identity, engine::Engine, http::body::Unread, telemetry};
 
 const MAX_FORM_BYTES: usize = 128 * 1024;
 pub(super) const SIGN_IN_COOKIE: &str = "macp_sign_in";
@@ -166,16 +166,10 @@ impl Visit {
         seconds: i64,
         response: Response,
     ) -> Response {
-        let config = &self.console.api.config;
-        let is_https = config
-            .http
-            .http_public_url
-            .as_ref()
-            .map_or(config.listen.tls_cert_path.is_some(), BaseUrl::is_https);
         let cookie = Cookie::build((name, value))
             .path(&self.console.root)
             .http_only(true)
-            .secure(is_https)
+            .secure(self.console.api.config.is_public_https())
             .same_site(SameSite::Lax)
             .max_age(cookie::time::Duration::seconds(seconds));
         (axum::response::AppendHeaders([(SET_COOKIE, cookie.to_string())]), response)

@@ -24,6 +24,7 @@ use crate::{
 
 /// Which sessions to find. Each part that is set must hold.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct SessionQuery {
     pub state: Option<SessionState>,
     pub mode: Option<String>,

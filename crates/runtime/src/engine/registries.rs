@@ -83,7 +83,7 @@ impl Engine {
             .await
     }
 
-    /// See [`Extensions::list`].
+    /// The standard modes and then the promoted ones; and the other extensions.
     pub async fn list_modes(&self) -> Result<(Vec<ModeDescriptor>, Vec<ModeDescriptor>), Refusal> {
         Ok(self.extensions.read().await?.state()?.list(&self.modes))
     }

@@ -27,7 +27,7 @@ pub(crate) fn status(mut refusal: Refusal) -> Status {
         }
         SessionAlreadyExists | DuplicateMessage => Code::AlreadyExists,
         PayloadTooLarge | RateLimited | StreamLagged => Code::ResourceExhausted,
-        InternalError => Code::Internal,
+        _ => Code::Internal,
     };
     refusal.message.truncate(refusal.message.floor_char_boundary(MAX_MESSAGE_BYTES));
     let mut status = Status::new(code, refusal.message);
@@ -47,4 +47,18 @@ pub(crate) fn refusal_of(status: &Status) -> Option<Refusal> {
         message: status.message().to_owned(),
         details: details.unwrap_or_default().into(),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The compiler cannot see a new code fall to the last arm.
+    #[test]
+    fn only_an_internal_error_is_internal() {
+        for &code in ErrorCode::ALL {
+            let found = status(Refusal::new(code, "")).code();
+            assert_eq!(found == Code::Internal, code == ErrorCode::InternalError, "{code}");
+        }
+    }
 }

@@ -1,6 +1,6 @@
 //! The protocol's rules for sessions and registries. Pure: it is told the time, and does no I/O.
 //!
-//! Deciding judges an input and returns a [`Plan`] without changing anything. Applying folds a
+//! Deciding judges an input and returns a `Plan` without changing anything. Applying folds a
 //! record in, live or in recovery, and never judges.
 
 pub(crate) mod gate;

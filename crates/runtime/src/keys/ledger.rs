@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use macp_types::{Refusal, ensure, json, signing::PublicKey};
 use prost::Message;
 
-use super::Keys;
+use super::{IF_LOST, Keys};
 use crate::{
     kernel::Registry,
     log::{Record, event_enum},
@@ -60,13 +60,12 @@ impl KeyLedger {
         keys: &Keys,
         accept_loss: bool,
     ) -> Result<Option<KeyEvent>, Refusal> {
-        const REMEDY: &str = "or, if it is lost for good, start once with MACP_ACCEPT_NEW_KEYS=1";
         let hashing_fingerprint = keys.hash("fingerprint", "");
         let same_hashing = self.hashing_fingerprint.as_ref().map(|it| *it == hashing_fingerprint);
         ensure!(
             accept_loss || same_hashing != Some(false),
             InternalError,
-            "this store was used with other keys than those in MACP_KEYS_DIR; put its own keys in their place {REMEDY}"
+            "this store was used with other keys than those in MACP_KEYS_DIR; put its own keys in their place {IF_LOST}"
         );
         let mut lost = Vec::new();
         for (id, (recorded, served)) in &self.signing {
@@ -84,7 +83,7 @@ impl KeyLedger {
                 ensure!(
                     accept_loss,
                     InternalError,
-                    "receipts may have been signed with {jwk}; list that key in MACP_RECEIPT_PUBLIC_KEYS_PATH {REMEDY}"
+                    "receipts may have been signed with {jwk}; list that key in MACP_RECEIPT_PUBLIC_KEYS_PATH {IF_LOST}"
                 );
                 lost.push(id.clone());
             }

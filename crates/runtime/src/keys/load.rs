@@ -15,7 +15,7 @@ use macp_types::{
 use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 
-use super::{Keys, random};
+use super::{IF_LOST, Keys, random};
 use crate::{config::Switch, files};
 
 const SIGNING_FILE: &str = "signing.jwk";
@@ -56,9 +56,19 @@ pub struct KeySettings {
 
 impl KeySettings {
     /// With no folder, here or in `data_dir`, keys that are not supplied last only until the server stops.
-    pub(crate) fn load(&self, data_dir: Option<&Path>) -> anyhow::Result<Keys> {
+    ///
+    /// A store that `has_had_keys` would refuse new ones, which would then lie there looking like its own.
+    pub(crate) fn load(&self, data_dir: Option<&Path>, has_had_keys: bool) -> anyhow::Result<Keys> {
         let folder = self.keys_dir.clone().or_else(|| data_dir.map(|it| it.join("keys")));
         let folder = folder.as_deref();
+        if let Some(folder) = folder.filter(|_| has_had_keys && !self.accept_new_keys) {
+            ensure!(
+                folder.join(HASHING_FILE).exists(),
+                "this store was used with keys, and {} has no {HASHING_FILE}; \
+                 put the keys there or name their folder in MACP_KEYS_DIR, {IF_LOST}",
+                folder.display()
+            );
+        }
         let mut public = match &self.receipt_public_keys_path {
             Some(path) => files::read_text(path)
                 .and_then(|text| Ok(TrustedKeys::from_jwks(&text)?))

@@ -14,6 +14,8 @@ use sha2::Sha256;
 pub(crate) use ledger::KeyLedger;
 pub use load::KeySettings;
 
+const IF_LOST: &str = "or, after a loss for good, start once with MACP_ACCEPT_NEW_KEYS=1";
+
 pub struct Keys {
     signer: Signer,
     /// The signer's public key, and retired ones.

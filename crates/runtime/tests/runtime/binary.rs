@@ -56,3 +56,14 @@ fn a_bad_setting_stops_start_up_and_is_named() {
     .unwrap();
     assert!(server.log().contains("`MACP_COLOUR` is not a setting"));
 }
+
+#[test]
+fn behind_a_proxy_it_needs_no_certificate_and_still_needs_credentials() {
+    let data = tempfile::tempdir().unwrap();
+    let mut command = serve(data.path());
+    command.envs([("MACP_ALLOW_INSECURE", "0"), ("MACP_BEHIND_TLS_PROXY", "1")]);
+    let error = ServerProcess::start(&mut command).err().unwrap().to_string();
+    assert!(error.contains("refusing to start without credentials"), "{error}");
+    command.env("MACP_AUTH_TOKENS_JSON", r#"[{"token": "s3cret", "sender": "a"}]"#);
+    ServerProcess::start(&mut command).unwrap();
+}

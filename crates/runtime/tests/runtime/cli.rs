@@ -76,7 +76,7 @@ async fn a_decision_goes_from_request_to_verified_evidence() {
     shell.says(
         "lead",
         &format!("decision approve {id}"),
-        1,
+        2,
         "pass --digest with the digest above, or --yes",
     );
     shell.says("lead", &format!("decision approve {id} --digest other"), 3, "action-mismatch");
@@ -127,11 +127,11 @@ async fn a_decision_goes_from_request_to_verified_evidence() {
     let mut unread = std::process::Command::new(env!("CARGO_BIN_EXE_macp"));
     unread.args(["decision", "request", "action.json", "--token", LEAD, "--server", &shell.url]);
     assert_eq!(unread.current_dir(shell.folder).stdout(writer).status().unwrap().code(), Some(141));
-    shell.says("lead", "decision list --token-file keys.json", 1, "both a token and a token file");
+    shell.says("lead", "decision list --token-file keys.json", 2, "both a token and a token file");
 
     shell.says("wrong", "decision list", 3, "hint: check MACP_TOKEN");
-    shell.says("", "decision list", 1, "no token: set MACP_TOKEN");
-    shell.says("lead", "decision list --server http://macp.invalid", 1, "unencrypted");
+    shell.says("", "decision list", 2, "no token: set MACP_TOKEN");
+    shell.says("lead", "decision list --server http://macp.invalid", 2, "unencrypted");
     drop(server);
     shell.says("lead", "decision list", 4, "hint: check that the server runs");
 }

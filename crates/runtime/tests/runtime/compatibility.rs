@@ -12,7 +12,10 @@ use macp_runtime::{cli::Cli, store::SqliteStore};
 use macp_types::wire::PROTOS;
 use serde_json::json;
 
-use crate::support::{TestServer, web};
+use crate::{
+    console::Browser,
+    support::{TestServer, web},
+};
 
 pub(crate) fn specimens() -> Vec<PathBuf> {
     let all: Vec<_> =
@@ -123,4 +126,27 @@ async fn the_http_routes() {
         lines.push(format!("{} {method:4} {path} {query}", status.as_u16()).trim_end().to_owned());
     }
     insta::assert_snapshot!(lines.join("\n"));
+}
+
+/// People bookmark these, and notifications link to them. Only after a sign-in does an unknown path show.
+#[tokio::test]
+async fn the_console_pages() {
+    const UNKNOWN: &str = "the console has no such page";
+    let server = TestServer::start(&[]).await;
+    let mut browser = Browser::signed_in(&server.url(""), "someone").await;
+    browser.get("/nowhere").await.says(UNKNOWN);
+    for path in [
+        "",
+        "/reviews",
+        "/decisions",
+        "/decisions/ID",
+        "/decisions/ID/evidence",
+        "/sessions",
+        "/sessions/ID",
+        "/sessions/ID/evidence",
+        "/policies",
+        "/policy",
+    ] {
+        browser.get(path).await.lacks(UNKNOWN);
+    }
 }

@@ -14,7 +14,10 @@ use macp_conformance::{
 };
 use macp_types::{
     ErrorCode,
-    wire::{PolicyDescriptor, UnregisterPolicyRequest},
+    wire::{
+        GetSessionRequest, PolicyDescriptor, SessionStartPayload, UnregisterPolicyRequest,
+        WatchSessionsRequest, decode_payload, message_type,
+    },
 };
 use tokio::{sync::Semaphore, task::JoinSet};
 
@@ -214,4 +217,26 @@ async fn hostile_clients_cost_bounded_memory_while_others_are_served() {
         .await;
     let peak = peak_kib(server.child()).unwrap();
     assert!(peak < CAP_KIB, "it held {peak} KiB");
+}
+
+/// The watch stops between two sessions, with neither one's lock nor a reader of the store.
+#[tokio::test]
+async fn a_watcher_that_stops_reading_holds_up_nobody() {
+    let data = tempfile::tempdir().unwrap();
+    // With no cache, each step of the watch waits for the store.
+    let (server, remote) = start(serve(data.path()).env("MACP_CACHE_BYTES", "0")).await;
+    // 4 MB of events fill HTTP/2's windows. Each is small, so gRPC looks for another to send with it.
+    let sessions = [(); 200].map(|()| DecisionSession::random());
+    for session in &sessions {
+        let mut start: SessionStartPayload = decode_payload(&session.start().payload).unwrap();
+        start.participants.extend((0..50).map(|it| format!("{it:0400}")));
+        accept(&remote, [session.envelope(LEAD, message_type::SESSION_START, "s", &start)]).await;
+    }
+
+    let watcher = Remote::connect(&server.grpc_url()).await.unwrap().0.with_token(LEAD);
+    let _unread = watcher.watch(WatchSessionsRequest {}).await.unwrap();
+    for session in sessions.iter().cycle().take(2 * sessions.len()) {
+        let request = GetSessionRequest { session_id: session.id.clone() };
+        eventually(remote.call(LEAD, request)).await.unwrap();
+    }
 }

@@ -69,6 +69,10 @@ async fn every_receipt_still_verifies_after_its_key_has_retired() {
     .await;
 
     fs::remove_dir_all(data.path().join("keys")).unwrap();
+    fails(&[], "has no hashing.key");
+    assert!(!data.path().join("keys").exists(), "a refused start made keys");
+    fs::create_dir(data.path().join("keys")).unwrap();
+    fs::write(data.path().join("keys/hashing.key"), "0".repeat(64)).unwrap();
     fails(&[], "this store was used with other keys");
     drop(start(&[("MACP_ACCEPT_NEW_KEYS", "1")]).unwrap());
     drop(start(&[]).unwrap());

@@ -187,28 +187,17 @@ impl Decision {
 
     /// `superseded` says that the policy's version is no longer the active one.
     pub fn view(&self, superseded: bool) -> View {
-        let terms = &self.terms;
-        View {
-            record: terms.record.clone(),
-            status: self.status,
-            action_digest: terms.action_digest.clone(),
-            action: terms.action.clone(),
-            requester: terms.requester.sender.clone(),
-            requester_person: terms.requester.person.clone(),
-            requester_roles: terms.requester_roles.clone(),
-            superseded,
-            seats: self.seats.view(),
-            approvals: self.approvals.clone(),
-            rejection: self.rejection.clone(),
-            cancellation: self.cancellation.clone(),
-            redemption: self.redemption.clone(),
-            outcome: self.outcome.clone(),
-            session: terms.session.clone(),
-            overrides: terms.overrides.clone(),
-            overridden_by: self.overridden_by.clone(),
-            reviews: self.reviews.clone(),
-            replayed: None,
-        }
+        let mut view = View::new(self.terms.clone(), self.status);
+        view.superseded = superseded;
+        view.seats = self.seats.view();
+        view.approvals.clone_from(&self.approvals);
+        view.rejection.clone_from(&self.rejection);
+        view.cancellation.clone_from(&self.cancellation);
+        view.redemption.clone_from(&self.redemption);
+        view.outcome.clone_from(&self.outcome);
+        view.overridden_by.clone_from(&self.overridden_by);
+        view.reviews.clone_from(&self.reviews);
+        view
     }
 }
 

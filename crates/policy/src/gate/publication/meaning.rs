@@ -156,6 +156,7 @@ impl Check<'_> {
             Input::Parameter { parameter, bands } => {
                 self.parameter_input(path, parameter, bands.as_deref())
             }
+            _ => self.problems.add(path.clone(), "is of a kind that this release cannot work out"),
         }
     }
 

@@ -228,7 +228,9 @@ impl Engine {
                 return Ok(None);
             }
         }
-        outcome.map(|it| Some(View { replayed, ..it.decision.view(superseded) }))
+        let mut view = outcome?.decision.view(superseded);
+        view.replayed = replayed;
+        Ok(Some(view))
     }
 
     /// Why each of `commands` would be refused now, if it would. Nothing is recorded.

@@ -25,6 +25,7 @@ const QUEUE_SCAN: u32 = 100_000;
 
 /// Which decisions to list. The default is all.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct DecisionQuery {
     pub status: Option<Status>,
     pub session: Option<String>,
@@ -124,6 +125,11 @@ impl Engine {
 }
 
 impl DecisionQuery {
+    /// Those about the Commitments of one session.
+    pub fn of_session(id: &str) -> Self {
+        Self { session: Some(id.to_owned()), ..Self::default() }
+    }
+
     fn labels(&self, caller: Caller<'_>) -> Vec<Vec<Label>> {
         let roles = || caller.roles.iter().map(|it| labels::role(it));
         let mut all_of = Vec::new();

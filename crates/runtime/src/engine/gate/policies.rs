@@ -52,10 +52,9 @@ impl Engine {
         let (id, version) = (document.policy_id.clone(), document.policy_version.clone());
         let is_new =
             self.change(caller, |it| &it.gate, move |it, _| it.publish(&publication)).await?;
-        Ok((
-            PolicyView { warnings, ..self.gate_policy(caller, &id, Some(&version)).await? },
-            is_new,
-        ))
+        let mut view = self.gate_policy(caller, &id, Some(&version)).await?;
+        view.warnings = warnings;
+        Ok((view, is_new))
     }
 
     /// Leaves the policy with no active version. Its authority scopes stay gated.
@@ -86,14 +85,13 @@ impl Engine {
     pub async fn gate_policies(&self, caller: &Identity) -> Result<PolicyList, GateError> {
         let snapshot = self.gate.read().await?;
         let registry = snapshot.state()?;
-        let policies = registry
-            .latest()
-            .filter(|it| may_read(caller, it))
-            .map(|it| registry.view(it))
-            .collect();
-        let orphaned_authority_scopes =
-            if caller.manages_gate() { registry.orphaned() } else { Vec::new() };
-        Ok(PolicyList { policies, orphaned_authority_scopes })
+        let (readable, mut list) =
+            (registry.latest().filter(|it| may_read(caller, it)), PolicyList::default());
+        list.policies.extend(readable.map(|it| registry.view(it)));
+        if caller.manages_gate() {
+            list.orphaned_authority_scopes = registry.orphaned();
+        }
+        Ok(list)
     }
 
     /// The newest first.
@@ -105,9 +103,10 @@ impl Engine {
         let snapshot = self.gate.read().await?;
         let registry = snapshot.state()?;
         let readable = registry.versions(id).iter().rev().filter(|it| may_read(caller, it));
-        let policies: Vec<_> = readable.map(|it| registry.view(it)).collect();
-        gate_ensure!(!policies.is_empty(), NotFound, "no policy {}", id);
-        Ok(PolicyList { policies, ..PolicyList::default() })
+        let mut list = PolicyList::default();
+        list.policies.extend(readable.map(|it| registry.view(it)));
+        gate_ensure!(!list.policies.is_empty(), NotFound, "no policy {}", id);
+        Ok(list)
     }
 
     /// One version with its document, or else the last.
@@ -125,10 +124,9 @@ impl Engine {
             Some(version) => gate_error!(NotFound, "no version {} of a policy {}", version, id),
             None => gate_error!(NotFound, "no policy {}", id),
         })?;
-        Ok(PolicyView {
-            document: Some(self.policy_document(found).await?),
-            ..registry.view(found)
-        })
+        let mut view = registry.view(found);
+        view.document = Some(self.policy_document(found).await?);
+        Ok(view)
     }
 
     pub(super) async fn policy_document(&self, version: &Version) -> Result<Value, Refusal> {

@@ -116,21 +116,12 @@ impl GatePolicies {
         let authority_keys: HashSet<_> =
             it.authority_scopes.iter().map(|it| authority_key(it)).collect();
         self.gated.extend(authority_keys.iter().cloned());
-        let summary = PolicyView {
-            policy_id: it.policy_id.clone(),
-            policy_version: it.policy_version,
-            active: false,
-            digest: it.digest,
-            published,
-            scope: PolicyScope {
-                task_types: it.task_types,
-                tenant_refs: it.tenant_refs,
-                tool_refs: it.tool_refs,
-            },
-            authority_scopes: it.authority_scopes,
-            document: None,
-            warnings: Vec::new(),
-        };
+        let mut summary =
+            PolicyView::new(it.policy_id.clone(), it.policy_version, it.digest, published);
+        summary.scope.task_types = it.task_types;
+        summary.scope.tenant_refs = it.tenant_refs;
+        summary.scope.tool_refs = it.tool_refs;
+        summary.authority_scopes = it.authority_scopes;
         let version = Arc::new(Version { summary, position: self.position, meaning: it.meaning });
         self.versions.entry(it.policy_id.clone()).or_default().push(version.clone());
         let active =
@@ -185,11 +176,9 @@ impl GatePolicies {
     }
 
     pub(crate) fn view(&self, version: &Version) -> PolicyView {
-        let summary = &version.summary;
-        PolicyView {
-            active: self.is_active(&summary.policy_id, &summary.policy_version),
-            ..summary.clone()
-        }
+        let mut view = version.summary.clone();
+        view.active = self.is_active(&view.policy_id, &view.policy_version);
+        view
     }
 
     /// Nothing, if that version is there already.

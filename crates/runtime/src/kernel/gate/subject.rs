@@ -78,8 +78,9 @@ mod tests {
     #[test]
     fn a_fault_elsewhere_does_not_hide_what_a_subject_names() {
         let one = |name: &str| vec![name.to_owned()];
-        let scope =
-            PolicyScope { task_types: one("refund"), tenant_refs: one("*"), tool_refs: one("pay") };
+        let mut scope = PolicyScope::default();
+        (scope.task_types, scope.tenant_refs, scope.tool_refs) =
+            (one("refund"), one("*"), one("pay"));
         let is_in = |bytes: &[u8]| Named::in_subject(bytes).is_in(&scope);
         let names = r#""taskType": "refund", "tenantRef": "acme", "tool\u0052ef": "pay"}"#;
         for opening in

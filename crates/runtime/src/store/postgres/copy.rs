@@ -57,6 +57,8 @@ impl PostgresStore {
             )
             .await?;
         target.batch_execute("ANALYZE macp.streams, macp.records, macp.labels").await?;
+        // First, so that no crash leaves two stores that can both be served.
+        sqlite::mark_moved(folder).context("cannot mark the data folder as moved")?;
         target.commit().await?;
         Ok(count("records")?)
     }

@@ -23,7 +23,7 @@ use rusqlite::Connection;
 use tokio::sync::Mutex;
 
 pub use open::OpenError;
-pub(super) use open::stopped;
+pub(super) use open::{mark_moved, stopped};
 
 use super::{Cursor, FeedPage, Found, Held, Note, Page, Search, Store, StoreError, Write};
 use crate::log::StreamId;
@@ -49,6 +49,7 @@ impl SqliteStore {
     /// Opens the store in `folder`, making both if need be.
     pub fn open(folder: &Path) -> Result<Self, OpenError> {
         let lock = open::lock(folder)?;
+        open::check_not_moved(folder)?;
         let writable = open::writable(folder)?;
         let readers = (0..READERS).map(|_| open::reader(folder)).collect::<Result<_, _>>()?;
         Self::new(writable, readers, Some(lock))

@@ -10,6 +10,7 @@ use rusqlite::{Connection, OpenFlags};
 
 pub(super) const DATABASE_FILE: &str = "macp.db";
 const LOCK_FILE: &str = "macp.lock";
+const MOVED_FILE: &str = "macp.moved";
 
 /// Marks the file as ours. It spells `MACP`.
 const APPLICATION_ID: u32 = 0x4d41_4350;
@@ -42,6 +43,13 @@ pub enum OpenError {
     Foreign,
     #[error("it holds no {DATABASE_FILE}")]
     Missing,
+    #[error("its {DATABASE_FILE} is empty")]
+    Empty,
+    #[error(
+        "it was copied to PostgreSQL, and serving both could redeem an approval twice; \
+         set MACP_DATABASE_URL, or delete {MOVED_FILE} if that copy was never served"
+    )]
+    Moved,
     #[error(transparent)]
     Io(#[from] io::Error),
     #[error(transparent)]
@@ -99,7 +107,7 @@ pub(super) fn existing(folder: &Path) -> Result<Connection, OpenError> {
         return Err(OpenError::Missing);
     }
     let db = reader(folder)?;
-    format(&db).map(|_| db)
+    if format(&db)? == 0 { Err(OpenError::Empty) } else { Ok(db) }
 }
 
 pub(super) fn in_memory() -> Result<Connection, OpenError> {
@@ -137,6 +145,17 @@ pub(in crate::store) fn stopped(folder: &Path) -> Result<(Connection, File), Ope
     existing(folder)?;
     let lock = lock(folder)?;
     Ok((writable(folder)?, lock))
+}
+
+/// Keeps servers away from a store that lives on elsewhere.
+pub(in crate::store) fn mark_moved(folder: &Path) -> io::Result<()> {
+    let marker = folder.join(MOVED_FILE);
+    File::create(&marker)?;
+    crate::files::sync_folder_of(&marker)
+}
+
+pub(super) fn check_not_moved(folder: &Path) -> Result<(), OpenError> {
+    if folder.join(MOVED_FILE).exists() { Err(OpenError::Moved) } else { Ok(()) }
 }
 
 #[cfg(test)]

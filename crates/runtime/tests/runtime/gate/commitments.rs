@@ -112,7 +112,7 @@ impl<'a> Talk<'a> {
 
     /// The oldest first.
     async fn statuses(&self) -> Vec<Status> {
-        let query = DecisionQuery { session: Some(self.session.id.clone()), ..Default::default() };
+        let query = DecisionQuery::of_session(&self.session.id);
         self.desk
             .0
             .engine

@@ -168,7 +168,7 @@ async fn macp_verify_says_where_a_bundle_a_receipt_or_the_store_was_changed() {
             "`/decisions/0/events/1` does not match its hash",
         ),
         ("verify file --keys keys", bundle.replace("20000", "30000"), 1, "`/policies/0`"),
-        ("verify file", bundle, 1, "pass --keys"),
+        ("verify file", bundle, 2, "pass --keys"),
         ("verify file --keys keys", whole.clone(), 0, "7 events"),
         ("verify file --keys keys", whole.replace("agreed", "argued"), 1, "`/session/events/5`"),
         ("verify file --keys keys", receipt.clone(), 0, "Verified"),

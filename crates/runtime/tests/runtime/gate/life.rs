@@ -66,6 +66,12 @@ async fn check(amount: u32, transcript: &str) {
     assert_eq!(verified.last().unwrap().status, desk.read(id).await.status);
 }
 
+fn query(narrow: impl FnOnce(&mut DecisionQuery)) -> DecisionQuery {
+    let mut query = DecisionQuery::default();
+    narrow(&mut query);
+    query
+}
+
 #[tokio::test]
 async fn a_decision_is_approved_redeemed_once_and_reported() {
     check(
@@ -259,12 +265,8 @@ async fn abstaining_never_permits_and_keeps_nothing_without_a_policy() {
     );
     assert_eq!(desk.act("bystander", &reviewed, redeem(refund(1), "k")).await, "not-permitted");
     desk.wait(172_800_000);
-    let queue = desk
-        .0
-        .engine
-        .decisions(&who("auditor"), &DecisionQuery { in_review: true, ..Default::default() })
-        .await
-        .unwrap();
+    let queue =
+        desk.0.engine.decisions(&who("auditor"), &query(|it| it.in_review = true)).await.unwrap();
     assert!(matches!(&queue.decisions[..], [only] if only.reviews[0].overdue));
 
     let mut stray = request(1);
@@ -304,11 +306,10 @@ async fn lists_show_each_caller_what_it_may_read() {
             }
         }
     };
-    let (all, awaiting) =
-        (DecisionQuery::default, || DecisionQuery { awaiting_me: true, ..Default::default() });
+    let (all, awaiting) = (DecisionQuery::default, || query(|it| it.awaiting_me = true));
     assert_eq!(amounts("observer", all()).await, [20_001, 5001, 5000, 1000, 1]);
     assert_eq!(
-        amounts(LEAD, DecisionQuery { status: Some(Status::Pending), ..all() }).await,
+        amounts(LEAD, query(|it| it.status = Some(Status::Pending))).await,
         [5001, 5000, 1000]
     );
     assert_eq!(amounts("finance", all()).await, [5001, 5000]);

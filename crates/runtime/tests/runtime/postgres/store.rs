@@ -9,7 +9,7 @@ use macp_policy::gate::Format;
 use macp_runtime::{
     engine::{Clock, Options, SystemClock},
     log::StreamId,
-    store::{Index, Label, PostgresStore, Store, StoreError, Write},
+    store::{Index, Label, PostgresStore, SqliteStore, Store, StoreError, Write},
 };
 use macp_types::gate::{GateCode, Status};
 
@@ -193,6 +193,8 @@ async fn a_copied_store_goes_on_where_it_stopped() {
     drop(old);
     assert_eq!(run("store copy").stdout, "Verified: 83 records in 23 streams\n");
     assert!(run("store copy").stderr.contains("holds a store already"));
+    let refusal = SqliteStore::open(folder).err().unwrap().to_string();
+    assert!(refusal.contains("it was copied to PostgreSQL"), "{refusal}");
 
     let [one, other] = cluster.gated(&[]).await;
     assert_eq!(one.gate.with_token(LEAD).decide(&request).await.unwrap(), pending);
