@@ -369,6 +369,8 @@ async fn a_node_with_other_keys_does_not_start() {
             .unwrap()
             .to_string()
     };
+    assert!(start().contains("has no hashing.key"));
+    std::fs::write(elsewhere.path().join("hashing.key"), "ab".repeat(32)).unwrap();
     assert!(start().contains("other keys than those in MACP_KEYS_DIR"));
     std::fs::copy(
         cluster.folder.path().join("keys/hashing.key"),
