@@ -22,7 +22,7 @@ use crate::{
     config::Config,
     engine::Engine,
 };
-use driven::driven;
+pub(crate) use driven::{driven, driven_step};
 use stream_limit::StreamLimit;
 
 /// The name of the service, as gRPC knows it.
@@ -97,16 +97,16 @@ impl Call {
     }
 
     /// Counts a stream against its caller's limit, and ends it when the server stops.
-    pub(crate) fn admit_stream<S: Stream<Item: Send> + Send + 'static>(
+    ///
+    /// It must be [`driven`], as a whole or step by step.
+    pub(crate) fn admit_stream<S: Stream>(
         &self,
         items: S,
     ) -> Result<impl Stream<Item = S::Item> + use<S>, Refusal> {
         let permit = self.stream_permit()?;
-        Ok(driven(items).take_until(self.api.stopping.clone().cancelled_owned()).inspect(
-            move |_| {
-                let _held = &permit;
-            },
-        ))
+        Ok(items.take_until(self.api.stopping.clone().cancelled_owned()).inspect(move |_| {
+            let _held = &permit;
+        }))
     }
 }
 

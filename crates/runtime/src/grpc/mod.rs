@@ -20,7 +20,7 @@ pub(crate) use codec::Protobuf;
 pub(crate) use status::{refusal_of, status};
 
 use crate::{
-    api::{self, Access, Api, Call, Routes, Rpc, SERVICE, Unary, Watch},
+    api::{self, Access, Api, Call, Routes, Rpc, SERVICE, Unary, Watch, driven},
     listener, telemetry,
 };
 
@@ -151,7 +151,7 @@ impl Routes for Methods {
                 let call = call.clone();
                 async move {
                     let items = request.into_inner().watch(&call).await.map_err(status)?;
-                    streamed(&call, items.map_err(status)).map_err(status)
+                    streamed(&call, driven(items).map_err(status)).map_err(status)
                 }
             });
             async move { grpc.server_streaming(answer, request).await }.boxed()

@@ -15,6 +15,7 @@ use tonic::{Status, Streaming};
 
 use super::status::status;
 use crate::{
+    api::driven_step,
     auth::Identity,
     engine::{Delivery, Engine, Subscription},
     kernel::{Scope, check_envelope, not_open},
@@ -25,8 +26,9 @@ pub(super) fn run(
     caller: Arc<Identity>,
     mut frames: Streaming<StreamSessionRequest>,
 ) -> impl Stream<Item = Result<StreamSessionResponse, Status>> {
+    // Boxed, since each step takes it along.
     let mut stream =
-        SessionStream { engine, caller, bound: None, subscribed: false, delivered: None };
+        Box::new(SessionStream { engine, caller, bound: None, subscribed: false, delivered: None });
     try_stream! {
         let mut open = true;
         while open {
@@ -35,12 +37,21 @@ pub(super) fn run(
                 () = stream.changed() => None,
             };
             let inline_error = match frame.transpose()? {
-                Some(Some(frame)) => stream.handle(frame).await.map_err(status)?,
+                Some(Some(frame)) => {
+                    let step = async move { Ok((stream.handle(frame).await?, stream)) };
+                    let (error, returned) = driven_step(step).await.map_err(status)?;
+                    stream = returned;
+                    error
+                }
                 // The client has half-closed. It still gets what the log holds by now.
                 Some(None) => { open = false; None }
                 None => None,
             };
-            while let Some(response) = stream.next_stored().await.map_err(status)? {
+            loop {
+                let step = async move { Ok((stream.next_stored().await?, stream)) };
+                let (response, returned) = driven_step(step).await.map_err(status)?;
+                stream = returned;
+                let Some(response) = response else { break };
                 // The Python SDK only logs an inline error. It stops waiting when the stream ends.
                 open &= !(stream.subscribed && matches!(response, Response::Error(_)));
                 yield StreamSessionResponse { response: Some(response) };

@@ -21,7 +21,11 @@ use macp_types::{
 use serde_json::{Value, json};
 
 use super::binding::error_json;
-use crate::{api::Call, engine::Delivery, kernel::not_open};
+use crate::{
+    api::{Call, driven},
+    engine::Delivery,
+    kernel::not_open,
+};
 
 const KEEPALIVE: Duration = Duration::from_secs(30);
 
@@ -34,7 +38,7 @@ pub(crate) fn respond(
     session_id: String,
     events: impl Stream<Item = Result<Event, Refusal>> + Send + 'static,
 ) -> Result<Response, Refusal> {
-    let mut events = call.admit_stream(events)?.boxed();
+    let mut events = call.admit_stream(driven(events))?.boxed();
     let text = stream! {
         loop {
             match tokio::time::timeout(KEEPALIVE, events.next()).await {

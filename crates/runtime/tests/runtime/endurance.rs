@@ -8,6 +8,7 @@ use std::{
     sync::{Arc, Mutex},
 };
 
+use futures_util::stream;
 use macp_conformance::{
     Remote, ServerProcess, Target, peak_kib,
     sample::{DecisionSession, LEAD},
@@ -15,8 +16,8 @@ use macp_conformance::{
 use macp_types::{
     ErrorCode,
     wire::{
-        GetSessionRequest, PolicyDescriptor, SessionStartPayload, UnregisterPolicyRequest,
-        WatchSessionsRequest, decode_payload, message_type,
+        GetSessionRequest, PolicyDescriptor, SessionStartPayload, StreamSessionRequest,
+        UnregisterPolicyRequest, WatchSessionsRequest, decode_payload, message_type,
     },
 };
 use tokio::{sync::Semaphore, task::JoinSet};
@@ -238,5 +239,27 @@ async fn a_watcher_that_stops_reading_holds_up_nobody() {
     for session in sessions.iter().cycle().take(2 * sessions.len()) {
         let request = GetSessionRequest { session_id: session.id.clone() };
         eventually(remote.call(LEAD, request)).await.unwrap();
+    }
+}
+
+/// The stream stops between two messages, and not while the next one has the session's lock.
+#[tokio::test]
+async fn a_sender_that_stops_reading_its_stream_holds_up_nobody() {
+    let data = tempfile::tempdir().unwrap();
+    let (server, remote) = start(&mut serve(data.path())).await;
+    let session = DecisionSession::random();
+    accept(&remote, [session.start()]).await;
+
+    // As above: the echoes fill the windows, and each is small.
+    let frames = (0..200).map(|it| StreamSessionRequest {
+        envelope: Some(session.proposal_with(it, vec![b'x'; 20_000])),
+        ..StreamSessionRequest::default()
+    });
+    let frames: Vec<_> = frames.collect();
+    let sender = Remote::connect(&server.grpc_url()).await.unwrap().0.with_token(LEAD);
+    let _unread = sender.converse(stream::iter(frames)).await.unwrap();
+    // The lock is fair, so these take turns with the stream until it stops.
+    for number in 200..400 {
+        eventually(accept(&remote, [session.proposal(number)])).await;
     }
 }
