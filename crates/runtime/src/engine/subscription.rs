@@ -52,7 +52,7 @@ pub struct Subscription {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Progress {
-    /// The log may hold records from before the subscription began.
+    /// The log may hold records that this node has not heard of, so the tail cannot say where it ends.
     Replaying,
     Woken,
     UpToDate,
@@ -159,6 +159,13 @@ impl Subscription {
         self.wake();
     }
 
+    /// Makes `next_stored` include all that other nodes have accepted, though their news may be late.
+    pub fn refresh(&mut self) {
+        if self.store.is_shared() {
+            self.progress = Progress::Replaying;
+        }
+    }
+
     fn wake(&mut self) {
         if self.progress == Progress::UpToDate {
             self.progress = Progress::Woken;
@@ -178,7 +185,9 @@ impl Subscription {
                     "the subscriber fell {behind} envelopes behind; subscribe again after sequence {after}"
                 );
             }
-            if let Some(events) = tail.after(self.cursor.position()) {
+            if self.progress == Progress::Woken
+                && let Some(events) = tail.after(self.cursor.position())
+            {
                 self.fetched.extend(events.cloned());
                 let position = self.cursor.position() + self.fetched.len() as u64;
                 self.cursor = Head::after(self.cursor.stream().clone(), position);

@@ -44,7 +44,7 @@ pub(super) fn run(
                     error
                 }
                 // The client has half-closed. It still gets what the log holds by now.
-                Some(None) => { open = false; None }
+                Some(None) => { open = false; stream.refresh(); None }
                 None => None,
             };
             loop {
@@ -143,6 +143,12 @@ impl SessionStream {
             );
         }
         Ok(())
+    }
+
+    fn refresh(&mut self) {
+        if let Some((_, subscription)) = &mut self.bound {
+            subscription.refresh();
+        }
     }
 
     async fn changed(&mut self) {

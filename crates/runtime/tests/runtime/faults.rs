@@ -124,6 +124,30 @@ async fn engines_on_a_shared_store_never_answer_from_a_stale_cache() {
 }
 
 #[tokio::test]
+async fn a_replay_includes_what_another_node_accepted_before_any_news_of_it() {
+    let (_, one) = faulty(true).await;
+    let other = one.restarted().await.unwrap();
+    let session = DecisionSession::random();
+    accept(&one, [session.start()]).await;
+    // While anyone listens, a node keeps the last records that it wrote itself.
+    let lead = Identity::dev(LEAD);
+    let mut early = one.engine.subscribe(&lead, &session.id, 1).await.unwrap();
+    assert_eq!(early.next_stored().await, Ok(None));
+    accept(&one, [session.proposal(0)]).await;
+    accept(&other, [session.proposal(1)]).await;
+
+    let mut late = one.engine.subscribe(&lead, &session.id, 1).await.unwrap();
+    early.refresh();
+    for subscription in [&mut late, &mut early] {
+        for (ordinal, envelope) in [(2, session.proposal(0)), (3, session.proposal(1))] {
+            let expected = Delivery::Envelope { ordinal, envelope };
+            assert_eq!(subscription.next_stored().await, Ok(Some(expected)));
+        }
+        assert_eq!(subscription.next_stored().await, Ok(None));
+    }
+}
+
+#[tokio::test]
 async fn a_deadline_whose_write_failed_is_handled_at_the_next_sweep() {
     let (store, server) = faulty(false).await;
     let session = DecisionSession::random();
