@@ -1,6 +1,10 @@
 //! `cargo xtask simulate`.
 
-use std::{num::NonZeroUsize, thread};
+use std::{
+    num::NonZeroUsize,
+    sync::atomic::{AtomicBool, Ordering},
+    thread,
+};
 
 use anyhow::anyhow;
 use macp_conformance::simulation::{Simulation, total};
@@ -20,11 +24,15 @@ pub(crate) struct Args {
 
 pub(crate) fn run(&Args { from, seeds, steps }: &Args) -> anyhow::Result<()> {
     let threads = thread::available_parallelism().map_or(1, NonZeroUsize::get);
+    // A failure is reported at once, and not when the other threads have run out of seeds.
+    let failed = AtomicBool::new(false);
     let share = |thread| {
         let seeds = (from..from.saturating_add(seeds)).skip(thread).step_by(threads);
         seeds
+            .take_while(|_| !failed.load(Ordering::Relaxed))
             .map(|seed| Simulation { seed, steps, planted: None }.run())
             .collect::<anyhow::Result<Vec<_>>>()
+            .inspect_err(|_| failed.store(true, Ordering::Relaxed))
     };
     let shares = thread::scope(|scope| {
         let running: Vec<_> = (0..threads).map(|it| scope.spawn(move || share(it))).collect();
