@@ -14,6 +14,8 @@ mod postgres;
 mod pytest;
 mod reference;
 mod schemas;
+#[cfg(unix)]
+mod semver;
 mod simulate;
 #[cfg(unix)]
 mod specimen;
@@ -41,6 +43,9 @@ enum Task {
     /// Run the tests of many nodes, on throwaway PostgreSQL clusters
     #[cfg(unix)]
     Postgres,
+    /// Check the Rust API against the last release, with cargo-semver-checks
+    #[cfg(unix)]
+    Semver,
     /// Run the simulation of faults over many seeds
     Simulate(simulate::Args),
     /// Fuzz the decoders with libFuzzer, which needs a C++ compiler
@@ -72,6 +77,8 @@ async fn main() -> anyhow::Result<()> {
         Task::Browser(args) => browser::run(&args),
         #[cfg(unix)]
         Task::Postgres => postgres::run(),
+        #[cfg(unix)]
+        Task::Semver => semver::run(),
         Task::Simulate(args) => simulate::run(&args),
         Task::Fuzz(args) => fuzz::run(&args).await,
         Task::Differ(args) => differ::run(args).await,

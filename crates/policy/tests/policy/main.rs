@@ -1,6 +1,7 @@
 #![cfg(test)]
 
 mod answers;
+mod examples;
 mod publication;
 mod seats;
 mod support;
