@@ -4,8 +4,12 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use macp_runtime::{
-    log::StreamId,
-    store::{Cursor, FeedPage, Found, Held, Note, Page, Search, Store, StoreError, Write},
+    log::{IndexEntry, StreamId},
+    store::{
+        ActiveQuery, Cluster, Cursor, Expiring, Feed, FeedPage, Housekeeping, IndexedStream,
+        Indexes, Maintenance, Page, Records, Scan, Search, SearchHit, Store, StoreError,
+        StreamIndex, Write,
+    },
 };
 use macp_types::Timestamp;
 
@@ -60,8 +64,10 @@ impl<F: Faults> Faulty<F> {
     }
 }
 
+impl<F: Faults> Store for Faulty<F> {}
+
 #[async_trait]
-impl<F: Faults> Store for Faulty<F> {
+impl<F: Faults> Records for Faulty<F> {
     async fn append(&self, mut writes: Vec<Write>) -> Result<(), StoreError> {
         self.faults.at(Moment::BeforeAppend).await?;
         self.faults.tamper(&mut writes);
@@ -77,26 +83,46 @@ impl<F: Faults> Store for Faulty<F> {
         self.reading(self.inner.ends(streams)).await
     }
 
-    async fn due(&self, now: Timestamp, limit: u32) -> Result<Vec<StreamId>, StoreError> {
-        self.reading(self.inner.due(now, limit)).await
+    /// Decision ids follow from it, so it is the same in every run.
+    fn runtime_id(&self) -> &'static str {
+        "faulty"
+    }
+}
+
+#[async_trait]
+impl<F: Faults> Indexes for Faulty<F> {
+    async fn due(
+        &self,
+        prefix: &'static str,
+        now: Timestamp,
+        limit: u32,
+    ) -> Result<Vec<StreamId>, StoreError> {
+        self.reading(self.inner.due(prefix, now, limit)).await
     }
 
     async fn postpone(&self, stream: &StreamId, until: Timestamp) -> Result<(), StoreError> {
         self.call(self.inner.postpone(stream, until)).await
     }
 
-    async fn search(&self, search: Search) -> Result<Vec<Found>, StoreError> {
+    async fn search(&self, search: Search) -> Result<Vec<SearchHit>, StoreError> {
         self.reading(self.inner.search(search)).await
     }
 
-    async fn held(&self, held: Held) -> Result<Vec<(StreamId, Cursor)>, StoreError> {
-        self.reading(self.inner.held(held)).await
+    async fn count(&self, entry: IndexEntry, limit: u32) -> Result<u32, StoreError> {
+        self.reading(self.inner.count(entry, limit)).await
+    }
+
+    async fn active(&self, query: ActiveQuery) -> Result<Vec<(StreamId, Cursor)>, StoreError> {
+        self.reading(self.inner.active(query)).await
     }
 
     async fn inactive(&self, cutoff: Timestamp, limit: u32) -> Result<Vec<StreamId>, StoreError> {
         self.reading(self.inner.inactive(cutoff, limit)).await
     }
+}
 
+#[async_trait]
+impl<F: Faults> Feed for Faulty<F> {
     async fn feed(&self, after: Cursor) -> Result<FeedPage, StoreError> {
         self.reading(self.inner.feed(after)).await
     }
@@ -104,35 +130,55 @@ impl<F: Faults> Store for Faulty<F> {
     async fn feed_end(&self) -> Result<Cursor, StoreError> {
         self.reading(self.inner.feed_end()).await
     }
+}
 
-    async fn streams(&self, after: &StreamId, limit: u32) -> Result<Vec<StreamId>, StoreError> {
-        self.reading(self.inner.streams(after, limit)).await
+#[async_trait]
+impl<F: Faults> Maintenance for Faulty<F> {
+    async fn check_tables(&self) -> Result<Vec<String>, StoreError> {
+        self.reading(self.inner.check_tables()).await
     }
 
-    async fn audit(&self) -> Result<Vec<String>, StoreError> {
-        self.reading(self.inner.audit()).await
+    async fn scan_indexes(
+        &self,
+        after: i64,
+        scope: Scan,
+        limit: u32,
+    ) -> Result<Vec<IndexedStream>, StoreError> {
+        self.reading(self.inner.scan_indexes(after, scope, limit)).await
     }
 
-    async fn note(&self, name: &str, now: Timestamp) -> Result<Option<Vec<u8>>, StoreError> {
-        self.reading(self.inner.note(name, now)).await
+    async fn replace_indexes(
+        &self,
+        repairs: Vec<(IndexedStream, StreamIndex)>,
+    ) -> Result<usize, StoreError> {
+        self.call(self.inner.replace_indexes(repairs)).await
     }
 
-    async fn swap_note(
+    async fn remove_stray_entries(&self) -> Result<(), StoreError> {
+        self.call(self.inner.remove_stray_entries()).await
+    }
+}
+
+#[async_trait]
+impl<F: Faults> Housekeeping for Faulty<F> {
+    async fn get(&self, name: &str, now: Timestamp) -> Result<Option<Vec<u8>>, StoreError> {
+        self.reading(self.inner.get(name, now)).await
+    }
+
+    async fn compare_and_swap(
         &self,
         name: &str,
         expected: Option<Vec<u8>>,
-        new: Option<Note>,
+        new: Option<Expiring>,
         now: Timestamp,
     ) -> Result<bool, StoreError> {
-        self.call(self.inner.swap_note(name, expected, new, now)).await
+        self.call(self.inner.compare_and_swap(name, expected, new, now)).await
     }
+}
 
+#[async_trait]
+impl<F: Faults> Cluster for Faulty<F> {
     fn is_shared(&self) -> bool {
         self.is_shared
-    }
-
-    /// Decision ids follow from it, so it is the same in every run.
-    fn runtime_id(&self) -> &'static str {
-        "faulty"
     }
 }

@@ -239,6 +239,10 @@ impl Mode for Decision {
         Ok(Facts::Decision(&self.tally))
     }
 
+    fn candidate_subjects(&self) -> Vec<&[u8]> {
+        self.proposals.values().map(|proposal| proposal.supporting_data.as_slice()).collect()
+    }
+
     fn subject(&self, _: &Turn<'_, NoRules>) -> Subject<'_> {
         let chosen = match self.leading.len() {
             0 if self.votes.is_empty() && self.proposals.len() == 1 => {

@@ -230,6 +230,10 @@ impl Mode for Handoff {
         Ok(Facts::None)
     }
 
+    fn candidate_subjects(&self) -> Vec<&[u8]> {
+        self.contexts.values().flatten().map(|context| context.content.as_slice()).collect()
+    }
+
     fn subject(&self, _: &Turn<'_, HandoffRules>) -> Subject<'_> {
         let (id, contexts) = self.accepted.as_ref().ok_or("no offer has been accepted")?;
         let last = contexts.checked_sub(1).and_then(|last| self.contexts.get(id)?.get(last));

@@ -52,6 +52,10 @@ impl ModeState {
         self.0.subject(turn)
     }
 
+    pub fn candidate_subjects(&self) -> Vec<&[u8]> {
+        self.0.candidate_subjects()
+    }
+
     /// See [`Mode::scores`].
     pub fn scores(&self, parties: &Parties) -> Vec<Score> {
         self.0.scores(parties)
@@ -72,6 +76,7 @@ trait Machine: Send + Sync {
     fn apply(&mut self, turn: Turn<'_>, envelope: &Envelope) -> Result<(), Refusal>;
     fn ready(&self, turn: Turn<'_>, outcome: Outcome) -> Result<Facts<'_>, Refusal>;
     fn subject(&self, turn: Turn<'_>) -> Subject<'_>;
+    fn candidate_subjects(&self) -> Vec<&[u8]>;
     fn view(&self, parties: &Parties) -> Value;
     fn scores(&self, parties: &Parties) -> Vec<Score>;
 }
@@ -120,6 +125,10 @@ impl<M: Mode> Machine for Typed<M> {
         self.state.subject(&under(turn, &self.rules))
     }
 
+    fn candidate_subjects(&self) -> Vec<&[u8]> {
+        self.state.candidate_subjects()
+    }
+
     fn scores(&self, parties: &Parties) -> Vec<Score> {
         self.state.scores(parties, &self.rules)
     }
@@ -156,6 +165,10 @@ impl Machine for Passthrough {
 
     fn subject(&self, _: Turn<'_>) -> Subject<'_> {
         Err("the server does not read the messages of the session's mode")
+    }
+
+    fn candidate_subjects(&self) -> Vec<&[u8]> {
+        Vec::new()
     }
 
     fn scores(&self, _: &Parties) -> Vec<Score> {

@@ -44,6 +44,13 @@ pub trait Mode: Default + Serialize + Send + Sync + 'static {
         Err("the session's mode has no subject")
     }
 
+    /// Everything in the session that could have become its [subject](Self::subject), such as each
+    /// proposal. If any is an action that a policy governs, the session is gated. Without this, a
+    /// second proposal that leaves no single subject would get a Commitment past the gate.
+    fn candidate_subjects(&self) -> Vec<&[u8]> {
+        Vec::new()
+    }
+
     /// What accepting `message` does to the session's one timer.
     fn timer(_turn: &Turn<'_, Self::Rules>, _message: &Self::Message) -> Option<TimerChange> {
         None

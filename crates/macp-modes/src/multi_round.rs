@@ -77,6 +77,10 @@ impl Mode for MultiRound {
         Ok(Facts::None)
     }
 
+    fn candidate_subjects(&self) -> Vec<&[u8]> {
+        self.contributions.values().map(String::as_bytes).collect()
+    }
+
     fn subject(&self, _: &Turn<'_, NoRules>) -> Subject<'_> {
         let value = self.contributions.values().next().filter(|_| self.converged);
         value.map(String::as_bytes).ok_or("the participants have not converged")

@@ -212,6 +212,10 @@ impl Mode for Negotiation {
         Ok(Facts::None)
     }
 
+    fn candidate_subjects(&self) -> Vec<&[u8]> {
+        self.proposals.values().map(|proposal| proposal.details.as_slice()).collect()
+    }
+
     fn subject(&self, turn: &Turn<'_, ProposalRules>) -> Subject<'_> {
         match self.agreed(turn.parties, turn.rules.acceptance.criterion)[..] {
             [only] => Ok(&only.details),

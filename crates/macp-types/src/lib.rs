@@ -100,6 +100,7 @@ mod error_code;
 mod id;
 mod parties;
 mod problem;
+mod record;
 mod refusal;
 mod time;
 
@@ -109,6 +110,8 @@ pub use parties::{MAX_PARTICIPANTS, Parties};
 pub use problem::{Pointer, Problem, Problems, intended};
 /// The [wire] messages implement this version's traits.
 pub use prost;
+#[doc(hidden)]
+pub use record::Record;
 pub use refusal::{Denial, DenialCode, Quoted, Refusal};
 pub use time::Timestamp;
 

@@ -1,14 +1,6 @@
 //! Accepting connections, bounding them, and draining them when the server stops.
 
-use std::{
-    convert::Infallible,
-    pin::pin,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
-    time::Duration,
-};
+use std::{convert::Infallible, pin::pin, sync::Arc, time::Duration};
 
 use http_body_util::BodyExt;
 use hyper::body::{Body, Bytes, Incoming};
@@ -19,12 +11,15 @@ use hyper_util::{
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpStream},
-    sync::Semaphore,
+    sync::{Notify, OwnedSemaphorePermit, Semaphore},
     time::{sleep, timeout},
 };
 use tokio_util::task::TaskTracker;
 
-use crate::{api::Api, tls::Tls};
+use crate::{
+    api::{Api, Connection, Turn},
+    tls::Tls,
+};
 
 /// A peer that has vanished without closing its connection is found out by a ping.
 const PING_INTERVAL: Duration = Duration::from_mins(1);
@@ -34,6 +29,9 @@ const PATIENCE: Duration = Duration::from_secs(10);
 
 /// Lets a shortage of file descriptors pass, instead of spinning on it.
 const ACCEPT_BACKOFF: Duration = Duration::from_millis(100);
+
+/// While a new connection waits for its place, one that has been idle for this long gives way.
+const IDLE_WHEN_CROWDED: Duration = Duration::from_millis(500);
 
 /// What one HTTP/2 stream may hold unread, in each direction.
 const STREAM_BUFFER: u32 = 256 * 1024;
@@ -45,14 +43,22 @@ pub(crate) trait Handler: Send + Sync + 'static {
     fn handle(
         &self,
         request: http::Request<Incoming>,
+        turn: Turn,
     ) -> impl Future<Output = http::Response<Self::Body>> + Send;
 }
 
 impl Handler for axum::Router {
     type Body = axum::body::Body;
 
-    async fn handle(&self, request: http::Request<Incoming>) -> axum::response::Response {
+    async fn handle(
+        &self,
+        mut request: http::Request<Incoming>,
+        turn: Turn,
+    ) -> axum::response::Response {
+        let turn = Arc::new(turn);
+        request.extensions_mut().insert(turn.clone());
         let Ok(response) = tower::ServiceExt::oneshot(self.clone(), request).await;
+        turn.end();
         response
     }
 }
@@ -62,6 +68,8 @@ pub(crate) struct Listener<H> {
     pub(crate) handler: Arc<H>,
     pub(crate) tls: Option<Arc<Tls>>,
     pub(crate) capacity: Capacity,
+    /// Rings while a connection waits for its place.
+    pub(crate) crowded: Notify,
 }
 
 /// How many connections are served at once, and what becomes of a further one.
@@ -71,13 +79,6 @@ pub(crate) enum Capacity {
     ThenClose(u32),
 }
 
-/// What a connection's requests share. Each holds it until its response has been sent.
-struct Activity {
-    turns: Semaphore,
-    /// A request has come since the last look.
-    recent: AtomicBool,
-}
-
 impl<H: Handler> Listener<H> {
     /// Serves until the server stops, then returns once the requests under way have been answered.
     pub(crate) async fn serve(self, socket: TcpListener) {
@@ -85,13 +86,9 @@ impl<H: Handler> Listener<H> {
         let (Capacity::ThenWait(most) | Capacity::ThenClose(most)) = this.capacity;
         let slots = Arc::new(Semaphore::new(most as usize));
         let accept = async || {
-            let slot = match this.capacity {
-                Capacity::ThenWait(_) => slots.clone().acquire_owned().await.ok(),
-                Capacity::ThenClose(_) => None,
-            };
             let (socket, _) = socket.accept().await?;
             socket.set_nodelay(true)?;
-            std::io::Result::Ok((socket, slot.or_else(|| slots.clone().try_acquire_owned().ok())))
+            std::io::Result::Ok((socket, this.slot(&slots).await))
         };
         while let Some(accepted) = this.api.stopping.run_until_cancelled(accept()).await {
             match accepted {
@@ -116,6 +113,18 @@ impl<H: Handler> Listener<H> {
         connections.wait().await;
     }
 
+    async fn slot(&self, slots: &Arc<Semaphore>) -> Option<OwnedSemaphorePermit> {
+        let mut free = slots.clone().try_acquire_owned().ok();
+        while free.is_none() && matches!(self.capacity, Capacity::ThenWait(_)) {
+            self.crowded.notify_waiters();
+            free = timeout(IDLE_WHEN_CROWDED, slots.clone().acquire_owned())
+                .await
+                .ok()
+                .and_then(Result::ok);
+        }
+        free
+    }
+
     async fn secure(&self, socket: TcpStream) {
         let Some(tls) = &self.tls else { return Box::pin(self.converse(socket)).await };
         match self
@@ -132,18 +141,17 @@ impl<H: Handler> Listener<H> {
 
     async fn converse(&self, socket: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) {
         let limits = &self.api.config.limits;
-        let turns = Semaphore::new(limits.concurrency_limit_per_connection.get() as usize);
-        let activity = Arc::new(Activity { turns, recent: AtomicBool::new(false) });
+        let shared = Connection::new(limits);
         let service = hyper::service::service_fn(|request| {
-            let (handler, activity) = (self.handler.clone(), activity.clone());
-            activity.recent.store(true, Ordering::Relaxed);
+            let (handler, outflow) = (self.handler.clone(), self.api.outflow.clone());
+            let (turn, in_use) = (shared.turn(), shared.clone());
             async move {
-                let turn = activity.turns.acquire().await;
-                let response = handler.handle(request).await;
-                drop(turn);
-                // The closure is only there to hold `activity` for as long as the body lasts.
+                let mut response = handler.handle(request, turn.await).await;
+                let recipient = response.extensions_mut().remove().unwrap_or_default();
+                // The closure is only there to hold `in_use` for as long as the body lasts.
+                let holding = move |error| (error, &in_use).0;
                 Ok::<_, Infallible>(
-                    response.map(|body| body.map_err(move |error| (error, &activity).0)),
+                    response.map(|body| outflow.pace(body.map_err(holding), recipient)),
                 )
             }
         });
@@ -167,20 +175,35 @@ impl<H: Handler> Listener<H> {
                 STREAM_BUFFER.saturating_mul(streams).min(i32::MAX.unsigned_abs()),
             );
         let mut connection = pin!(protocol.serve_connection(TokioIo::new(socket), service));
-        let in_use = || Arc::strong_count(&activity) > 1;
+        let in_use = || Arc::strong_count(&shared) > 1;
+        let is_idle_since = |requests: u64| shared.requests() == requests && !in_use();
         let falls_idle = async {
-            sleep(idle).await;
-            while activity.recent.swap(false, Ordering::Relaxed) || in_use() {
+            loop {
+                let requests = shared.requests();
                 sleep(idle).await;
+                if is_idle_since(requests) {
+                    break;
+                }
             }
         };
-        tokio::select! {
+        let gives_way = async {
+            loop {
+                self.crowded.notified().await;
+                let requests = shared.requests();
+                sleep(IDLE_WHEN_CROWDED).await;
+                if is_idle_since(requests) {
+                    break;
+                }
+            }
+        };
+        let patience = tokio::select! {
             biased;
             _ = connection.as_mut() => return,
-            () = falls_idle => {}
-            () = self.api.stopping.cancelled() => {}
-        }
+            () = falls_idle => PATIENCE,
+            () = gives_way => IDLE_WHEN_CROWDED,
+            () = self.api.stopping.cancelled() => PATIENCE,
+        };
         connection.as_mut().graceful_shutdown();
-        while timeout(PATIENCE, connection.as_mut()).await.is_err() && in_use() {}
+        while timeout(patience, connection.as_mut()).await.is_err() && in_use() {}
     }
 }

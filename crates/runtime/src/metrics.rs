@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use macp_types::{Refusal, gate::Verdict, wire::SessionState};
+use macp_types::{gate::Verdict, wire::SessionState};
 use prometheus_client::{
     metrics::{
         counter::Counter,
@@ -12,8 +12,6 @@ use prometheus_client::{
     },
     registry::Registry,
 };
-
-use crate::{kernel::Acked, store::StoreError};
 
 type Labels<const N: usize> = [(&'static str, &'static str); N];
 
@@ -29,7 +27,7 @@ pub(crate) struct Metrics {
     webhooks: Family<Labels<1>, Counter>,
     pub(crate) connections: Gauge,
     pub(crate) refused_connections: Counter,
-    pub(crate) streams: Gauge,
+    streams: Gauge,
 }
 
 /// From 100 microseconds to 26 seconds.
@@ -111,12 +109,7 @@ impl Metrics {
         self.request_seconds.get_or_create(&[("method", method)]).observe(took.as_secs_f64());
     }
 
-    pub(crate) fn message(&self, outcome: &Result<Acked, Refusal>) {
-        let outcome = match outcome {
-            Ok(acked) if acked.duplicate => "duplicate",
-            Ok(_) => "accepted",
-            Err(refusal) => refusal.code.as_str(),
-        };
+    pub(crate) fn message(&self, outcome: &'static str) {
         self.messages.get_or_create(&[("outcome", outcome)]).inc();
     }
 
@@ -128,18 +121,25 @@ impl Metrics {
         self.decisions.get_or_create(&[("decision", verdict.as_str())]).inc();
     }
 
-    pub(crate) fn append(&self, outcome: &Result<(), StoreError>, took: Duration) {
-        let outcome = match outcome {
-            Ok(()) => "synced",
-            Err(StoreError::Failed(_)) => "failed",
-            Err(_) => "conflict",
-        };
+    pub(crate) fn append(&self, outcome: &'static str, took: Duration) {
         self.appends.get_or_create(&[("outcome", outcome)]).inc();
         self.append_seconds.observe(took.as_secs_f64());
     }
 
     pub(crate) fn webhook(&self, outcome: &'static str) {
         self.webhooks.get_or_create(&[("outcome", outcome)]).inc();
+    }
+
+    /// Counts an open stream until the result is dropped.
+    pub(crate) fn count_stream(&self) -> impl Send + use<> {
+        struct Counted(Gauge);
+        impl Drop for Counted {
+            fn drop(&mut self) {
+                self.0.dec();
+            }
+        }
+        self.streams.inc();
+        Counted(self.streams.clone())
     }
 
     pub(crate) fn render(&self) -> String {

@@ -3,24 +3,12 @@
 use std::time::Duration;
 
 use anyhow::ensure;
-use url::{Host, Url};
+use url::Url;
+
+use crate::web_client::{builder, is_loopback};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_RESPONSE_BYTES: usize = 1024 * 1024;
-
-/// Libraries that make their own TLS connections look for a default provider.
-pub(crate) fn install_crypto() {
-    // It fails only if there is one already.
-    let _ = crypto().install_default();
-}
-
-#[expect(
-    deprecated,
-    reason = "`ring` has no post-quantum key exchange, but builds with a C compiler alone"
-)]
-pub(crate) fn crypto() -> rustls::crypto::CryptoProvider {
-    rustls::crypto::ring::default_provider()
-}
 
 /// Refuses plain HTTP, unless it stays on this machine or the operator has opted out of TLS.
 pub(crate) fn check_url(url: &Url, insecure: bool) -> anyhow::Result<()> {
@@ -32,19 +20,6 @@ pub(crate) fn check_url(url: &Url, insecure: bool) -> anyhow::Result<()> {
 /// A client for `url` that follows no redirect.
 pub(crate) fn client(url: &Url) -> reqwest::Result<reqwest::Client> {
     builder(url).timeout(TIMEOUT).build()
-}
-
-pub(crate) fn builder(url: &Url) -> reqwest::ClientBuilder {
-    install_crypto();
-    let mut builder = reqwest::Client::builder()
-        .redirect(reqwest::redirect::Policy::none())
-        .connect_timeout(TIMEOUT)
-        .user_agent(concat!("macp/", env!("CARGO_PKG_VERSION")));
-    if is_loopback(url) {
-        builder = builder.no_proxy();
-    }
-    // Plain HTTP must work on a machine that has no root certificates.
-    if url.scheme() == "http" { builder.tls_certs_only([]) } else { builder }
 }
 
 /// The body of a successful response. No error repeats the URL, which may hold a secret.
@@ -61,13 +36,4 @@ pub(crate) async fn body(mut response: reqwest::Response) -> anyhow::Result<Vec<
         ensure!(body.len() <= MAX_RESPONSE_BYTES, "its answer is over {MAX_RESPONSE_BYTES} bytes");
     }
     Ok(body)
-}
-
-fn is_loopback(url: &Url) -> bool {
-    match url.host() {
-        Some(Host::Domain(name)) => name == "localhost",
-        Some(Host::Ipv4(address)) => address.is_loopback(),
-        Some(Host::Ipv6(address)) => address.is_loopback(),
-        None => false,
-    }
 }

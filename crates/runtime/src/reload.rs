@@ -8,7 +8,7 @@ use parking_lot::RwLock;
 use crate::files;
 
 /// Contents are compared, not times, which also catches a swapped symbolic link.
-const POLL: Duration = Duration::from_secs(1);
+const POLL: Duration = Duration::from_millis(500);
 
 pub(crate) struct Reloading<T>(Arc<RwLock<Arc<T>>>);
 

@@ -4,7 +4,7 @@ use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::{Context, ensure};
 use macp_modes::Modes;
-use tokio::net::TcpListener;
+use tokio::{net::TcpListener, sync::Notify};
 use tokio_util::{sync::DropGuard, task::TaskTracker};
 
 use crate::{
@@ -12,12 +12,13 @@ use crate::{
     auth::Authenticator,
     config::Config,
     console::{self, Console},
-    engine::Engine,
+    engine::{Engine, Options},
     grpc, http,
-    kernel::Registry,
+    kernel::{Limits, Registry},
     keys::{KeyLedger, Keys},
     listener::{Capacity, Handler, Listener},
     log::StreamId,
+    policy_files::PolicyFiles,
     store::{PostgresStore, SqliteStore, Store},
     tls::Tls,
     webhooks::Webhook,
@@ -44,7 +45,7 @@ impl Server {
         let tls =
             tls.map(|(certificate, key)| Tls::load(certificate, key).map(Arc::new)).transpose()?;
         check_security(config, tls.is_some(), &auth)?;
-        let options = config.engine_options(modes)?;
+        let options = engine_options(config, modes)?;
 
         let (grpc_socket, grpc_addr) = bind(config.listen.bind_addr, "MACP_BIND_ADDR").await?;
         let (http_socket, http_addr) =
@@ -75,6 +76,9 @@ impl Server {
             server.tasks.spawn(api.stopping.clone().run_until_cancelled_owned(webhook.run()));
         }
         server.tasks.spawn(api.stopping.clone().run_until_cancelled_owned(engine.keep_up()));
+        server.tasks.spawn(
+            api.stopping.clone().run_until_cancelled_owned(api.outflow.clone().cut_stalled()),
+        );
         if let Some(socket) = metrics_socket {
             let router = Arc::new(http::metrics_router(api));
             server.listen("Metrics are", socket, router, None, METRICS_CAPACITY)?;
@@ -105,7 +109,10 @@ impl Server {
         capacity: Capacity,
     ) -> anyhow::Result<()> {
         tracing::info!("{subject} listening on {}", socket.local_addr()?);
-        self.tasks.spawn(Listener { api: self.api.clone(), handler, tls, capacity }.serve(socket));
+        self.tasks.spawn(
+            Listener { api: self.api.clone(), handler, tls, capacity, crowded: Notify::new() }
+                .serve(socket),
+        );
         Ok(())
     }
 
@@ -133,6 +140,35 @@ impl Server {
             tracing::warn!("some connections were still open after MACP_SHUTDOWN_DRAIN_SECS");
         }
     }
+}
+
+fn engine_options(config: &Config, modes: Modes) -> anyhow::Result<Options> {
+    let (limits, storage) = (&config.limits, &config.storage);
+    let policies = storage
+        .policies_dir
+        .as_deref()
+        .map(|folder| PolicyFiles::read(folder, &modes)?.into_policies());
+    Ok(Options {
+        modes,
+        limits: Limits {
+            payload_bytes: limits.max_payload_bytes.get(),
+            ttl_ms: limits.max_ttl_ms,
+            suspend_ms: limits.max_suspend_ms,
+            history_bytes: limits.max_history_bytes.get(),
+        },
+        cache_bytes: storage.cache_bytes,
+        buffer_bytes: limits.buffer_bytes.get(),
+        pending_decisions: limits.max_pending_decisions.get(),
+        starts_per_minute: limits.session_start_limit_per_minute.get(),
+        messages_per_minute: limits.message_limit_per_minute.get(),
+        fixed_policies: policies.transpose().context("MACP_POLICIES_DIR")?,
+        listed_ms: i64::from(storage.session_retention_secs) * 1000,
+        retention_ms: Some(i64::from(storage.session_disk_retention_secs) * 1000)
+            .filter(|ms| *ms > 0),
+        runtime_id: config.keys.runtime_id.clone(),
+        accept_new_keys: config.keys.accept_new_keys,
+        ..Options::default()
+    })
 }
 
 fn check_security(config: &Config, has_tls: bool, auth: &Authenticator) -> anyhow::Result<()> {

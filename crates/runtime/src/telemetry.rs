@@ -17,16 +17,9 @@ use opentelemetry_sdk::{
 };
 use tracing_subscriber::{Layer, filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 
-use crate::{api::CODE_HEADER, metrics::Metrics};
+use crate::{config::LogFormat, metrics::Metrics, rpc::CODE_HEADER};
 
 static TRACER: OnceLock<SdkTracer> = OnceLock::new();
-
-#[derive(Clone, Copy, Debug, clap::ValueEnum)]
-#[non_exhaustive]
-pub enum LogFormat {
-    Text,
-    Json,
-}
 
 /// Sends the spans that are left when it is dropped, which blocks.
 pub(crate) struct Telemetry(Option<SdkTracerProvider>);
@@ -48,7 +41,7 @@ impl Telemetry {
         if !is_set("OTEL_EXPORTER_OTLP_ENDPOINT") && !is_set("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT") {
             return Ok(Self(None));
         }
-        crate::outbound::install_crypto();
+        crate::web_client::install_crypto();
         let exporter = opentelemetry_otlp::SpanExporter::builder()
             .build()
             .context("OTEL_EXPORTER_OTLP_ENDPOINT")?;

@@ -32,7 +32,7 @@ fn configure(texts: &[String; 2]) -> anyhow::Result<ServerConfig> {
     let key = PrivateKeyDer::from_pem_slice(key)
         .ok()
         .context("the key is not in PEM, or is encrypted")?;
-    let mut config = ServerConfig::builder_with_provider(Arc::new(crate::outbound::crypto()))
+    let mut config = ServerConfig::builder_with_provider(Arc::new(crate::web_client::crypto()))
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
         .with_single_cert(chain, key)

@@ -150,7 +150,9 @@ impl Faults for Link {
         match self.chaos.planted {
             Some(Bug::LosesAppends) if self.chaos.strikes(50) => writes.clear(),
             Some(Bug::SplitsAppends)
-                if writes.iter().any(|it| it.stream.session_id().is_some()) =>
+                if writes.iter().any(|write| {
+                    write.stream.session_id().is_some() && !write.records.is_empty()
+                }) =>
             {
                 writes.retain(|it| it.stream.decision_id().is_none() || it.expected == 0);
             }

@@ -44,6 +44,8 @@ words! {
         RateLimited = "rate-limited",
         /// The server could not finish. Send the same request again: it takes effect at most once.
         Unavailable = "unavailable",
+        /// The route exists, but not with this HTTP method. The `Allow` header lists its methods.
+        MethodNotAllowed = "method-not-allowed",
     }
 }
 
@@ -55,6 +57,7 @@ impl GateCode {
             Unauthenticated => 401,
             Forbidden | SeparationOfDuties | OverrideNotAllowed => 403,
             NotFound => 404,
+            MethodNotAllowed => 405,
             IdempotencyConflict | ActionMismatch | NotPermitted | AlreadyRedeemed | Expired
             | DecisionClosed | PolicySuperseded | PolicyVersionExists | ScopeOverlap => 409,
             PayloadTooLarge => 413,

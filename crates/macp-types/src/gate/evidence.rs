@@ -64,9 +64,17 @@ impl Chain {
     }
 
     pub fn push(&mut self, mut event: Map<String, Value>) {
-        event.insert(PREVIOUS_HASH.to_owned(), self.head().into());
-        event.insert(HASH.to_owned(), hash_of(&event).into());
+        Self::link(&mut event, self.head());
         self.events.push(event);
+    }
+
+    /// Adds the hashes that make `event` follow the one whose hash is `previous`, and returns its
+    /// own. It is for writing a chain that is too long to hold.
+    pub fn link(event: &mut Map<String, Value>, previous: Option<&str>) -> String {
+        event.insert(PREVIOUS_HASH.to_owned(), previous.into());
+        let hash = hash_of(event);
+        event.insert(HASH.to_owned(), hash.clone().into());
+        hash
     }
 
     fn head(&self) -> Option<&str> {
@@ -95,11 +103,8 @@ impl Chain {
 }
 
 fn hash_of(event: &Map<String, Value>) -> String {
-    let covered = event
-        .iter()
-        .filter(|(key, _)| *key != HASH)
-        .map(|(key, value)| (key.clone(), value.clone()));
-    json::digest(EVENT_LABEL, &Value::Object(covered.collect()))
+    let covered = event.iter().filter(|(key, _)| *key != HASH);
+    json::digest_of(EVENT_LABEL, &covered.collect::<BTreeMap<_, _>>())
 }
 
 impl Bundle {
@@ -122,7 +127,12 @@ impl Bundle {
         let heads = self
             .chains()
             .map(|(_, chain)| (chain.id.clone(), chain.head().unwrap_or_default().to_owned()));
-        self.heads = heads.collect();
+        self.sign_heads(heads.collect(), signer);
+    }
+
+    /// Signs chains that were [linked](Chain::link) elsewhere, given the last hash of each by its id.
+    pub fn sign_heads(&mut self, heads: BTreeMap<String, String>, signer: &Signer) {
+        self.heads = heads;
         self.signature = signer.sign(&self.signed_text());
     }
 

@@ -90,10 +90,12 @@ impl PolicyScope {
 
     pub fn covers(&self, action: &Action) -> bool {
         let values = [&action.task_type, &action.tenant_ref, &action.tool_ref];
-        self.lists()
-            .iter()
-            .zip(values)
-            .all(|(list, value)| list.iter().any(|it| it == Self::ANY || it == value))
+        self.lists().iter().zip(values).all(|(list, value)| Self::matches(list, value))
+    }
+
+    /// Whether a list of task types, tenants or tools names `value`, itself or by `*`.
+    pub fn matches(list: &[String], value: &str) -> bool {
+        list.iter().any(|name| name == Self::ANY || name == value)
     }
 }
 

@@ -43,17 +43,27 @@ pub fn parse_file<'a, T: Deserialize<'a>>(text: &'a str) -> serde_json::Result<T
 }
 
 /// The RFC 8785 form of `value`.
-#[expect(clippy::missing_panics_doc, clippy::expect_used, reason = "cannot happen")]
 pub fn canonical(value: &Value) -> String {
+    canonical_of(value)
+}
+
+/// The same, for a type that holds only text and `Value`s, without copying it into one `Value`.
+#[doc(hidden)]
+#[expect(clippy::expect_used, reason = "cannot happen")]
+pub fn canonical_of(value: &impl Serialize) -> String {
     serde_json_canonicalizer::to_string(value)
         .expect("a `Value` has only string keys and finite numbers")
 }
 
 /// `sha256:` and the hash, in hex, of `label` and the [`canonical`] form of `value`.
 pub fn digest(label: &str, value: &Value) -> String {
+    digest_of(label, value)
+}
+
+pub(crate) fn digest_of(label: &str, value: &impl Serialize) -> String {
     format!(
         "sha256:{}",
-        hex::encode(Sha256::new_with_prefix(label).chain_update(canonical(value)).finalize())
+        hex::encode(Sha256::new_with_prefix(label).chain_update(canonical_of(value)).finalize())
     )
 }
 

@@ -1,30 +1,35 @@
 //! An action's parameters: checked against their declarations, redacted, and fingerprinted.
 
-use std::collections::BTreeMap;
+use std::{borrow::Cow, collections::BTreeMap};
 
 use macp_types::{
     Pointer, Problem, Problems, Quoted,
     gate::{Action, Decimal, Parameter, ParameterType, Redact},
     intended, json,
 };
-use serde_json::{Map, Value, json};
+use serde::Serialize;
+use serde_json::{Map, Value};
 
 use super::KeyedHash;
+
+const HASH_PREFIX: &str = "hmac-sha256:";
 
 pub(super) type Declarations = BTreeMap<String, Parameter>;
 
 /// The one form of a value in which equal values are equal: a number becomes its digits, as a string.
-pub(super) fn normalized(kind: ParameterType, value: &Value) -> Result<Value, String> {
+pub(super) fn normalized(kind: ParameterType, value: &Value) -> Result<Cow<'_, Value>, String> {
     let as_it_is = |fits: bool, expected: &str| {
-        fits.then(|| value.clone()).ok_or_else(|| format!("must be {expected}"))
+        fits.then_some(Cow::Borrowed(value)).ok_or_else(|| format!("must be {expected}"))
     };
     let digits = |number: Option<Decimal>, expected: &str| {
-        number.map(|it| it.to_string().into()).ok_or_else(|| format!("must be {expected}"))
+        number
+            .map(|number| Cow::Owned(number.to_string().into()))
+            .ok_or_else(|| format!("must be {expected}"))
     };
     match kind {
         ParameterType::String => as_it_is(value.is_string(), "a string"),
         ParameterType::Boolean => as_it_is(value.is_boolean(), "true or false"),
-        ParameterType::Json => Ok(value.clone()),
+        ParameterType::Json => Ok(Cow::Borrowed(value)),
         ParameterType::Decimal => digits(Decimal::from_json(value), Decimal::EXPECTED),
         ParameterType::Integer => {
             // A string is only for what many languages cannot send as a number.
@@ -60,6 +65,23 @@ pub(super) fn check(declarations: &Declarations, given: &Map<String, Value>) -> 
         Problem::new(root.join(name), format!("is not declared by the policy{hint}"))
     }));
     problems
+}
+
+/// Whether `shown` can be the [redacted] form of an action that passed [`check`].
+pub(super) fn is_valid_as_shown(declarations: &Declarations, shown: &Action) -> bool {
+    let fits = |(name, declared): (&String, &Parameter)| match (
+        shown.parameters.get(name),
+        declared.redact,
+    ) {
+        (value, Some(Redact::Omit)) => value.is_none(),
+        (None, _) => declared.optional,
+        (Some(value), Some(Redact::Hash)) => {
+            value.as_str().is_some_and(|text| text.starts_with(HASH_PREFIX))
+        }
+        (Some(value), None) => check_value(declared, value).is_ok(),
+    };
+    declarations.iter().all(fits)
+        && shown.parameters.keys().all(|name| declarations.contains_key(name))
 }
 
 fn check_value(declared: &Parameter, value: &Value) -> Result<(), Problem> {
@@ -99,15 +121,15 @@ pub(super) fn redacted(
             Some(Redact::Omit) => return None,
             // With the tenant in it, a hash from one tenant says nothing about another.
             Some(Redact::Hash) => {
-                let text = json::canonical(&json!([action.tenant_ref, normal()?]));
-                format!("hmac-sha256:{}", key.hash("redaction", &text)).into()
+                let text = json::canonical_of(&(&action.tenant_ref, normal()?));
+                format!("{HASH_PREFIX}{}", key.hash("redaction", &text)).into()
             }
             None if declared.kind.is_number()
                 && value.is_number()
                 && !value.is_f64()
                 && value.as_i64().is_none_or(is_wide) =>
             {
-                normal()?
+                normal()?.into_owned()
             }
             None => value.clone(),
         };
@@ -133,7 +155,7 @@ pub(super) fn fingerprint(
     key: &dyn KeyedHash,
 ) -> Result<String, Problems> {
     let (root, mut problems) = (Pointer::new("/parameters"), Problems::default());
-    let mut parameters = Map::new();
+    let mut parameters = BTreeMap::new();
     for (name, value) in &action.parameters {
         match normalized(numbers.get(name).copied().unwrap_or(ParameterType::Json), value) {
             Ok(normal) => {
@@ -142,11 +164,24 @@ pub(super) fn fingerprint(
                 problems.extend(
                     inexact.into_iter().map(|it| Problem::new(root.join(name), it.message)),
                 );
-                parameters.insert(name.clone(), normal);
+                parameters.insert(name.as_str(), normal);
             }
             Err(message) => problems.add(root.join(name), message),
         }
     }
     problems.or(())?;
-    Ok(key.hash("action", &json::canonical(&json::of(&with_parameters(action, parameters)))))
+    let Action { task_type, tenant_ref, tool_ref, resource, parameters: _ } = action;
+    let whole = NormalizedAction { task_type, tenant_ref, tool_ref, resource, parameters };
+    Ok(key.hash("action", &json::canonical_of(&whole)))
+}
+
+/// An [`Action`] that borrows its values, since a megabyte of JSON can take forty in memory.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct NormalizedAction<'a> {
+    task_type: &'a str,
+    tenant_ref: &'a str,
+    tool_ref: &'a str,
+    resource: &'a str,
+    parameters: BTreeMap<&'a str, Cow<'a, Value>>,
 }

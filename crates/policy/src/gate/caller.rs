@@ -14,7 +14,12 @@ pub struct Caller<'a> {
 
 impl Caller<'_> {
     pub fn has_tenant(&self, tenant: &str) -> bool {
-        self.tenants.iter().any(|it| it == tenant || it == PolicyScope::ANY)
+        PolicyScope::matches(self.tenants, tenant)
+    }
+
+    /// Whether the caller has a tenant that `scope` covers.
+    pub fn shares_tenant_with(&self, scope: &PolicyScope) -> bool {
+        super::scope::intersect(self.tenants, &scope.tenant_refs)
     }
 
     /// Those of `wanted` that the caller holds, in their order.

@@ -1,7 +1,7 @@
 //! A decision's history as a chain of evidence.
 
 use macp_types::{
-    gate::{Actor, Utc, evidence::Chain},
+    gate::{Actor, Utc},
     json,
 };
 use serde::Deserialize;
@@ -30,30 +30,23 @@ pub(super) const FIELDS: [&str; 17] = [
     "status",
 ];
 
-/// The chain of a decision whose whole history is `entries`.
-pub fn chain_of(entries: &[Entry]) -> Result<Chain, &'static str> {
-    let (mut chain, mut decision) = (Chain::new(""), None);
-    for (position, entry) in (1_u64..).zip(entries) {
-        Decision::apply(&mut decision, entry.clone())?;
-        let Some(decision) = &decision else { continue };
-        let wanted = &decision.terms().record.evidence.required_fields;
-        let mut event: Map<_, _> =
-            wanted.iter().map(|name| (name.clone(), field(decision, name))).collect();
-        event.insert("position".to_owned(), position.into());
-        event.insert("utc".to_owned(), json!(Utc(entry.at)));
-        event.insert("by".to_owned(), json!(entry.by));
-        event.insert("event".to_owned(), json!(entry.event));
-        decision.id().clone_into(&mut chain.id);
-        chain.push(event);
-    }
-    Ok(chain)
+/// The evidence of the entry at `position`, which `decision` has just applied. It lacks its hashes.
+pub fn evidence_of(decision: &Decision, position: u64, entry: &Entry) -> Map<String, Value> {
+    let wanted = &decision.terms().record.evidence.required_fields;
+    let mut event: Map<_, _> =
+        wanted.iter().map(|name| (name.clone(), field(decision, name))).collect();
+    event.insert("position".to_owned(), position.into());
+    event.insert("utc".to_owned(), json!(Utc(entry.at)));
+    event.insert("by".to_owned(), json!(entry.actor));
+    event.insert("event".to_owned(), json!(entry.event));
+    event
 }
 
-/// The opposite of [`chain_of`], for one event.
+/// The opposite of [`evidence_of`].
 pub(super) fn entry_of(event: &Map<String, Value>) -> Option<Entry> {
     Some(Entry {
         at: Utc::deserialize(event.get("utc")?).ok()?.0,
-        by: Option::<Actor>::deserialize(event.get("by")?).ok()?,
+        actor: Option::<Actor>::deserialize(event.get("by")?).ok()?,
         event: Deserialize::deserialize(event.get("event")?).ok()?,
     })
 }

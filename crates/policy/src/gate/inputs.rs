@@ -1,9 +1,18 @@
 //! The minimized values that rules see.
 
-use macp_types::gate::{Action, Decimal, Input, ParameterType, PolicyDocument, Redact};
+use std::collections::HashSet;
+
+use macp_types::{
+    Pointer, Problem,
+    gate::{Action, Decimal, Input, ParameterType, PolicyDocument, Redact},
+    json,
+};
 use serde_json::{Map, Value};
 
 use super::action::is_wide;
+
+/// A record holds each input in full, so a long text that feeds many inputs would multiply.
+const MAX_REPEATED_BYTES: usize = 64 * 1024;
 
 /// The type of an input, as a condition meets it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,6 +61,54 @@ pub(super) fn declared(document: &PolicyDocument) -> Vec<Declared> {
         Declared { name: name.clone(), kind: kind.unwrap_or(Kind::String), optional }
     };
     document.inputs.iter().map(one).collect()
+}
+
+/// Refuses an action, `shown` in its redacted form, whose inputs would repeat too much of it.
+pub(super) fn check_size(document: &PolicyDocument, shown: &Action) -> Result<(), Problem> {
+    let (mut read, mut repeated) = (HashSet::new(), 0);
+    for input in document.inputs.values() {
+        if let Input::Parameter { parameter, bands: None } = input
+            && !read.insert(parameter)
+        {
+            repeated += shown.parameters.get(parameter).and_then(Value::as_str).map_or(0, str::len);
+            if repeated > MAX_REPEATED_BYTES {
+                return Err(Problem::new(
+                    Pointer::new("/parameters").join(parameter),
+                    format!(
+                        "is too long for the several inputs that read it, which may repeat at most {MAX_REPEATED_BYTES} bytes"
+                    ),
+                ));
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Whether `recorded` can be the inputs of the action whose redacted form is `shown`.
+///
+/// The band of a hashed number cannot be worked out again, so it need only be one of the policy's.
+pub(super) fn follow_from(
+    document: &PolicyDocument,
+    shown: &Action,
+    roles: &[String],
+    recorded: &Map<String, Value>,
+) -> bool {
+    let mut expected = work_out(document, shown, shown, roles);
+    for (name, input) in &document.inputs {
+        if let Input::Parameter { parameter, bands: Some(bands) } = input
+            && document.parameters.get(parameter).is_some_and(|declared| declared.redact.is_some())
+            && shown.parameters.contains_key(parameter)
+        {
+            match bands.iter().find(|band| recorded.get(name).is_some_and(|got| *got == band.name))
+            {
+                Some(band) => drop(expected.insert(name.clone(), band.name.clone().into())),
+                // Only a number above the last band has none.
+                None if bands.last().is_some_and(|band| band.up_to.is_some()) => {}
+                None => return false,
+            }
+        }
+    }
+    json::canonical(&expected.into()) == json::canonical(&recorded.clone().into())
 }
 
 /// Works out the inputs of `action`, of which `shown` is the redacted form.

@@ -21,16 +21,25 @@
 
 mod action;
 mod caller;
+mod commitment;
 mod conditions;
 mod decision;
+mod edition;
 mod evidence;
 mod inputs;
+mod nesting;
 mod policy;
+mod policy_set;
 mod publication;
 mod reconsider;
+mod scope;
+mod standing;
 mod terms;
 mod verify;
 mod yaml;
+
+#[doc(hidden)]
+pub mod decision_id;
 
 pub use decision::Command;
 pub use policy::{Policy, Ruling};
@@ -43,9 +52,13 @@ pub use yaml::line_of;
 #[doc(hidden)]
 pub use {
     caller::Caller,
-    decision::{Change, Circumstances, Decision, Entry},
-    evidence::chain_of,
+    commitment::{Admission, Admitted, Commitment, GatedRequest, Linked},
+    decision::{Change, Context, Decision, Entry, FoldError, grants},
+    edition::{Edition, person_key},
+    evidence::evidence_of,
+    policy_set::{ActivePolicy, PolicySet, PolicyVersion, Published},
     publication::authority_key,
+    standing::{Standing, open_review},
     terms::Question,
 };
 

@@ -73,6 +73,7 @@ impl Policy {
     ) -> Result<Evaluation, Problems> {
         action::check(&self.document.parameters, &action.parameters).or(())?;
         let shown = action::redacted(&self.document.parameters, action, key);
+        inputs::check_size(&self.document, &shown)?;
         let inputs = inputs::work_out(&self.document, action, &shown, roles);
         Ok(Evaluation { ruling: self.rule_on(&inputs), shown, inputs })
     }

@@ -74,6 +74,9 @@ impl Policy {
         shown
             .parameters
             .extend(action.parameters.clone().into_iter().filter(|(name, _)| is_hidden(name)));
+        if let Err(problem) = inputs::check_size(document, &shown) {
+            return Reconsidered::Invalid(problem.into());
+        }
         Reconsidered::Ruled(self.rule_on(&inputs::work_out(
             document,
             action,

@@ -5,15 +5,16 @@ use std::collections::BTreeMap;
 use macp_types::{
     Problems, Timestamp,
     gate::{
-        Action, CONTRACT_VERSION, DecisionEvent, DecisionRecord, EvidencePolicy, OnAbstain,
-        OverridePolicy, PolicyDocument, PolicyOrigin, RecordScope, Redaction, RequiredApproval,
-        ReviewPath, SessionBinding, Terms, Utc, Verdict,
+        Action, CONTRACT_VERSION, DecisionRecord, EvidencePolicy, OnAbstain, OverridePolicy,
+        PolicyDocument, PolicyOrigin, RecordScope, Redaction, RequiredApproval, ReviewPath,
+        SessionBinding, Terms, Utc, Verdict,
     },
 };
 use serde_json::Map;
 
 use super::{
-    Caller, KeyedHash, Policy, Ruling, action, decision::review_opened, policy::Evaluation,
+    Caller, Decision, Edition, Entry, KeyedHash, Policy, Ruling, action, decision::new_review,
+    policy::Evaluation,
 };
 
 /// Answers when no policy is in scope.
@@ -31,12 +32,12 @@ pub struct Question<'a> {
 }
 
 impl Question<'_> {
-    /// The first events of the decision, under the policy in scope if there is one.
+    /// The decision and the entries that make it, under the policy in scope if there is one.
     pub fn answer(
         self,
         policy: Option<(&Policy, PolicyOrigin)>,
         key: &dyn KeyedHash,
-    ) -> Result<Vec<DecisionEvent>, Problems> {
+    ) -> Result<(Decision, Vec<Entry>), Problems> {
         let (policy, origin) = policy.unzip();
         let document = policy.map(Policy::document);
         let Evaluation { shown, inputs, ruling } = match policy {
@@ -62,9 +63,9 @@ impl Question<'_> {
 
         let reviewed = record.decision == Verdict::Abstain
             && document.is_some_and(|it| it.on_abstain == OnAbstain::Review);
-        let review = reviewed.then(|| review_opened(&record, "the policy abstained", self.now));
+        let review = reviewed.then(|| new_review(&record, "the policy abstained", self.now));
         let mut terms = Terms {
-            fingerprint: action::fingerprint(self.action, &numbers, key)?,
+            fingerprint: Edition::fingerprint(&action::fingerprint(self.action, &numbers, key)?),
             record,
             action: shown,
             numbers,
@@ -78,7 +79,7 @@ impl Question<'_> {
             overrides: None,
         };
         terms.action_digest = terms.digest();
-        Ok([DecisionEvent::Decided(Box::new(terms))].into_iter().chain(review).collect())
+        Ok(Decision::begin(terms, self.requester.actor, review))
     }
 }
 

@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use macp_types::{
-    Pointer, Problem, Problems,
+    Pointer, Problem, Problems, Timestamp,
     gate::{
-        Actor, Ballot, DecisionEvent, OverrideRequest, PolicyScope, Status, Terms, Utc, View,
+        Actor, Ballot, DecisionEvent, Finding, OverrideRequest, PolicyScope, Review, Status, Terms,
+        Utc, View,
         evidence::{Bundle, Chain, policy_digest},
     },
     json,
@@ -13,9 +14,10 @@ use macp_types::{
 use serde_json::Value;
 
 use super::{
-    Caller, Change, Circumstances, Command, Decision, Entry, NoKey, Policy, Reconsidered,
-    evidence::{chain_of, entry_of},
-    terms,
+    Caller, Change, Command, Context, Decision, Edition, Entry, FoldError, NoKey, Policy, action,
+    commitment::wording,
+    evidence::{entry_of, evidence_of},
+    inputs, terms,
 };
 
 /// Derives each decision of an [opened](Bundle::open) bundle again, and judges each of its events again.
@@ -47,7 +49,7 @@ pub fn verify(bundle: &Bundle) -> Result<Vec<View>, Problems> {
         None if bundle.decisions.iter().any(|it| it.id == bundle.about) => {}
         _ => return Err(Problem::new("/about", "names nothing in the bundle").into()),
     }
-    Ok(verifier.verified.iter().map(|it| it.decision.view(false)).collect())
+    Ok(verifier.verified.into_iter().map(|verified| verified.decision.into_view(false)).collect())
 }
 
 struct Verifier {
@@ -63,15 +65,15 @@ struct Verified {
 
 impl Verifier {
     fn chain(&self, chain: &Chain) -> Result<Verified, Problem> {
-        let (mut decision, mut entries, mut overridden) =
-            (None::<Decision>, Vec::<Entry>::new(), None);
-        for (index, event) in chain.events.iter().enumerate() {
+        let (mut decision, mut overridden) = (None::<Decision>, None);
+        let (mut last_at, mut hash) = (Timestamp::MIN, None);
+        for (position, event) in (1..).zip(&chain.events) {
             let fault =
-                |message: String| Problem::new(Pointer::new("/events").join(index), message);
-            let entry = entry_of(event)
-                .ok_or_else(|| fault("is not an event that this release knows".into()))?;
+                |message: String| Problem::new(Pointer::new("/events").join(position - 1), message);
+            let entry =
+                entry_of(event).ok_or_else(|| fault(FoldError::UnknownEvent.to_string()))?;
             match (&decision, &entry.event) {
-                _ if entries.last().is_some_and(|it| it.at > entry.at) => {
+                _ if std::mem::replace(&mut last_at, entry.at) > entry.at => {
                     Err("is earlier than the event before it".into())
                 }
                 (None, DecisionEvent::Decided(terms)) => self.decided(terms, &entry),
@@ -80,17 +82,17 @@ impl Verifier {
                     Ok(())
                 }
                 (Some(decision), _) => follows(decision, &entry),
-                (None, _) => Err("is out of place".into()),
+                (None, _) => Err(FoldError::OutOfPlace.to_string()),
             }
             .map_err(fault)?;
-            Decision::apply(&mut decision, entry.clone()).map_err(|it| fault(it.into()))?;
-            entries.push(entry);
+            Decision::apply(&mut decision, &entry).map_err(|error| fault(error.to_string()))?;
+            hash = decision.as_ref().map(|decision| {
+                Chain::link(&mut evidence_of(decision, position, &entry), hash.as_deref())
+            });
         }
-        // The hashes cover the required fields, so equal heads mean equal chains.
-        let head = |chain: &Chain| {
-            (chain.id.clone(), chain.events.last().and_then(|it| it.get("hash").cloned()))
-        };
-        match decision.filter(|_| chain_of(&entries).is_ok_and(|it| head(&it) == head(chain))) {
+        // The hashes cover the required fields, so equal last hashes mean equal chains.
+        let claimed = chain.events.last().and_then(|event| event.get("hash")?.as_str());
+        match decision.filter(|decision| decision.id() == chain.id && hash.as_deref() == claimed) {
             Some(decision) => Ok(Verified { decision, overridden }),
             None => Err(Problem::new("", "does not carry the fields that follow from its events")),
         }
@@ -111,31 +113,24 @@ impl Verifier {
         let policy = policy.transpose()?;
         let ruling = policy.map_or_else(terms::no_policy, |it| it.rule_on(&record.inputs));
         let (document, inputs) = (policy.map(Policy::document), record.inputs.clone());
-        let derived = terms::record(
-            document,
-            &record.decision_id,
-            &terms.action,
-            inputs,
-            ruling.clone(),
-            entry.at,
-        );
+        let derived =
+            terms::record(document, &record.decision_id, &terms.action, inputs, ruling, entry.at);
         require(
             derived == *record,
             &format!("has a record that is not the policy's answer, which is {}", derived.decision),
         )?;
-        let Some(policy) = policy else { return Ok(()) };
+        let Some(document) = document else { return Ok(()) };
+        require(document.scope.covers(&terms.action), "has an action outside its policy's scope")?;
         require(
-            policy.document().scope.covers(&terms.action),
-            "has an action outside its policy's scope",
-        )?;
-
-        let mut decision = None;
-        Decision::apply(&mut decision, entry.clone())?;
-        match decision.map(|it| policy.reconsider(&it.view(false), document)) {
-            Some(Reconsidered::Ruled(again)) if again == ruling => Ok(()),
-            Some(Reconsidered::Redacted(_)) => Ok(()),
-            _ => Err("has inputs that do not follow from its action".into()),
-        }
+            action::is_valid_as_shown(&document.parameters, &terms.action)
+                && inputs::follow_from(
+                    document,
+                    &terms.action,
+                    &terms.requester_roles,
+                    &record.inputs,
+                ),
+            "has inputs that do not follow from its action",
+        )
     }
 
     fn overrides(&self, terms: &Terms, entry: &Entry) -> Result<(), String> {
@@ -158,8 +153,8 @@ impl Verifier {
             evidence_refs: by.evidence_refs.clone(),
         };
         match judged(original, &Command::Override(request), entry, &by.by, &by.roles)? {
-            Change::Override(event, first)
-                if event == link.event && first.first() == Some(&entry.event) =>
+            Change::Override(event, allowed, _)
+                if event == link.event && allowed.terms() == terms =>
             {
                 Ok(())
             }
@@ -175,8 +170,7 @@ impl Verifier {
             .filter_map(|it| it.get("event"))
             .rfind(|it| it.get("commitment").is_some());
         let member = |name| last.and_then(|it| it.get(name));
-        let mut commitment = member("commitment").cloned().unwrap_or_default();
-        commitment.as_object_mut().map(|it| it.remove("commitment_id"));
+        let commitment = wording(member("commitment").cloned().unwrap_or_default());
         for Verified { decision, .. } in &self.verified {
             let binding =
                 decision.terms().session.as_ref().filter(|it| it.session_id == session.id);
@@ -199,7 +193,7 @@ impl Verifier {
     }
 }
 
-/// Checks an event that could lead to a permission, or end one, against the decision before it.
+/// Checks an event against the decision before it.
 fn follows(decision: &Decision, entry: &Entry) -> Result<(), String> {
     let ballot = |reason: &str| Ballot {
         action_digest: decision.terms().action_digest.clone(),
@@ -229,10 +223,25 @@ fn follows(decision: &Decision, entry: &Entry) -> Result<(), String> {
             );
         }
         DecisionEvent::Overridden { .. } => return Err("is a second override".into()),
-        _ => return Ok(()),
+        DecisionEvent::ReviewOpened { .. } => {
+            return require(decision.open_review().is_none(), "opens a review while one is open");
+        }
+        DecisionEvent::ReviewOverdue => {
+            let is_late = |review: &Review| !review.overdue && review.due_utc.0 <= entry.at;
+            return require(decision.open_review().is_some_and(is_late), "is about no late review");
+        }
+        // The event does not say which role its author held, so any reviewer's will do.
+        DecisionEvent::ReviewClosed { finding } => (
+            Command::CloseReview(Finding { finding: finding.clone() }),
+            &decision.terms().reviewer_roles,
+        ),
+        // It changes nothing, and what was refused is not kept.
+        DecisionEvent::Refused { .. } => return Ok(()),
+        DecisionEvent::Decided(_) => return Err(FoldError::OutOfPlace.to_string()),
+        _ => return Err(FoldError::UnknownEvent.to_string()),
     };
     let change =
-        judged(decision, &command, entry, entry.by.as_ref().ok_or("has no author")?, roles)?;
+        judged(decision, &command, entry, entry.actor.as_ref().ok_or("has no author")?, roles)?;
     require(
         change == Change::Record(entry.event.clone()),
         "does not fill the seats that it claims to",
@@ -253,15 +262,17 @@ fn judged(
         is_executor: false,
         is_observer: true,
     };
-    let circumstances = Circumstances {
+    let context = Context {
         now: entry.at,
         caller,
         superseded: false,
         participants: &BTreeSet::new(),
+        session_has_ended: false,
+        edition: Edition::of(decision.terms()).0,
         key: &NoKey,
     };
     decision
-        .judge(command, circumstances)
+        .judge(command, context)
         .map_err(|it| format!("should have been refused: {}", it.message))
 }
 

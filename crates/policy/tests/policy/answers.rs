@@ -145,7 +145,8 @@ fn an_action_is_identical_by_value_also_in_what_is_redacted() {
 #[test]
 fn a_candidate_judges_a_stored_action_unless_it_needs_what_was_redacted() {
     let original = policy(REDACTING);
-    let past = decide(&original, r#"{"n": 250, "hashed": 7, "omitted": "a"}"#).unwrap().view(false);
+    let past =
+        decide(&original, r#"{"n": 250, "hashed": 7, "omitted": "a"}"#).unwrap().into_view(false);
     let with = |old, new| {
         policy(&REDACTING.replace(old, new)).reconsider(&past, Some(original.document()))
     };
@@ -164,4 +165,22 @@ fn a_candidate_judges_a_stored_action_unless_it_needs_what_was_redacted() {
         with("type: string,", "type: string, oneOf: [b],"),
         Reconsidered::Redacted(vec!["omitted".into()])
     );
+}
+
+#[test]
+fn inputs_cannot_multiply_a_long_parameter() {
+    let with_inputs = |count| {
+        let inputs: Vec<_> = (0..count)
+            .map(|number| format!("i{number}: {{from: parameter, parameter: text}}"))
+            .collect();
+        policy(&format!(
+            "parameters: {{text: {{type: string}}}}\ninputs: {{{}}}\nrules: []",
+            inputs.join(", ")
+        ))
+    };
+    let text = |bytes| format!(r#"{{"text": "{}"}}"#, "x".repeat(bytes));
+    decide(&with_inputs(1), &text(1_000_000)).unwrap();
+    decide(&with_inputs(20), &text(3000)).unwrap();
+    let problems = decide(&with_inputs(20), &text(1_000_000)).unwrap_err();
+    assert!(problems.to_string().starts_with("`/parameters/text` is too long"), "{problems}");
 }

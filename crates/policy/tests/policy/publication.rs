@@ -102,3 +102,27 @@ fn spelling_does_not_change_a_policy() {
     assert_eq!(meaning(&as_json, Format::Json), meaning(&plain, Format::Yaml));
     assert_ne!(meaning(&plain.replacen('5', "6", 1), Format::Yaml), meaning(&plain, Format::Yaml));
 }
+
+#[test]
+fn a_condition_that_cedar_would_double_again_and_again_is_refused() {
+    let check = |when: &str| {
+        let rule = serde_json::json!({ "id": "a", "when": when, "decision": "allow", "reasonCodes": ["x"] });
+        report(&text(&format!("rules: [{rule}]")), Format::Yaml)
+    };
+    for (before, after) in [
+        ("(", " is Nobody in principal)"),
+        ("(if ", " is Nobody in principal then principal else principal)"),
+        ("{a: ", " is Nobody in principal}.a"),
+        ("[\")\", // )\n", " is Nobody in principal]"),
+    ] {
+        let bomb = before.repeat(20) + "principal" + &after.repeat(20);
+        assert_eq!(check(&bomb), "5: `/rules/0/when` nests `is` more than 3 deep", "{bomb}");
+    }
+    let harmless = r#"principal is Nobody && "is is is is" == "is""#;
+    assert!(check(&[harmless; 9].join(" || ")).contains("no test reaches"));
+    // Cedar keeps these as one node, so the depth limit bounds them.
+    assert!(
+        check(&("(".repeat(25) + "context" + &" has a.b.c)".repeat(25)))
+            .contains("`/rules/0/when`")
+    );
+}

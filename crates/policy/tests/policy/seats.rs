@@ -1,6 +1,6 @@
 use std::collections::BTreeSet;
 
-use macp_policy::gate::{Change, Circumstances, Command, Decision, Entry};
+use macp_policy::gate::{Change, Command, Context, Decision, Edition, Entry};
 use macp_types::{
     Timestamp,
     gate::{Ballot, Status},
@@ -29,12 +29,12 @@ proptest! {
         for (number, held) in people.iter().enumerate() {
             let (actor, tenants, before) = (actor(&number.to_string()), ["*".to_owned()], decision.clone().unwrap());
             let roles: Vec<_> = (0..3).filter(|role| held >> role & 1 == 1).map(|role| format!("r{role}")).collect();
-            let it = Circumstances { now: Timestamp(0), caller: caller(&actor, &roles, &tenants), superseded: false, participants: &BTreeSet::new(), key: &Key };
+            let context = Context { now: Timestamp(0), caller: caller(&actor, &roles, &tenants), superseded: false, participants: &BTreeSet::new(), session_has_ended: false, edition: Edition::CURRENT, key: &Key };
             let approve = Command::Approve(Ballot { action_digest: before.terms().action_digest.clone(), reason: String::new() });
-            let Ok(Change::Record(event)) = before.judge(&approve, it) else { panic!("not recorded") };
-            Decision::apply(&mut decision, Entry { at: Timestamp(0), by: Some(actor.clone()), event }).unwrap();
+            let Ok(Change::Record(event)) = before.judge(&approve, context) else { panic!("not recorded") };
+            Decision::apply(&mut decision, &Entry { at: Timestamp(0), actor: Some(actor.clone()), event }).unwrap();
             let after = decision.as_ref().unwrap();
-            prop_assert_eq!(after.judge(&approve, it), Ok(Change::None));
+            prop_assert_eq!(after.judge(&approve, context), Ok(Change::None));
             prop_assert_eq!(after.status() == Status::Approved, can_be_filled(counts, &people[..=number]));
             if after.status() == Status::Approved {
                 break;

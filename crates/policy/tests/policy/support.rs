@@ -1,6 +1,4 @@
-use macp_policy::gate::{
-    Caller, Decision, Entry, Format, KeyedHash, Policy, Publication, Question,
-};
+use macp_policy::gate::{Caller, Decision, Format, KeyedHash, Policy, Publication, Question};
 use macp_types::{
     AgentId, Problems, Timestamp,
     gate::{Action, Actor, Contract, PolicyOrigin},
@@ -53,9 +51,5 @@ pub(crate) fn decide(policy: &Policy, parameters: &str) -> Result<Decision, Prob
     };
     let origin =
         PolicyOrigin { digest: String::new(), publisher: actor("publisher"), window_seconds: 60 };
-    let mut decision = None;
-    for event in question.answer(Some((policy, origin)), &Key)? {
-        Decision::apply(&mut decision, Entry { at: Timestamp(0), by: None, event }).unwrap();
-    }
-    Ok(decision.unwrap())
+    Ok(question.answer(Some((policy, origin)), &Key)?.0)
 }

@@ -31,7 +31,9 @@ pub(super) async fn initialize(
             description: env!("CARGO_PKG_DESCRIPTION").to_owned(),
             website_url: String::new(),
         }),
-        capabilities: Some(capabilities(call.engine().check_policies_writable().is_ok())),
+        capabilities: Some(capabilities(
+            call.engine().registries.check_policies_writable().is_ok(),
+        )),
         supported_modes: supported_modes(&call.api).await?,
         instructions: "Send your credential as `authorization: Bearer <token>`.".to_owned(),
     })
@@ -94,7 +96,7 @@ pub(super) async fn receipt_keys(
 }
 
 async fn supported_modes(api: &Api) -> Result<Vec<String>, Refusal> {
-    let (listed, extensions) = api.engine.list_modes().await?;
+    let (listed, extensions) = api.engine.registries.modes().await?;
     let mut names: Vec<_> = listed.into_iter().chain(extensions).map(|it| it.mode).collect();
     names.sort();
     Ok(names)

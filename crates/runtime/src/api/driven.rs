@@ -3,36 +3,20 @@
 //! A transport stops polling when its client stops reading, and may do so halfway to the next item.
 //! That step could be holding a session's lock or a connection to the store, and would keep it.
 
-use std::pin::pin;
-
 use futures_util::{Stream, StreamExt, future::poll_immediate, stream};
 use macp_types::{Refusal, refuse};
-use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
-/// Makes each item in a task of its own, at most one ahead of the client.
+/// Makes each item when it is asked for, as a [`driven_step`].
 pub(crate) fn driven<T: Send + 'static>(
-    items: impl Stream<Item = T> + Send + 'static,
-) -> impl Stream<Item = T> {
-    let (sender, mut receiver) = mpsc::channel(1);
-    let task = AbortOnDropHandle::new(tokio::spawn(async move {
-        let mut items = pin!(items);
-        while let Ok(room) = sender.reserve().await
-            && let Some(item) = items.next().await
-        {
-            room.send(item);
-        }
-    }));
-    stream::poll_fn(move |context| {
-        let _held = &task;
-        receiver.poll_recv(context)
+    items: impl Stream<Item = Result<T, Refusal>> + Send + 'static,
+) -> impl Stream<Item = Result<T, Refusal>> {
+    stream::try_unfold(items.boxed(), |mut items| {
+        driven_step(async move { Ok(items.next().await.transpose()?.map(|item| (item, items))) })
     })
 }
 
 /// Runs one step here if it need not wait, and otherwise in a task of its own.
-///
-/// A stream that wraps every step that can hold something need not be [`driven`], and saves a task
-/// switch for each item that is at hand. With many subscribers, that is a good part of the delay.
 pub(crate) async fn driven_step<T: Send + 'static>(
     step: impl Future<Output = Result<T, Refusal>> + Send + 'static,
 ) -> Result<T, Refusal> {

@@ -1,35 +1,35 @@
 //! The protocol's RPCs, apart from any transport.
 
+mod call;
+mod connection;
 mod discovery;
 mod driven;
+mod outflow;
 mod registries;
-mod rpcs;
+mod routes;
 mod sessions;
-mod stream_limit;
 
 use std::{sync::Arc, time::Duration};
 
-use futures_util::{Stream, StreamExt, stream::BoxStream};
+use futures_util::stream::BoxStream;
 use macp_types::{Refusal, refuse};
 use tokio_util::sync::CancellationToken;
 
+pub(crate) use call::Call;
+pub(crate) use connection::{Connection, Turn};
 pub(crate) use discovery::manifest;
-pub use rpcs::Rpc;
-pub(crate) use rpcs::{Access, Routes, Unary, Watch, add_routes};
+pub(crate) use driven::{driven, driven_step};
+pub(crate) use outflow::{Outflow, Recipient};
+pub(crate) use routes::{Access, Routes, Unary, Watch, add_routes};
 
 use crate::{
-    auth::{Authenticator, Identity},
+    auth::Authenticator,
+    budget::Budget,
     config::Config,
     engine::Engine,
+    kernel::{Policies, Registry},
+    log::StreamId,
 };
-pub(crate) use driven::{driven, driven_step};
-use stream_limit::StreamLimit;
-
-/// The name of the service, as gRPC knows it.
-pub(crate) const SERVICE: &str = "macp.v1.MACPRuntimeService";
-
-/// Where both transports put a refusal's code.
-pub(crate) const CODE_HEADER: &str = "macp-error-code";
 
 /// What a stream yields. A refusal ends it.
 pub(crate) type Items<T> = BoxStream<'static, Result<T, Refusal>>;
@@ -40,23 +40,37 @@ pub(crate) struct Api {
     pub(crate) auth: Authenticator,
     pub(crate) config: Config,
     pub(crate) stopping: CancellationToken,
-    streams: StreamLimit,
-}
-
-/// One request's view of the server.
-#[derive(Clone)]
-pub(crate) struct Call {
-    pub(crate) api: Arc<Api>,
-    pub(crate) caller: Result<Arc<Identity>, Refusal>,
+    pub(crate) outflow: Arc<Outflow>,
+    streams: Budget,
+    /// HTTP connections with a stream, a download or a wait. A quarter is always left for the rest.
+    held_connections: Budget,
+    /// Large bodies as they were sent.
+    uploads: Budget,
+    /// The same once they are parsed. It is apart, since a request needs it while it holds an upload.
+    parsing: Budget,
 }
 
 impl Api {
     pub(crate) fn new(engine: Arc<Engine>, auth: Authenticator, config: Config) -> Arc<Self> {
-        let streams = StreamLimit::new(
-            config.limits.max_streams_per_sender.get(),
-            engine.metrics.streams.clone(),
-        );
-        Arc::new(Self { engine, auth, config, stopping: CancellationToken::new(), streams })
+        let (limits, connections) =
+            (&config.limits, config.http.http_max_connections.get() as usize);
+        let [streams, streams_each] =
+            [limits.max_streams, limits.max_streams_per_sender].map(|limit| limit.get() as usize);
+        Arc::new(Self {
+            stopping: CancellationToken::new(),
+            outflow: Outflow::new(engine.answers.clone()),
+            streams: Budget::new("open streams", streams, streams_each),
+            held_connections: Budget::new(
+                "HTTP connections that stream or wait",
+                connections - connections / 4,
+                connections.div_ceil(2),
+            ),
+            uploads: Budget::of_bytes(limits.buffer_bytes.get()),
+            parsing: Budget::of_bytes(limits.buffer_bytes.get()),
+            engine,
+            auth,
+            config,
+        })
     }
 
     /// Gives up on `work` after the request timeout. An append under way is still finished.
@@ -74,39 +88,12 @@ impl Api {
     /// Whether traffic should be sent here, or else why not.
     pub(crate) async fn readiness(&self) -> Result<(), &'static str> {
         const PATIENCE: Duration = Duration::from_secs(2);
-        match tokio::time::timeout(PATIENCE, self.engine.check_store()).await {
+        let any_stream = [StreamId::new(Policies::STREAM)];
+        match tokio::time::timeout(PATIENCE, self.engine.store().ends(&any_stream)).await {
             _ if self.stopping.is_cancelled() => Err("the server is stopping"),
-            Ok(Ok(())) => Ok(()),
+            Ok(Ok(_)) => Ok(()),
             _ => Err("the store does not answer"),
         }
-    }
-}
-
-impl Call {
-    pub(crate) fn engine(&self) -> &Arc<Engine> {
-        &self.api.engine
-    }
-
-    pub(crate) fn caller(&self) -> Result<&Arc<Identity>, Refusal> {
-        self.caller.as_ref().map_err(Clone::clone)
-    }
-
-    /// Counts a stream, or a long wait, against its caller's limit until the result is dropped.
-    pub(crate) fn stream_permit(&self) -> Result<impl Send + use<>, Refusal> {
-        self.api.streams.acquire(self.caller.as_ref().ok().map(|it| it.sender().clone()))
-    }
-
-    /// Counts a stream against its caller's limit, and ends it when the server stops.
-    ///
-    /// It must be [`driven`], as a whole or step by step.
-    pub(crate) fn admit_stream<S: Stream>(
-        &self,
-        items: S,
-    ) -> Result<impl Stream<Item = S::Item> + use<S>, Refusal> {
-        let permit = self.stream_permit()?;
-        Ok(items.take_until(self.api.stopping.clone().cancelled_owned()).inspect(move |_| {
-            let _held = &permit;
-        }))
     }
 }
 

@@ -19,14 +19,14 @@ pub(super) async fn list_modes(
     call: &Call,
     _: ListModesRequest,
 ) -> Result<ListModesResponse, Refusal> {
-    Ok(ListModesResponse { modes: call.engine().list_modes().await?.0 })
+    Ok(ListModesResponse { modes: call.engine().registries.modes().await?.0 })
 }
 
 pub(super) async fn list_ext_modes(
     call: &Call,
     _: ListExtModesRequest,
 ) -> Result<ListExtModesResponse, Refusal> {
-    Ok(ListExtModesResponse { modes: call.engine().list_modes().await?.1 })
+    Ok(ListExtModesResponse { modes: call.engine().registries.modes().await?.1 })
 }
 
 pub(super) async fn watch_modes(
@@ -38,6 +38,7 @@ pub(super) async fn watch_modes(
         move || RegistryChanged { registry: "modes".into(), observed_at_unix_ms: engine.now().0 };
     Ok(call
         .engine()
+        .registries
         .watch_modes()
         .map(move |()| Ok(WatchModeRegistryResponse { change: Some(change()) }))
         .boxed())
@@ -49,7 +50,7 @@ pub(super) async fn register_mode(
 ) -> Result<RegisterExtModeResponse, Refusal> {
     call.caller()?.check_manages_modes()?;
     let mode = required("mode_descriptor", request.mode_descriptor)?;
-    let (ok, error) = in_band(call.engine().register_mode(call.caller()?, mode).await)?;
+    let (ok, error) = in_band(call.engine().registries.register_mode(call.caller()?, &mode).await)?;
     Ok(RegisterExtModeResponse { ok, error })
 }
 
@@ -57,7 +58,8 @@ pub(super) async fn unregister_mode(
     call: &Call,
     request: UnregisterExtModeRequest,
 ) -> Result<UnregisterExtModeResponse, Refusal> {
-    let (ok, error) = in_band(call.engine().unregister_mode(call.caller()?, request.mode).await)?;
+    let (ok, error) =
+        in_band(call.engine().registries.unregister_mode(call.caller()?, &request.mode).await)?;
     Ok(UnregisterExtModeResponse { ok, error })
 }
 
@@ -67,7 +69,8 @@ pub(super) async fn promote_mode(
 ) -> Result<PromoteModeResponse, Refusal> {
     let PromoteModeRequest { mode: old, promoted_mode_name: new } = request;
     let new = if new.is_empty() { old.clone() } else { new };
-    let (ok, error) = in_band(call.engine().promote_mode(call.caller()?, old, new.clone()).await)?;
+    let (ok, error) =
+        in_band(call.engine().registries.promote_mode(call.caller()?, &old, &new).await)?;
     Ok(PromoteModeResponse { ok, error, mode: if ok { new } else { String::new() } })
 }
 
@@ -75,10 +78,11 @@ pub(super) async fn register_policy(
     call: &Call,
     request: RegisterPolicyRequest,
 ) -> Result<RegisterPolicyResponse, Refusal> {
-    call.engine().check_policies_writable()?;
+    call.engine().registries.check_policies_writable()?;
     call.caller()?.check_manages_governance()?;
     let policy = required("policy_descriptor", request.policy_descriptor)?;
-    let (ok, error) = in_band(call.engine().register_policy(call.caller()?, policy).await)?;
+    let (ok, error) =
+        in_band(call.engine().registries.register_policy(call.caller()?, &policy).await)?;
     Ok(RegisterPolicyResponse { ok, error })
 }
 
@@ -86,9 +90,10 @@ pub(super) async fn unregister_policy(
     call: &Call,
     request: UnregisterPolicyRequest,
 ) -> Result<UnregisterPolicyResponse, Refusal> {
-    call.engine().check_policies_writable()?;
-    let (ok, error) =
-        in_band(call.engine().unregister_policy(call.caller()?, request.policy_id).await)?;
+    call.engine().registries.check_policies_writable()?;
+    let (ok, error) = in_band(
+        call.engine().registries.unregister_policy(call.caller()?, &request.policy_id).await,
+    )?;
     Ok(UnregisterPolicyResponse { ok, error })
 }
 
@@ -97,7 +102,7 @@ pub(super) async fn get_policy(
     request: GetPolicyRequest,
 ) -> Result<GetPolicyResponse, Refusal> {
     Ok(GetPolicyResponse {
-        policy_descriptor: Some(call.engine().get_policy(&request.policy_id).await?),
+        policy_descriptor: Some(call.engine().registries.policy(&request.policy_id).await?),
     })
 }
 
@@ -105,7 +110,9 @@ pub(super) async fn list_policies(
     call: &Call,
     request: ListPoliciesRequest,
 ) -> Result<ListPoliciesResponse, Refusal> {
-    Ok(ListPoliciesResponse { descriptors: call.engine().list_policies(&request.mode).await? })
+    Ok(ListPoliciesResponse {
+        descriptors: call.engine().registries.policies(&request.mode).await?,
+    })
 }
 
 pub(super) async fn watch_policies(
@@ -117,5 +124,5 @@ pub(super) async fn watch_policies(
         descriptors,
         observed_at_unix_ms: engine.now().0,
     };
-    Ok(call.engine().watch_policies().map_ok(response).boxed())
+    Ok(call.engine().registries.watch_policies().map_ok(response).boxed())
 }

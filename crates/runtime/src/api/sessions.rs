@@ -10,7 +10,9 @@ const TOKEN_PREFIX: &str = "after:";
 
 pub(super) async fn send(call: &Call, request: SendRequest) -> Result<SendResponse, Refusal> {
     let envelope = required("envelope", request.envelope)?;
-    Ok(SendResponse { ack: Some(call.engine().send(call.caller.clone(), envelope).await) })
+    Ok(SendResponse {
+        ack: Some(call.engine().sessions.send(call.caller().map(AsRef::as_ref), envelope).await),
+    })
 }
 
 pub(super) async fn get(
@@ -18,31 +20,46 @@ pub(super) async fn get(
     request: GetSessionRequest,
 ) -> Result<GetSessionResponse, Refusal> {
     let metadata =
-        call.engine().read_session(call.caller()?, &request.session_id, Session::metadata);
+        call.engine().sessions.read(call.caller()?, &request.session_id, Session::metadata);
     Ok(GetSessionResponse { metadata: Some(metadata.await?) })
 }
 
 pub(super) async fn cancel(
     call: &Call,
-    it: CancelSessionRequest,
+    request: CancelSessionRequest,
 ) -> Result<CancelSessionResponse, Refusal> {
-    let ack = call.engine().control(call.caller()?, it.session_id, Control::Cancel, it.reason);
+    let ack = call.engine().sessions.control(
+        call.caller()?,
+        request.session_id,
+        Control::Cancel,
+        &request.reason,
+    );
     Ok(CancelSessionResponse { ack: Some(ack.await?) })
 }
 
 pub(super) async fn suspend(
     call: &Call,
-    it: SuspendSessionRequest,
+    request: SuspendSessionRequest,
 ) -> Result<SuspendSessionResponse, Refusal> {
-    let ack = call.engine().control(call.caller()?, it.session_id, Control::Suspend, it.reason);
+    let ack = call.engine().sessions.control(
+        call.caller()?,
+        request.session_id,
+        Control::Suspend,
+        &request.reason,
+    );
     Ok(SuspendSessionResponse { ack: Some(ack.await?) })
 }
 
 pub(super) async fn resume(
     call: &Call,
-    it: ResumeSessionRequest,
+    request: ResumeSessionRequest,
 ) -> Result<ResumeSessionResponse, Refusal> {
-    let ack = call.engine().control(call.caller()?, it.session_id, Control::Resume, it.reason);
+    let ack = call.engine().sessions.control(
+        call.caller()?,
+        request.session_id,
+        Control::Resume,
+        &request.reason,
+    );
     Ok(ResumeSessionResponse { ack: Some(ack.await?) })
 }
 
@@ -62,8 +79,11 @@ pub(super) async fn list(
         })
     });
     let size = size.min(limits.list_sessions_max_page_size.get());
-    let (sessions, next) =
-        call.engine().list_sessions(call.caller()?, after.transpose()?.as_ref(), size).await?;
+    let (sessions, next) = call
+        .engine()
+        .session_listing
+        .list(call.caller()?, after.transpose()?.as_ref(), size)
+        .await?;
     let next_page_token =
         next.map(|id| BASE64URL.encode(format!("{TOKEN_PREFIX}{id}"))).unwrap_or_default();
     Ok(ListSessionsResponse { sessions, next_page_token })
@@ -78,7 +98,7 @@ pub(super) async fn watch(
     call: &Call,
     _: WatchSessionsRequest,
 ) -> Result<Items<WatchSessionsResponse>, Refusal> {
-    let events = call.engine().clone().watch_sessions(call.caller()?.clone()).await?;
+    let events = call.engine().session_listing.clone().watch(call.caller()?.clone()).await?;
     Ok(events.map_ok(|event| WatchSessionsResponse { event: Some(event) }).boxed())
 }
 
@@ -86,14 +106,15 @@ pub(super) async fn watch_signals(
     call: &Call,
     _: WatchSignalsRequest,
 ) -> Result<Items<WatchSignalsResponse>, Refusal> {
-    Ok(call.engine().clone().watch_signals(call.caller()?.clone()).boxed())
+    let engine = call.engine();
+    Ok(engine.signals.watch(engine.sessions.clone(), call.caller()?.clone()).boxed())
 }
 
 pub(super) async fn what_if(
     call: &Call,
     request: WhatIfReplayRequest,
 ) -> Result<WhatIfReplayResponse, Refusal> {
-    call.engine().what_if(call.caller()?, &request.session_id, request.candidate).await
+    call.engine().history.what_if(call.caller()?, &request.session_id, request.candidate).await
 }
 
 pub(super) async fn receipt(
@@ -101,6 +122,6 @@ pub(super) async fn receipt(
     request: GetDecisionReceiptRequest,
 ) -> Result<GetDecisionReceiptResponse, Refusal> {
     Ok(GetDecisionReceiptResponse {
-        receipt_json: call.engine().receipt(call.caller()?, &request.session_id).await?,
+        receipt_json: call.engine().history.receipt(call.caller()?, &request.session_id).await?,
     })
 }

@@ -1,10 +1,10 @@
 use std::sync::Arc;
 
 use macp_policy::gate::Caller;
-use macp_types::{AgentId, Parties, Refusal, ensure, is_blank};
+use macp_types::{AgentId, Parties, Refusal, ensure, gate::PolicyScope, is_blank};
 use serde::{Deserialize, Serialize};
 
-use crate::log::Actor;
+use crate::{kernel::Session, log::Actor};
 
 /// Rate windows and every record hold a sender's name.
 const MAX_NAME_BYTES: usize = 512;
@@ -24,6 +24,8 @@ pub struct Grants {
     pub can_manage_policies: Option<bool>,
     /// Reads everything, and nothing more.
     pub is_observer: bool,
+    /// An observer then reads only the sessions begun by credentials whose tenants are all its own.
+    pub confine_to_tenants: bool,
     pub roles: Vec<String>,
     /// `*` is all.
     pub tenants: Vec<String>,
@@ -42,6 +44,7 @@ impl Default for Grants {
             can_manage_mode_registry: false,
             can_manage_policies: None,
             is_observer: false,
+            confine_to_tenants: false,
             roles: Vec::new(),
             tenants: Vec::new(),
             acts_for: None,
@@ -88,13 +91,31 @@ impl Identity {
         &self.actor.sender
     }
 
-    pub(crate) fn may_read(&self, session: &Parties) -> bool {
-        self.grants.is_observer || session.includes(self.sender())
+    /// `tenants` are those of the credential that began the session. It could be about any of them,
+    /// so a confined observer needs them all.
+    pub(crate) fn may_read(&self, parties: &Parties, tenants: &[String]) -> bool {
+        let are_own = || {
+            !tenants.is_empty() && tenants.iter().all(|tenant| self.at_gate().has_tenant(tenant))
+        };
+        parties.includes(self.sender())
+            || self.observes_all()
+            || (self.grants.is_observer && are_own())
+    }
+
+    pub(crate) fn check_reads(&self, session: &Session) -> Result<(), Refusal> {
+        let reads = self.may_read(session.parties(), session.tenants());
+        ensure!(reads, Forbidden, "{} is not a participant of this session", self.sender());
+        Ok(())
     }
 
     /// Whether lists and watches show it every session.
     pub(crate) fn lists_all(&self) -> bool {
-        self.grants.is_observer || self.is_dev
+        self.observes_all() || self.is_dev
+    }
+
+    fn observes_all(&self) -> bool {
+        self.grants.is_observer
+            && (!self.grants.confine_to_tenants || self.at_gate().has_tenant(PolicyScope::ANY))
     }
 
     pub(crate) fn at_gate(&self) -> Caller<'_> {

@@ -32,6 +32,8 @@ pub(super) struct Jwt {
 #[derive(Clone)]
 pub(super) struct Verified {
     pub(super) identity: Arc<Identity>,
+    /// Its `exp`, and that with the leeway.
+    pub(super) claimed_expiry: f64,
     pub(super) expires: f64,
     key_id: Option<String>,
     /// The result holds only while these are the keys.
@@ -57,8 +59,7 @@ impl Jwt {
 
     pub(super) async fn verify(&self, token: &str, hash: TokenHash) -> Result<Verified, Refusal> {
         let known = self.verified.lock().get(&hash).cloned();
-        let now = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64();
-        if let Some(known) = known.filter(|it| now < it.expires)
+        if let Some(known) = known.filter(|known| now() < known.expires)
             && Arc::ptr_eq(&self.keys(known.key_id.as_deref()).await?, &known.keys)
         {
             return Ok(known);
@@ -109,7 +110,8 @@ impl Jwt {
         })?;
         let identity = Identity::new(&claims.sub, claims.macp_scopes.unwrap_or_default())?;
         let expires = claims.exp + f64::from(LEEWAY_SECS);
-        let verified = Verified { identity, expires, key_id: header.kid, keys };
+        let verified =
+            Verified { identity, claimed_expiry: claims.exp, expires, key_id: header.kid, keys };
         self.verified.lock().insert(hash, verified.clone());
         Ok(verified)
     }
@@ -133,7 +135,7 @@ impl Jwt {
 
     fn explain(&self, fault: &ErrorKind) -> Refusal {
         match fault {
-            ErrorKind::ExpiredSignature => refuse!(Unauthenticated, "the JWT has expired"),
+            ErrorKind::ExpiredSignature => expired(),
             ErrorKind::ImmatureSignature => refuse!(Unauthenticated, "the JWT is not valid yet"),
             ErrorKind::InvalidIssuer => {
                 refuse!(Unauthenticated, "the JWT's `iss` is not {}", self.issuer)
@@ -147,4 +149,13 @@ impl Jwt {
             _ => refuse!(Unauthenticated, "the JWT is malformed"),
         }
     }
+}
+
+/// In seconds, as JWTs count.
+pub(super) fn now() -> f64 {
+    std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64()
+}
+
+pub(super) fn expired() -> Refusal {
+    refuse!(Unauthenticated, "the JWT has expired")
 }

@@ -15,7 +15,7 @@ pub(crate) fn hash(token: &str) -> TokenHash {
     Sha256::digest(token).into()
 }
 
-const ENTRY_KEYS: [&str; 13] = [
+const ENTRY_KEYS: [&str; 14] = [
     "token",
     "token_sha256",
     "sender",
@@ -25,6 +25,7 @@ const ENTRY_KEYS: [&str; 13] = [
     "can_manage_mode_registry",
     "can_manage_policies",
     "is_observer",
+    "confine_to_tenants",
     "roles",
     "tenants",
     "acts_for",

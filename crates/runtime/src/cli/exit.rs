@@ -2,9 +2,10 @@
 
 use std::io;
 
+use macp_policy::gate::Standing;
 use macp_types::{
     Refusal,
-    gate::{GateCode, GateError, Status},
+    gate::{GateCode, GateError},
 };
 
 use crate::{client::ClientError, text::Visible};
@@ -35,11 +36,10 @@ impl Exit {
     }
 
     pub(super) fn of_decision(view: &macp_types::gate::View) -> Self {
-        match view.status {
-            _ if view.superseded => Self::NotPermitted,
-            Status::Pending => Self::Pending,
-            status if status.permits() => Self::Done,
-            _ => Self::NotPermitted,
+        match Standing::of(view) {
+            Standing::AwaitsApproval => Self::Pending,
+            Standing::Redeemable => Self::Done,
+            Standing::Superseded | Standing::Closed => Self::NotPermitted,
         }
     }
 }

@@ -56,7 +56,7 @@ enum Command {
     Verify(verify::Args),
     /// Copy a SQLite store, also while its server runs
     Backup(store::Backup),
-    /// Move a store to PostgreSQL
+    /// Move a store to PostgreSQL, or rebuild its indexes
     #[command(subcommand)]
     Store(store::Command),
     /// Print the script that completes these commands in a shell

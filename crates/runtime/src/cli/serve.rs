@@ -7,7 +7,8 @@ use macp_modes::Modes;
 
 use super::Exit;
 use crate::{
-    config::{self, Config, PolicyFiles},
+    config::{self, Config},
+    policy_files::PolicyFiles,
     server::Server,
     telemetry::Telemetry,
 };

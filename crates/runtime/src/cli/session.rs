@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     client::{Client, ClientError},
-    engine::SessionQuery,
+    query::SessionQuery,
     wording::{self, Fact},
 };
 

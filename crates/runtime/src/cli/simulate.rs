@@ -13,7 +13,7 @@ use serde::Serialize;
 use super::output;
 use crate::{
     client::{ClientError, Gate},
-    engine::DecisionQuery,
+    query::DecisionQuery,
 };
 
 #[derive(Default, Serialize)]

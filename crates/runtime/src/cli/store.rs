@@ -6,8 +6,11 @@ use anyhow::{Context, ensure};
 use clap::Subcommand;
 use macp_modes::Modes;
 
-use super::{Exit, progress_bar, verify};
-use crate::store::{PostgresStore, SqliteStore};
+use super::{Exit, output, progress_bar, progress_counter, verify};
+use crate::{
+    service::audit,
+    store::{PostgresStore, SqliteStore, Store},
+};
 
 #[derive(clap::Args)]
 pub(super) struct DataDir {
@@ -37,6 +40,15 @@ pub(super) enum Command {
         #[arg(long, env = "MACP_DATABASE_URL", value_name = "URL")]
         database_url: String,
     },
+    /// Rebuild every index from the log. A SQLite store's server must be stopped
+    Reindex {
+        #[command(flatten)]
+        folder: DataDir,
+
+        /// The PostgreSQL store. It wins over --data-dir
+        #[arg(long, env = "MACP_DATABASE_URL", value_name = "URL")]
+        database_url: Option<String>,
+    },
 }
 
 pub(super) fn back_up(Backup { to, from: DataDir { data_dir } }: &Backup) -> anyhow::Result<Exit> {
@@ -54,14 +66,45 @@ pub(super) fn back_up(Backup { to, from: DataDir { data_dir } }: &Backup) -> any
     Ok(Exit::Done)
 }
 
-pub(super) async fn run(
-    Command::Copy { from, database_url }: Command,
+pub(super) async fn run(command: Command, modes: &Modes) -> anyhow::Result<Exit> {
+    match command {
+        Command::Copy { from, database_url } => copy(from, database_url, modes).await,
+        Command::Reindex { folder, database_url } => reindex(&folder, database_url, modes).await,
+    }
+}
+
+async fn reindex(
+    DataDir { data_dir }: &DataDir,
+    database_url: Option<String>,
     modes: &Modes,
 ) -> anyhow::Result<Exit> {
+    let store: Box<dyn Store> = if let Some(url) = database_url {
+        let store = PostgresStore::open_existing(&url).await;
+        Box::new(store.context("cannot use the database (MACP_DATABASE_URL)")?)
+    } else {
+        let store = SqliteStore::open_existing(data_dir);
+        Box::new(
+            store.with_context(|| format!("cannot use the data folder {}", data_dir.display()))?,
+        )
+    };
+    let counter = progress_counter("Streams read");
+    let found = audit::reindex(&*store, modes, || counter.inc(1)).await?;
+    drop(counter);
+    for fault in &found.faults {
+        output::line(format!("Not reindexed: {fault}"))?;
+    }
+    output::line(format!(
+        "Read {} streams, and repaired the index of {}",
+        found.streams, found.reindexed
+    ))?;
+    Ok(Exit::of(found.faults.is_empty()))
+}
+
+async fn copy(from: DataDir, database_url: String, modes: &Modes) -> anyhow::Result<Exit> {
     let records = PostgresStore::copy_from(&from.data_dir, &database_url, copying()).await?;
     let found = verify::store(
         &mut io::stdout(),
-        &PostgresStore::open_read_only(&database_url).await?,
+        &PostgresStore::open_existing(&database_url).await?,
         modes,
     )
     .await?;

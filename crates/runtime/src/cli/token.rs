@@ -79,6 +79,9 @@ struct New {
     /// It reads every session, and every decision of its tenants
     #[arg(long)]
     observer: bool,
+    /// As an observer, it reads only the sessions begun by credentials of its tenants
+    #[arg(long, requires_all = ["observer", "tenant"])]
+    confine_to_tenants: bool,
     /// It redeems the decisions of others
     #[arg(long)]
     redeem: bool,
@@ -188,6 +191,7 @@ impl New {
             "max_open_sessions": self.max_open_sessions,
             "can_start_sessions": self.no_start_sessions.then_some(false),
             "is_observer": self.observer.then_some(true),
+            "confine_to_tenants": self.confine_to_tenants.then_some(true),
             "can_redeem": self.redeem.then_some(true),
             // Left out, it would follow from the next.
             "can_manage_policies": (self.manage_policies || self.manage_modes).then_some(self.manage_policies),
@@ -200,21 +204,24 @@ impl New {
 
 impl Listed {
     fn row(self) -> [String; 6] {
-        let it = self.grants;
+        let grants = self.grants;
         let powers = [
-            (it.is_observer, "observe"),
-            (it.can_redeem, "redeem"),
-            (it.can_manage_policies == Some(true), "manage policies"),
-            (it.can_manage_mode_registry, "manage modes"),
+            (
+                grants.is_observer,
+                if grants.confine_to_tenants { "observe its tenants" } else { "observe" },
+            ),
+            (grants.can_redeem, "redeem"),
+            (grants.can_manage_policies == Some(true), "manage policies"),
+            (grants.can_manage_mode_registry, "manage modes"),
         ];
         let powers: Vec<_> =
             powers.into_iter().filter_map(|(held, name)| held.then_some(name)).collect();
         [
             self.id,
             self.sender,
-            it.acts_for.unwrap_or_default(),
-            it.roles.join(", "),
-            it.tenants.join(", "),
+            grants.acts_for.unwrap_or_default(),
+            grants.roles.join(", "),
+            grants.tenants.join(", "),
             powers.join(", "),
         ]
     }

@@ -18,7 +18,7 @@ use serde_json::{Map, Value};
 
 use super::{Exit, check::point_at, exit::Usage, read_input, store::DataDir};
 use crate::{
-    audit::{Audit, audit},
+    service::audit::{Audit, audit},
     store::{PostgresStore, SqliteStore, Store},
     text::Visible,
 };
@@ -44,7 +44,7 @@ pub(super) async fn run(args: Args, modes: &Modes) -> anyhow::Result<Exit> {
         let opened: Box<dyn Store> = if let (None, Some(url)) = (&args.path, &args.database_url) {
             eprintln!("Reading the database at MACP_DATABASE_URL");
             Box::new(
-                PostgresStore::open_read_only(url)
+                PostgresStore::open_existing(url)
                     .await
                     .context("cannot read the database (MACP_DATABASE_URL)")?,
             )

@@ -18,7 +18,7 @@ use serde_json::Value;
 use url::Url;
 
 use super::{ClientError, transport};
-use crate::engine::{DecisionQuery, SessionQuery};
+use crate::query::{DecisionQuery, SessionQuery};
 
 type Answer<T> = Result<T, ClientError<GateError>>;
 
@@ -35,7 +35,7 @@ impl Gate {
     pub fn new(base_url: &str, authority_pem: Option<&str>) -> Answer<Self> {
         let base_url = base_url.parse().map_err(transport)?;
         Ok(Self {
-            client: super::http::web_client(&base_url, authority_pem).map_err(transport)?,
+            client: super::http::connect(&base_url, authority_pem).map_err(transport)?,
             base_url,
             token: String::new(),
         })

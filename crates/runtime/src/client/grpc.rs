@@ -8,10 +8,7 @@ use tonic::{
 };
 
 use super::{ClientError, Replies, Rpc, transport};
-use crate::{
-    api::SERVICE,
-    grpc::{Protobuf, refusal_of},
-};
+use crate::rpc::{Protobuf, SERVICE, refusal_of};
 
 pub(super) async fn connect(url: &str, authority_pem: Option<&str>) -> anyhow::Result<Channel> {
     let mut endpoint = Endpoint::from_shared(url.to_owned())?;

@@ -11,7 +11,7 @@ use macp_types::{
 };
 
 use super::{ClientError, Replies, Rpc, transport};
-use crate::outbound;
+use crate::web_client;
 
 #[derive(Clone)]
 pub(super) struct Http {
@@ -27,7 +27,7 @@ impl Http {
         modes: Modes,
     ) -> anyhow::Result<Self> {
         Ok(Self {
-            client: web_client(&base_url.parse()?, authority_pem)?,
+            client: connect(&base_url.parse()?, authority_pem)?,
             base_url: base_url.trim_end_matches('/').into(),
             modes: Arc::new(modes),
         })
@@ -83,11 +83,11 @@ impl Http {
     }
 }
 
-pub(super) fn web_client(
+pub(super) fn connect(
     url: &url::Url,
     authority_pem: Option<&str>,
 ) -> anyhow::Result<reqwest::Client> {
-    let mut builder = outbound::builder(url);
+    let mut builder = web_client::builder(url);
     if let Some(pem) = authority_pem {
         builder = builder.tls_certs_only(reqwest::Certificate::from_pem_bundle(pem.as_bytes())?);
     }

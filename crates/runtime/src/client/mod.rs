@@ -10,7 +10,10 @@ use macp_types::Refusal;
 
 pub use gate::Gate;
 
-pub use crate::api::Rpc;
+pub use crate::{
+    query::{DecisionQuery, SessionQuery},
+    rpc::Rpc,
+};
 
 /// What a stream yields. An error ends it.
 pub type Replies<T> = BoxStream<'static, Result<T, ClientError>>;

@@ -1,7 +1,10 @@
 //! The server's settings. Each is a flag of `macp serve` and a `MACP_*` variable; the flag wins.
 
+mod auth;
+mod console;
 mod environment;
-mod policy_files;
+mod http;
+mod keys;
 mod sections;
 
 use std::{
@@ -9,23 +12,16 @@ use std::{
     net::{Ipv4Addr, SocketAddr},
 };
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use clap::{Arg, CommandFactory, FromArgMatches, Parser};
-use macp_modes::Modes;
 
+pub use auth::AuthSettings;
+pub use console::ConsoleSettings;
 pub(crate) use environment::{check_environment, parse_with_environment};
-pub(crate) use policy_files::PolicyFiles;
-pub use sections::{LimitSettings, ListenSettings, StorageSettings};
-
-pub use crate::{
-    auth::AuthSettings,
-    console::ConsoleSettings,
-    http::{BaseUrl, HttpSettings},
-    keys::KeySettings,
-    telemetry::LogFormat,
-    webhooks::WebhookSettings,
-};
-use crate::{engine, kernel::Limits};
+pub(crate) use http::origin;
+pub use http::{BaseUrl, HttpSettings};
+pub use keys::KeySettings;
+pub use sections::{LimitSettings, ListenSettings, LogFormat, StorageSettings, WebhookSettings};
 
 #[derive(Clone, Parser)]
 #[non_exhaustive]
@@ -127,32 +123,6 @@ impl Config {
             "MACP_HTTP_MAX_BODY_BYTES must be at least {least}, to fit the largest payload"
         );
         Ok(())
-    }
-
-    pub(crate) fn engine_options(&self, modes: Modes) -> anyhow::Result<engine::Options> {
-        let (limits, storage) = (&self.limits, &self.storage);
-        let policies = storage
-            .policies_dir
-            .as_deref()
-            .map(|folder| PolicyFiles::read(folder, &modes)?.into_policies());
-        Ok(engine::Options {
-            modes,
-            limits: Limits {
-                payload_bytes: limits.max_payload_bytes.get(),
-                ttl_ms: limits.max_ttl_ms,
-                history_bytes: limits.max_history_bytes.get(),
-            },
-            cache_bytes: storage.cache_bytes,
-            starts_per_minute: limits.session_start_limit_per_minute.get(),
-            messages_per_minute: limits.message_limit_per_minute.get(),
-            fixed_policies: policies.transpose().context("MACP_POLICIES_DIR")?,
-            listed_ms: i64::from(storage.session_retention_secs) * 1000,
-            retention_ms: Some(i64::from(storage.session_disk_retention_secs) * 1000)
-                .filter(|ms| *ms > 0),
-            runtime_id: self.keys.runtime_id.clone(),
-            accept_new_keys: self.keys.accept_new_keys,
-            ..engine::Options::default()
-        })
     }
 }
 

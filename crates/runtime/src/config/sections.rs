@@ -1,4 +1,4 @@
-//! The settings that belong to no one part of the server.
+//! The settings for listening, storage, limits and notifications.
 
 use std::{
     net::SocketAddr,
@@ -9,7 +9,6 @@ use std::{
 use clap::{Args, value_parser};
 
 use super::Switch;
-use crate::telemetry::LogFormat;
 
 #[derive(Clone, Args)]
 #[command(next_help_heading = "Listening")]
@@ -110,13 +109,25 @@ pub struct LimitSettings {
     #[arg(long, env = "MACP_MAX_PAYLOAD_BYTES", value_name = "BYTES", default_value = "1048576")]
     pub max_payload_bytes: NonZeroUsize,
 
-    /// The largest history of a session, counting 256 bytes more for each envelope. Keep it under half of the cache
+    /// The largest history of a session, counting 256 bytes more for each envelope. Beside the cache, up to four times this is kept for long sessions in use
     #[arg(long, env = "MACP_MAX_HISTORY_BYTES", value_name = "BYTES", default_value = "33554432")]
     pub max_history_bytes: NonZeroUsize,
 
     /// The longest `ttl_ms` of a session
     #[arg(long, env = "MACP_MAX_TTL_MS", value_name = "MS", default_value = "86400000", value_parser = value_parser!(i64).range(1..))]
     pub max_ttl_ms: i64,
+
+    /// The largest `max_suspend_ms` of a session
+    #[arg(long, env = "MACP_MAX_SUSPEND_MS", value_name = "MS", default_value = "2592000000", value_parser = value_parser!(i64).range(1..))]
+    pub max_suspend_ms: i64,
+
+    /// How many decisions one person may have pending
+    #[arg(long, env = "MACP_MAX_PENDING_DECISIONS", value_name = "N", default_value = "10000")]
+    pub max_pending_decisions: NonZeroU32,
+
+    /// Roughly the most memory for large requests as sent, as much again for them parsed, and for unread answers. One sender gets half
+    #[arg(long, env = "MACP_BUFFER_BYTES", value_name = "BYTES", default_value = "67108864")]
+    pub buffer_bytes: NonZeroUsize,
 
     /// How many sessions one sender may start in a minute
     #[arg(
@@ -166,7 +177,11 @@ pub struct LimitSettings {
     )]
     pub concurrency_limit_per_connection: NonZeroU32,
 
-    /// How many subscriptions and watches one sender may have open
+    /// How many subscriptions, watches, downloads and waits may be open in all
+    #[arg(long, env = "MACP_MAX_STREAMS", value_name = "N", default_value = "16384")]
+    pub max_streams: NonZeroU32,
+
+    /// How many of those one sender may have open
     #[arg(long, env = "MACP_MAX_STREAMS_PER_SENDER", value_name = "N", default_value = "2048")]
     pub max_streams_per_sender: NonZeroU32,
 
@@ -177,4 +192,20 @@ pub struct LimitSettings {
     /// A connection with no call or stream is closed after once to twice this long
     #[arg(long, env = "MACP_IDLE_TIMEOUT_SECS", value_name = "SECS", default_value = "120")]
     pub idle_timeout_secs: NonZeroU32,
+}
+
+#[derive(Clone, Args)]
+#[command(next_help_heading = "Notifications")]
+#[non_exhaustive]
+pub struct WebhookSettings {
+    /// A JSON file of webhooks, read at start-up
+    #[arg(long, env = "MACP_WEBHOOKS_FILE", value_name = "FILE")]
+    pub webhooks_file: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+#[non_exhaustive]
+pub enum LogFormat {
+    Text,
+    Json,
 }

@@ -21,6 +21,9 @@ use crate::{
     wording::{self, Fact},
 };
 
+const UNKNOWN_OUTCOME: &str =
+    "It is not known whether this took effect, so look at the decision before you try again";
+
 #[derive(Template)]
 #[template(path = "decision.html")]
 struct Page<'a> {
@@ -75,16 +78,27 @@ pub(super) async fn page(visitor: Visitor) -> Answer {
     if !visitor.is_post {
         return show(&visitor, None).await;
     }
-    let done =
-        async { visitor.engine().act(&visitor.identity, &visitor.id, command(&visitor)?).await };
+    let done = async {
+        visitor.engine().decisions.act(&visitor.identity, &visitor.id, &command(&visitor)?).await
+    };
     match done.await {
         Ok(view) => Ok(visitor.redirect(&format!("/decisions/{}", view.record.decision_id))),
-        Err(error) => Ok(page::refused(show(&visitor, Some(&error)).await?, &error)),
+        // With the store away, the decision cannot be shown either, and the error must still be told.
+        Err(error) => match show(&visitor, Some(&error)).await {
+            Ok(page) => Ok(page::refused(page, &error)),
+            Err(_) if error.code == GateCode::Unavailable => {
+                Err(GateError { message: format!("{UNKNOWN_OUTCOME}: {}", error.message), ..error })
+            }
+            Err(other) => Err(other),
+        },
     }
 }
 
 pub(super) async fn evidence(visitor: Visitor) -> Answer {
-    Ok(page::download(&visitor.engine().evidence(&visitor.identity, &visitor.id).await?))
+    page::download(
+        &visitor,
+        visitor.engine().evidence.of_decision(&visitor.identity, &visitor.id).await?,
+    )
 }
 
 /// Reads a form under the same contract as the API's bodies.
@@ -125,16 +139,17 @@ fn command(form: &Visitor) -> Result<Command, GateError> {
 
 async fn show(visitor: &Visitor, error: Option<&GateError>) -> Answer {
     let (engine, identity) = (visitor.engine(), &visitor.identity);
-    let view = engine.decision(identity, &visitor.id).await?;
+    let view = engine.decisions.view(identity, &visitor.id).await?;
     let policy = match engine
-        .gate_policy(identity, &view.record.policy_id, Some(&view.record.policy_version))
+        .policies
+        .get(identity, &view.record.policy_id, Some(&view.record.policy_version))
         .await
     {
         Err(error) if error.code == GateCode::NotFound => None,
         policy => policy?.document.and_then(|it| PolicyDocument::from_checked(&it).ok()),
     };
     let reads_session = match &view.session {
-        Some(session) => engine.read_session(identity, &session.session_id, |_| ()).await.is_ok(),
+        Some(session) => engine.sessions.read(identity, &session.session_id, |_| ()).await.is_ok(),
         None => false,
     };
     let parameters = wording::parameters(&view, policy.as_ref());
@@ -180,38 +195,40 @@ async fn offers(visitor: &Visitor, view: &View) -> Result<Offers, GateError> {
         Command::CloseReview(Finding { finding: String::new() }),
     ];
     let [approve, reject, cancel, overrule, open_review, close_review] =
-        engine.foresee(identity, &visitor.id, commands).await?;
-    let has_approved = view
-        .approvals
-        .iter()
-        .filter_map(|it| it.by.as_ref())
-        .any(|it| it.person == identity.actor.person);
-    let approve = has_approved
-        .then(|| {
-            gate_error!(
-                Forbidden,
-                "you have approved already, and each seat takes a different person"
-            )
-        })
-        .or(approve);
+        engine.decisions.dry_run(identity, &visitor.id, &commands).await?;
+    let approve = match approve {
+        Ok(false) => Some(gate_error!(
+            Forbidden,
+            "you have approved already, and each seat takes a different person"
+        )),
+        other => other.err(),
+    };
     let is_refused = matches!(view.status, Status::Denied | Status::Abstained | Status::Rejected);
     let may_override = view
         .record
         .override_policy
         .roles()
         .any(|role| identity.grants.roles.iter().any(|it| it == role));
-    let in_review = view.reviews.last().is_some_and(|it| it.closed.is_none());
+    let in_review = macp_policy::gate::open_review(&view.reviews).is_some();
     Ok(Offers {
         approve: Offer::new(view.status == Status::Pending, approve),
-        reject: Offer::new(true, reject),
-        cancel: Offer::new(true, cancel),
-        overrule: Offer::new(is_refused && may_override && view.overridden_by.is_none(), overrule),
-        open_review: Offer::new(!in_review, open_review),
-        close_review: Offer::new(in_review, close_review),
+        reject: Offer::new(true, reject.err()),
+        cancel: Offer::new(true, cancel.err()),
+        overrule: Offer::new(
+            is_refused && may_override && view.overridden_by.is_none(),
+            overrule.err(),
+        ),
+        open_review: Offer::new(!in_review, open_review.err()),
+        close_review: Offer::new(in_review, close_review.err()),
     })
 }
 
 impl Page<'_> {
+    /// A commit that fails may still have been made.
+    fn consequence(error: &GateError) -> &'static str {
+        if error.code == GateCode::Unavailable { UNKNOWN_OUTCOME } else { "Nothing was changed" }
+    }
+
     fn why(&self) -> &'static str {
         match self.view.record.decision {
             Verdict::ApprovalRequired => "Why approval is needed",

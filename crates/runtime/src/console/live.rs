@@ -7,15 +7,15 @@ use futures_util::{StreamExt, TryStreamExt};
 use serde_json::Value;
 
 use super::visit::{Answer, Visitor};
-use crate::{api::Call, http::sse};
+use crate::{http::sse, service::changes::changes};
 
-/// The browser then connects again, which checks its sign-in and renews the times on the page.
+/// The browser then connects again, which renews the times on the page.
 const LIFETIME: Duration = Duration::from_secs(25);
 
 pub(super) async fn ticks(visitor: Visitor) -> Answer {
     let session = Some(visitor.field("session")).filter(|it| !it.is_empty());
-    let changes = visitor.engine().clone().changes(visitor.identity.clone(), session).await?;
-    let call = Call { api: visitor.console.api.clone(), caller: Ok(visitor.identity.clone()) };
+    let changes =
+        changes(visitor.engine().decisions.clone(), visitor.identity.clone(), session).await?;
     let ticks = changes.map_ok(|()| (None, Value::Null)).take_until(tokio::time::sleep(LIFETIME));
-    Ok(sse::respond(&call, String::new(), ticks)?)
+    Ok(sse::respond(&visitor.call(), String::new(), visitor.until_signed_out(ticks))?)
 }

@@ -9,7 +9,6 @@ mod policies;
 mod queues;
 mod session;
 mod sessions;
-mod settings;
 mod sign_in;
 mod sign_ins;
 mod visit;
@@ -27,7 +26,6 @@ use http::{
 };
 use oidc::Provider;
 use page::AsText;
-pub use settings::ConsoleSettings;
 use visit::{private, public};
 
 use crate::api::Api;

@@ -17,9 +17,9 @@ use serde_json::Value;
 use tokio::sync::Mutex;
 use url::Url;
 
-use super::ConsoleSettings;
 use crate::{
     auth::{Credential, Grants},
+    config::ConsoleSettings,
     outbound,
 };
 
@@ -115,7 +115,14 @@ impl ConsoleSettings {
         let is_observer = self.oidc_observer_role.as_ref().is_some_and(|it| roles.contains(it));
         Ok((
             name.to_owned(),
-            Grants { roles, tenants, is_observer, can_start_sessions: false, ..Grants::default() },
+            Grants {
+                roles,
+                tenants,
+                is_observer,
+                confine_to_tenants: self.oidc_confine_to_tenants,
+                can_start_sessions: false,
+                ..Grants::default()
+            },
         ))
     }
 }

@@ -7,20 +7,18 @@ use askama::{
     filters::{Escaper, Html},
 };
 use axum::response::{IntoResponse, Response};
-use http::{
-    StatusCode,
-    header::{CONTENT_DISPOSITION, CONTENT_TYPE},
-};
+use futures_util::StreamExt;
+use http::{StatusCode, header::CONTENT_DISPOSITION};
 use macp_types::{
-    gate::{GateCode, GateError, evidence::Bundle},
-    gate_error, json,
+    gate::{GateCode, GateError},
+    gate_error,
 };
 
 use super::{
     Console,
     visit::{Answer, Visitor},
 };
-use crate::{text::Visible, wording};
+use crate::{http::delivery, service::gate::Download, text::Visible, wording};
 
 /// Escapes markup, and spells out the characters that cannot be seen or that turn text around.
 #[derive(Clone, Copy)]
@@ -107,13 +105,10 @@ pub(super) async fn unknown(_: Visitor) -> Answer {
     Err(gate_error!(NotFound, "the console has no such page"))
 }
 
-pub(super) fn download(bundle: &Bundle) -> Response {
+pub(super) fn download(visitor: &Visitor, Download { about, text }: Download) -> Answer {
     // It is about an id that the engine has checked, so it is safe in a header.
-    let attachment =
-        format!("attachment; filename=\"evidence-{}.json\"", bundle.about.replace(':', "-"));
-    (
-        [(CONTENT_TYPE, "application/json".to_owned()), (CONTENT_DISPOSITION, attachment)],
-        format!("{:#}\n", json::of(bundle)),
-    )
-        .into_response()
+    let attachment = format!("attachment; filename=\"evidence-{}.json\"", about.replace(':', "-"));
+    let text = visitor.until_signed_out(text).boxed();
+    let response = delivery::download(&visitor.call(), Download { about, text })?;
+    Ok(([(CONTENT_DISPOSITION, attachment)], response).into_response())
 }

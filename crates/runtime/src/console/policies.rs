@@ -37,7 +37,7 @@ struct One {
 }
 
 pub(super) async fn list(visitor: Visitor) -> Answer {
-    let list = visitor.engine().gate_policies(&visitor.identity).await?;
+    let list = visitor.engine().policies.list(&visitor.identity).await?;
     page::show(&List { frame: Frame::of(&visitor, "Policies"), list })
 }
 
@@ -45,8 +45,8 @@ pub(super) async fn list(visitor: Visitor) -> Answer {
 pub(super) async fn one(visitor: Visitor) -> Answer {
     let (engine, identity, id) = (visitor.engine(), &visitor.identity, visitor.field("id"));
     let policy =
-        engine.gate_policy(identity, id, visitor.parsed::<String>("version")?.as_deref()).await?;
-    let versions = engine.gate_policy_versions(identity, id).await?.policies;
+        engine.policies.get(identity, id, visitor.parsed::<String>("version")?.as_deref()).await?;
+    let versions = engine.policies.versions(identity, id).await?.policies;
     let previous =
         versions.iter().skip_while(|it| it.policy_version != policy.policy_version).nth(1);
     let against =
@@ -54,7 +54,7 @@ pub(super) async fn one(visitor: Visitor) -> Answer {
     let text = outline(policy.document.as_ref());
     let hunks = match &against {
         Some(version) => hunks(
-            &outline(engine.gate_policy(identity, id, Some(version)).await?.document.as_ref()),
+            &outline(engine.policies.get(identity, id, Some(version)).await?.document.as_ref()),
             &text,
         ),
         None => Vec::new(),

@@ -1,6 +1,7 @@
 //! Lists of decisions: the inbox, the review queue, and all of them.
 
 use askama::Template;
+use macp_policy::gate::open_review;
 use macp_types::{
     Timestamp,
     gate::{Status, View},
@@ -10,7 +11,7 @@ use super::{
     page::{self, Frame},
     visit::{Answer, Visitor},
 };
-use crate::{engine::DecisionQuery, wording};
+use crate::{query::DecisionQuery, wording};
 
 /// Less time than this is shown as pressing.
 const PRESSING_MS: i64 = 5 * 60_000;
@@ -58,7 +59,7 @@ impl Row {
     fn in_review(view: View, now: Timestamp) -> Self {
         let (timing, is_pressing) = (
             wording::review_due(&view, now).unwrap_or_default(),
-            view.reviews.last().is_some_and(|it| it.overdue),
+            open_review(&view.reviews).is_some_and(|review| review.overdue),
         );
         Self { timing, is_pressing, ..Self::new(view, now) }
     }
@@ -90,7 +91,8 @@ async fn queue(
     query: DecisionQuery,
     row: fn(View, Timestamp) -> Row,
 ) -> Answer {
-    let (views, has_more) = visitor.engine().most_urgent(&visitor.identity, &query).await?;
+    let (views, has_more) =
+        visitor.engine().decision_listing.most_urgent(&visitor.identity, &query).await?;
     let rows = views.into_iter().map(|it| row(it, visitor.engine().now())).collect();
     page::show(&Queue {
         frame: Frame::of(visitor, section),
@@ -107,7 +109,7 @@ pub(super) async fn decisions(visitor: Visitor) -> Answer {
         page_token: visitor.field("page").to_owned(),
         ..DecisionQuery::default()
     };
-    let found = visitor.engine().decisions(&visitor.identity, &query).await?;
+    let found = visitor.engine().decision_listing.list(&visitor.identity, &query).await?;
     page::show(&Decisions {
         frame: Frame::of(&visitor, "Decisions"),
         rows: found.decisions.into_iter().map(|it| Row::new(it, visitor.engine().now())).collect(),

@@ -13,9 +13,9 @@ use super::{
     visit::{Answer, Visitor},
 };
 use crate::{
-    engine::DecisionQuery,
     kernel::{Session, SessionEvent},
     log::Record,
+    query::DecisionQuery,
     wording::{self, Fact},
 };
 
@@ -62,15 +62,15 @@ pub(super) async fn page(visitor: Visitor) -> Answer {
     let look = move |it: &Session| {
         (it.metadata(), it.scores(), it.obstacle(now).filter(|_| it.state() == SessionState::Open))
     };
-    let (session, mut scores, obstacle) = engine.read_session(identity, id, look).await?;
+    let (session, mut scores, obstacle) = engine.sessions.read(identity, id, look).await?;
     let unshown_scores = scores.len().saturating_sub(MAX_SCORES);
     scores.sort_by_key(|it| std::cmp::Reverse(it.approvals));
     scores.truncate(MAX_SCORES);
 
     let mut turns = Vec::new();
     let keep = |position, record| turns.push(Turn::new(engine.modes(), position, record));
-    engine.session_records(identity, id, before, RECORDS_PER_PAGE, keep).await?;
-    let linked = engine.decisions(identity, &DecisionQuery::of_session(id)).await?;
+    engine.history.records(identity, id, before, RECORDS_PER_PAGE, keep).await?;
+    let linked = engine.decision_listing.list(identity, &DecisionQuery::of_session(id)).await?;
     page::show(&Page {
         frame: Frame::of(&visitor, "Sessions"),
         decisions: linked.decisions.into_iter().map(|it| Row::new(it, now)).collect(),
@@ -90,7 +90,10 @@ pub(super) async fn page(visitor: Visitor) -> Answer {
 }
 
 pub(super) async fn evidence(visitor: Visitor) -> Answer {
-    Ok(page::download(&visitor.engine().session_evidence(&visitor.identity, &visitor.id).await?))
+    page::download(
+        &visitor,
+        visitor.engine().evidence.of_session(&visitor.identity, &visitor.id).await?,
+    )
 }
 
 /// The initiator first. Where not all fit, those who speak on this page come before the silent.

@@ -12,7 +12,7 @@ use super::{
     page::{self, Frame},
     visit::{Answer, Visitor},
 };
-use crate::{engine::SessionQuery, wording};
+use crate::{query::SessionQuery, wording};
 
 const PAGE_SIZE: Option<NonZeroU32> = NonZeroU32::new(50);
 
@@ -47,8 +47,9 @@ pub(super) async fn page(visitor: Visitor) -> Answer {
         page_token: visitor.field("page").to_owned(),
         ..filter
     };
-    let (sessions, token) = visitor.engine().search_sessions(&visitor.identity, &query).await?;
-    let (standard, extensions) = visitor.engine().list_modes().await?;
+    let (sessions, token) =
+        visitor.engine().session_listing.search(&visitor.identity, &query).await?;
+    let (standard, extensions) = visitor.engine().registries.modes().await?;
     page::show(&Page {
         frame: Frame::of(&visitor, "Sessions"),
         modes: standard

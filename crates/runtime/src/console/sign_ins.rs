@@ -1,7 +1,7 @@
 //! Who is signed in. It is kept in the store, so it holds across restarts and on every node.
 //!
-//! A cookie is a shelf and a secret. The shelf is the note of one sender's sign-ins, which bounds
-//! what anyone can make the store keep. Only the secret's hash is on it.
+//! A cookie is a bucket and a secret. The bucket names the one stored value that holds a sender's
+//! sign-ins, which bounds what anyone can make the store keep. Only the secret's hash is stored.
 
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use super::{Console, oidc::Provider, visit::same};
 use crate::{
     auth::{Credential, Identity},
     keys,
-    store::Note,
+    store::Expiring,
 };
 
 /// One more signs the oldest out.
@@ -35,8 +35,8 @@ pub(super) async fn add(
     let engine = &console.api.engine;
     let identity = recall(console, &credential)
         .ok_or_else(|| refuse!(Unauthenticated, "the credential names nobody"))?;
-    engine.count_request(&identity)?;
-    let (shelf, secret, now) = (
+    engine.rates.count_request(&identity)?;
+    let (bucket, secret, now) = (
         engine.keys().hash("console-shelf", identity.sender()),
         keys::random_token()?,
         engine.now(),
@@ -44,23 +44,23 @@ pub(super) async fn add(
     let expires = lapses
         .min(now.plus(i64::from(console.api.config.console.console_sign_in_secs.get()) * 1000));
     let sign_in = SignIn { secret_hash: hash(console, &secret), credential, expires };
-    change(console, &shelf, |all| {
+    change(console, &bucket, |all| {
         all.insert(0, sign_in.clone());
         all.truncate(MAX_PER_SENDER);
     })
     .await?;
-    Ok((format!("{shelf}.{secret}"), expires.since(now) / 1000))
+    Ok((format!("{bucket}.{secret}"), expires.since(now) / 1000))
 }
 
 pub(super) async fn find(
     console: &Console,
     cookie: &str,
 ) -> Result<Option<Arc<Identity>>, Refusal> {
-    let Some((shelf, secret)) = cookie.split_once('.') else { return Ok(None) };
-    if !shelf.bytes().all(|it| it.is_ascii_hexdigit()) {
+    let Some((bucket, secret)) = cookie.split_once('.') else { return Ok(None) };
+    if !bucket.bytes().all(|it| it.is_ascii_hexdigit()) {
         return Ok(None);
     }
-    let (wanted, (_, all)) = (hash(console, secret), read(console, shelf).await?);
+    let (wanted, (_, all)) = (hash(console, secret), read(console, bucket).await?);
     Ok(all
         .iter()
         .find(|it| same(&it.secret_hash, &wanted))
@@ -68,9 +68,9 @@ pub(super) async fn find(
 }
 
 pub(super) async fn remove(console: &Console, cookie: &str) -> Result<(), Refusal> {
-    let (shelf, secret) = cookie.split_once('.').unwrap_or_default();
+    let (bucket, secret) = cookie.split_once('.').unwrap_or_default();
     let unwanted = hash(console, secret);
-    change(console, shelf, |all| all.retain(|it| it.secret_hash != unwanted)).await
+    change(console, bucket, |all| all.retain(|it| it.secret_hash != unwanted)).await
 }
 
 fn recall(console: &Console, credential: &Credential) -> Option<Arc<Identity>> {
@@ -81,35 +81,38 @@ fn hash(console: &Console, secret: &str) -> String {
     console.api.engine.keys().hash("console-secret", secret)
 }
 
-fn note_name(shelf: &str) -> String {
-    format!("sign-ins/{shelf}")
+fn stored_name(bucket: &str) -> String {
+    format!("sign-ins/{bucket}")
 }
 
-/// The note as it is stored, and the sign-ins on it that still hold.
-async fn read(console: &Console, shelf: &str) -> Result<(Option<Vec<u8>>, Vec<SignIn>), Refusal> {
+/// The value as it is stored, and the sign-ins on it that still hold.
+async fn read(console: &Console, bucket: &str) -> Result<(Option<Vec<u8>>, Vec<SignIn>), Refusal> {
     let (engine, now) = (&console.api.engine, console.api.engine.now());
-    let note = engine.store().note(&note_name(shelf), now).await?;
+    let value = engine.store().get(&stored_name(bucket), now).await?;
     let mut all: Vec<SignIn> =
-        note.as_deref().and_then(|it| serde_json::from_slice(it).ok()).unwrap_or_default();
+        value.as_deref().and_then(|it| serde_json::from_slice(it).ok()).unwrap_or_default();
     all.retain(|it| now < it.expires);
-    Ok((note, all))
+    Ok((value, all))
 }
 
 async fn change(
     console: &Console,
-    shelf: &str,
+    bucket: &str,
     edit: impl Fn(&mut Vec<SignIn>),
 ) -> Result<(), Refusal> {
     let engine = &console.api.engine;
     for _ in 0..MAX_ATTEMPTS {
-        let (before, mut all) = read(console, shelf).await?;
+        let (before, mut all) = read(console, bucket).await?;
         edit(&mut all);
-        let after = all
-            .iter()
-            .map(|it| it.expires)
-            .max()
-            .map(|expires| Note { value: serde_json::to_vec(&all).unwrap_or_default(), expires });
-        if engine.store().swap_note(&note_name(shelf), before, after, engine.now()).await? {
+        let after = all.iter().map(|it| it.expires).max().map(|expires| Expiring {
+            value: serde_json::to_vec(&all).unwrap_or_default(),
+            expires,
+        });
+        if engine
+            .store()
+            .compare_and_swap(&stored_name(bucket), before, after, engine.now())
+            .await?
+        {
             return Ok(());
         }
     }

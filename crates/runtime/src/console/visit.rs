@@ -1,6 +1,8 @@
 //! A request for a page: its fields, its cookies, and who makes it.
 
-use std::{collections::HashMap, fmt::Display, ops::Deref, str::FromStr, sync::Arc};
+use std::{
+    collections::HashMap, fmt::Display, ops::Deref, str::FromStr, sync::Arc, time::Duration,
+};
 
 use axum::{
     extract::{FromRequestParts, RawPathParams, Request, State},
@@ -8,12 +10,14 @@ use axum::{
     routing::{MethodFilter, MethodRouter, on},
 };
 use cookie::{Cookie, SameSite};
+use futures_util::{Stream, StreamExt};
 use http::{
     HeaderMap, Method,
     header::{COOKIE, SET_COOKIE},
 };
-use macp_types::{gate::GateError, gate_ensure, gate_error};
+use macp_types::{Refusal, gate::GateError, gate_ensure, gate_error};
 use subtle::ConstantTimeEq;
+use tokio_util::task::AbortOnDropHandle;
 use url::form_urlencoded;
 
 use super::{
@@ -21,7 +25,13 @@ use super::{
     page::{self, Frame},
     sign_ins,
 };
-use crate::{auth::Identity, engine::Engine, http::body::Unread, telemetry};
+use crate::{
+    api::{Call, Recipient, Turn},
+    auth::Identity,
+    engine::Engine,
+    http::{body::Unread, delivery},
+    telemetry,
+};
 
 const MAX_FORM_BYTES: usize = 128 * 1024;
 pub(super) const SIGN_IN_COOKIE: &str = "macp_sign_in";
@@ -36,6 +46,7 @@ pub(super) struct Visit {
     /// What the route's `{id}` stands for.
     pub(super) id: String,
     headers: HeaderMap,
+    turn: Option<Arc<Turn>>,
     /// Of the form if one was posted, and otherwise of the query.
     fields: HashMap<String, String>,
 }
@@ -59,12 +70,18 @@ where
         MethodFilter::GET.or(MethodFilter::POST),
         async move |State(console): State<Arc<Console>>, request: Request| {
             let observed = telemetry::Request::begin("console", name, request.headers());
+            let version = request.version();
             let answer = console
                 .api
                 .in_time(async { handler(Visit::read(console.clone(), request).await?).await });
             let answer = answer.await.unwrap_or_else(|refusal| Err(refusal.into()));
-            let response =
+            let mut response =
                 answer.unwrap_or_else(|error| page::failure(Frame::bare(&console), &error));
+            let sender = response
+                .extensions_mut()
+                .remove::<Recipient>()
+                .and_then(|signed_in| signed_in.sender);
+            delivery::address(&console.api, sender, version, &mut response);
             observed.end(&console.api.engine.metrics, &response);
             response
         },
@@ -87,21 +104,25 @@ where
             );
         };
         let visitor = Visitor { visit, identity, cookie };
-        let frame = Frame::of(&visitor, "");
+        let (frame, sender) = (Frame::of(&visitor, ""), Some(visitor.identity.sender().clone()));
         let answer = async {
             if visitor.is_post {
                 visitor.check_form(&visitor.cookie)?;
             }
             handler(visitor).await
         };
-        Ok(answer.await.unwrap_or_else(|error| page::failure(frame, &error)))
+        let mut response = answer.await.unwrap_or_else(|error| page::failure(frame, &error));
+        response.extensions_mut().insert(Recipient { sender, ..Recipient::default() });
+        Ok(response)
     })
 }
 
 impl Visit {
     async fn read(console: Arc<Console>, request: Request) -> Result<Self, GateError> {
         let (mut head, body) = request.into_parts();
-        let form = Unread(body).text(MAX_FORM_BYTES).await?;
+        let (api, turn) = (console.api.clone(), head.extensions.get().cloned());
+        // Who sends a form is known only once it has been read.
+        let form = Unread(body).text(&Call::new(api, None, None).await, MAX_FORM_BYTES).await?.text;
         let is_post = head.method == Method::POST;
         let fields = if is_post { &form } else { head.uri.query().unwrap_or_default() };
         // Browsers send every line break as CRLF.
@@ -112,6 +133,7 @@ impl Visit {
         Ok(Self {
             id: path.iter().flatten().map(|(_, value)| value).collect(),
             target: head.uri.path_and_query().map(ToString::to_string).unwrap_or_default(),
+            turn,
             headers: head.headers,
             console,
             is_post,
@@ -202,6 +224,32 @@ impl Visit {
             target.strip_suffix('/').unwrap_or(target)
         ))
         .into_response()
+    }
+}
+
+impl Visitor {
+    /// For a response that lasts. It has no token to check again, so see [`Self::until_signed_out`].
+    pub(super) fn call(&self) -> Call {
+        let (api, turn) = (self.console.api.clone(), self.turn.clone());
+        Call { api, caller: Ok(self.identity.clone()), credential: None, turn }
+    }
+
+    /// Ends `items` once the sign-in no longer stands for the same person with the same rights.
+    pub(super) fn until_signed_out<T, Items: Stream<Item = Result<T, Refusal>>>(
+        &self,
+        items: Items,
+    ) -> impl Stream<Item = Result<T, Refusal>> + use<T, Items> {
+        let (console, cookie, identity) =
+            (self.console.clone(), self.cookie.clone(), self.identity.clone());
+        let lapse = async move {
+            while sign_ins::find(&console, &cookie)
+                .await
+                .is_ok_and(|found| found.as_ref() == Some(&identity))
+            {
+                tokio::time::sleep(Duration::from_secs(1)).await;
+            }
+        };
+        items.take_until(AbortOnDropHandle::new(tokio::spawn(lapse)))
     }
 }
 

@@ -1,65 +1,44 @@
-//! Runs the kernel against a store: locking, caching, deadlines and subscriptions.
-//!
-//! Every transport is a thin skin over the methods of [`Engine`].
+//! The services of one node, put together. Every transport is a thin skin over them.
 
-mod archive;
-mod cache;
-mod changes;
-mod clock;
-mod deadlines;
-mod feed;
-mod finish;
-mod gate;
-mod hindsight;
-mod listing;
-mod paging;
-mod peers;
-mod rate;
-mod registries;
-mod registry;
-mod sessions;
-mod signals;
-mod subscription;
-mod topics;
-mod transact;
+mod released;
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicI64, Ordering},
-    },
-    time::Instant,
-};
+use std::sync::Arc;
 
 use macp_modes::Modes;
-use macp_types::{Refusal, SessionId, Timestamp, wire::PolicyDescriptor};
-use tokio::sync::{Semaphore, watch};
-
-pub use archive::SessionQuery;
-pub use clock::{Clock, ManualClock, SystemClock};
-pub(crate) use feed::Feed;
-pub use gate::{DecisionQuery, MAX_WAIT};
-pub(crate) use registries::warn_if_lenient;
-pub use subscription::{Delivery, Subscription};
+use macp_policy::gate::PolicySet;
+use macp_types::{Refusal, Timestamp, wire::PolicyDescriptor};
 
 use crate::{
-    auth::Identity,
-    kernel::{Extensions, Limits, Policies, Registry, gate::GatePolicies},
+    budget::Budget,
+    clock::NodeClock,
+    kernel::{Extensions, Limits, Policies, Registry},
     keys::{KeyLedger, Keys},
-    log::StreamId,
+    log::{Record, StreamId},
     metrics::Metrics,
-    store::{Store, StoreError, Write},
+    service::{
+        audit,
+        deadlines::Deadlines,
+        gate::{Commitments, DecisionListing, Decisions, Evidence, GatePolicies, PendingLimit},
+        peers::Peers,
+        rate::RateLimits,
+        registries::Registries,
+        sessions::{SessionHistory, SessionListing, Sessions},
+        signals::Signals,
+    },
+    store::Store,
+    transaction::{CacheSize, Error, Replica, Transactions},
+};
+pub use crate::{
+    clock::{Clock, ManualClock, SystemClock},
+    query::{DecisionQuery, SessionQuery},
+    service::{
+        gate::MAX_WAIT,
+        sessions::{Delivery, Subscription},
+    },
 };
 
-/// How often a decision is made again after a conflict, before its caller is told to retry.
-const MAX_ATTEMPTS: usize = 64;
-
-/// How many sessions of more than a page load at once. They hold memory that the cache cannot count yet.
-const LONG_LOADS: usize = 2;
-
-fn kept_changing(what: &str) -> Refusal {
-    macp_types::refuse!(InternalError, "{} kept changing while this request was judged", what)
-}
+/// How many sessions of the largest size can be busy at once without being loaded for each message.
+const BUSY_LONG_SESSIONS: usize = 4;
 
 /// Everything about an engine but its store and its keys.
 #[doc(hidden)]
@@ -70,10 +49,14 @@ pub struct Options {
     pub limits: Limits,
     /// Roughly the most memory that idle sessions keep.
     pub cache_bytes: usize,
+    /// Roughly the most memory that answers keep while their clients read them.
+    pub buffer_bytes: usize,
     /// For each sender.
     pub starts_per_minute: u32,
     /// For each sender, not counting starts.
     pub messages_per_minute: u32,
+    /// For each person.
+    pub pending_decisions: u32,
     /// Admitted policies that take the place of the registry, which is then read-only.
     pub fixed_policies: Option<Vec<PolicyDescriptor>>,
     /// How long a session stays in lists after it ends.
@@ -93,8 +76,10 @@ impl Default for Options {
             clock: Arc::new(SystemClock),
             limits: Limits::default(),
             cache_bytes: 64 * 1024 * 1024,
+            buffer_bytes: 64 * 1024 * 1024,
             starts_per_minute: 60,
             messages_per_minute: 600,
+            pending_decisions: 10_000,
             fixed_policies: None,
             listed_ms: 60 * 60 * 1000,
             retention_ms: None,
@@ -106,32 +91,23 @@ impl Default for Options {
 
 /// A running server gives its own with [`Server::engine`](crate::server::Server::engine).
 pub struct Engine {
-    store: Arc<dyn Store>,
+    pub(crate) sessions: Arc<Sessions>,
+    pub(crate) history: Arc<SessionHistory>,
+    pub(crate) session_listing: Arc<SessionListing>,
+    pub(crate) signals: Arc<Signals>,
+    pub(crate) registries: Arc<Registries>,
+    pub(crate) policies: Arc<GatePolicies>,
+    pub(crate) decisions: Arc<Decisions>,
+    pub(crate) decision_listing: DecisionListing,
+    pub(crate) evidence: Arc<Evidence>,
+    pub(crate) transactions: Arc<Transactions>,
+    pub(crate) rates: Arc<RateLimits>,
+    pub(crate) metrics: Arc<Metrics>,
+    /// The memory of answers that their clients have yet to read.
+    pub(crate) answers: Budget,
+    deadlines: Deadlines,
+    peers: Peers,
     keys: Arc<Keys>,
-    modes: Modes,
-    clock: Arc<dyn Clock>,
-    /// What to add to the clock to get a shared store's time.
-    skew_ms: AtomicI64,
-    limits: Limits,
-    listed_ms: i64,
-    retention_ms: Option<i64>,
-    runtime_id: String,
-    cache: cache::Cache<SessionId, transact::Loaded>,
-    /// Only locks, which spare racing changes their conflicts. A decision is short, and is read each time.
-    decisions: cache::Cache<StreamId, ()>,
-    long_loads: Semaphore,
-    topics: topics::Topics,
-    signals: signals::Signals,
-    /// Says that the store's feed may have grown.
-    announcements: watch::Sender<()>,
-    policies: registry::Replica<Policies>,
-    extensions: registry::Replica<Extensions>,
-    gate: registry::Replica<GatePolicies>,
-    /// Checking a policy can take a core for seconds.
-    publications: Semaphore,
-    start_rate: rate::RateLimit,
-    message_rate: rate::RateLimit,
-    pub(crate) metrics: Metrics,
 }
 
 impl Engine {
@@ -142,56 +118,109 @@ impl Engine {
         keys: Arc<Keys>,
         options: Options,
     ) -> Result<Arc<Self>, Refusal> {
-        let ledger = registry::Replica::load(store.clone(), KeyLedger::default()).await?;
-        ledger
-            .change(None, options.clock.now(), |it| it.admit(&keys, options.accept_new_keys))
-            .await?;
+        let fixed_policies = options.fixed_policies.clone().map(Policies::read_only);
+        let replicas = vec![
+            Replica::boxed(fixed_policies.unwrap_or_default()),
+            Replica::boxed(Extensions::default()),
+            Replica::boxed(PolicySet::default()),
+        ];
+        let busy_bytes = options.limits.history_bytes.saturating_mul(BUSY_LONG_SESSIONS);
+        let cache = CacheSize { idle_bytes: options.cache_bytes, busy_bytes };
+        let clock = Arc::new(NodeClock::new(options.clock.clone()));
+        let transactions =
+            Transactions::open(store, options.modes.clone(), clock, cache, replicas).await?;
+        adopt_keys(&transactions, &keys, options.accept_new_keys).await?;
+        audit::upgrade_indexes(&*transactions.store, &transactions.modes).await?;
+        let engine = Self::assemble(transactions, keys, options);
+        engine.peers.check_clock().await?;
+        Ok(Arc::new(engine))
+    }
 
-        let policies = options.fixed_policies.map(Policies::read_only).unwrap_or_default();
-        let engine = Arc::new(Self {
-            policies: registry::Replica::load(store.clone(), policies).await?,
-            extensions: registry::Replica::load(store.clone(), Extensions::default()).await?,
-            gate: registry::Replica::load(store.clone(), GatePolicies::default()).await?,
-            publications: Semaphore::new(1),
-            runtime_id: options.runtime_id.unwrap_or_else(|| store.runtime_id().to_owned()),
-            store,
-            keys,
-            modes: options.modes,
-            clock: options.clock,
-            skew_ms: AtomicI64::new(0),
-            limits: options.limits,
-            listed_ms: options.listed_ms,
-            retention_ms: options.retention_ms,
-            cache: cache::Cache::new(options.cache_bytes),
-            decisions: cache::Cache::new(0),
-            long_loads: Semaphore::new(LONG_LOADS),
-            topics: topics::Topics::default(),
-            signals: signals::Signals::default(),
-            announcements: watch::Sender::default(),
-            start_rate: rate::RateLimit::new(options.starts_per_minute, "session starts"),
-            message_rate: rate::RateLimit::new(options.messages_per_minute, "messages"),
-            metrics: Metrics::new(),
+    fn assemble(transactions: Arc<Transactions>, keys: Arc<Keys>, options: Options) -> Self {
+        let Transactions { store, clock, metrics, .. } = &*transactions;
+        let Options { limits, listed_ms, retention_ms, .. } = options;
+        let runtime_id = options.runtime_id.unwrap_or_else(|| store.runtime_id().to_owned());
+        let rates =
+            RateLimits::new(clock.clone(), options.starts_per_minute, options.messages_per_minute);
+        let (rates, signals) = (Arc::new(rates), Arc::new(Signals::new(store.clone())));
+        let pending = Arc::new(PendingLimit::new(options.pending_decisions));
+        let answers = Budget::of_bytes(options.buffer_bytes);
+        let sessions = Arc::new(Sessions {
+            transactions: transactions.clone(),
+            commitments: Commitments {
+                store: store.clone(),
+                keys: keys.clone(),
+                pending: pending.clone(),
+            },
+            signals: signals.clone(),
+            rates: rates.clone(),
+            limits,
         });
-        engine.check_clock().await?;
-        Ok(engine)
+        let history = SessionHistory {
+            sessions: sessions.clone(),
+            keys: keys.clone(),
+            runtime_id: runtime_id.clone(),
+        };
+        let history = Arc::new(history);
+        let registries = Arc::new(Registries {
+            transactions: transactions.clone(),
+            rates: rates.clone(),
+            has_fixed_policies: options.fixed_policies.is_some(),
+        });
+        let policies = Arc::new(GatePolicies::new(registries.clone()));
+        let decisions = Arc::new(Decisions {
+            transactions: transactions.clone(),
+            sessions: sessions.clone(),
+            keys: keys.clone(),
+            rates: rates.clone(),
+            pending,
+        });
+        Self {
+            session_listing: Arc::new(SessionListing { sessions: sessions.clone(), listed_ms }),
+            decision_listing: DecisionListing { decisions: decisions.clone() },
+            evidence: Arc::new(Evidence {
+                sessions: sessions.clone(),
+                policies: policies.clone(),
+                keys: keys.clone(),
+                runtime_id,
+                answers: answers.clone(),
+            }),
+            deadlines: Deadlines {
+                transactions: transactions.clone(),
+                history: history.clone(),
+                retention_ms,
+            },
+            peers: Peers { transactions: transactions.clone(), signals: signals.clone() },
+            metrics: metrics.clone(),
+            sessions,
+            history,
+            signals,
+            registries,
+            policies,
+            decisions,
+            transactions,
+            rates,
+            answers,
+            keys,
+        }
     }
 
-    pub(crate) fn limits(&self) -> &Limits {
-        &self.limits
+    /// Handles deadlines, retention and other nodes' changes as they come. It never returns.
+    #[doc(hidden)]
+    pub async fn keep_up(self: Arc<Self>) {
+        tokio::join!(self.deadlines.run(), self.peers.follow());
     }
 
-    /// The modes that this engine has the code of.
-    pub fn modes(&self) -> &Modes {
-        &self.modes
+    /// Handles every deadline that is due now.
+    #[doc(hidden)]
+    pub async fn handle_deadlines(&self) -> Result<(), Refusal> {
+        self.deadlines.of_sessions().await?;
+        Ok(self.deadlines.of_decisions().await?)
     }
 
-    /// Counts costly work that is no message towards the caller's rate of messages.
-    pub(crate) fn count_request(&self, caller: &Identity) -> Result<(), Refusal> {
-        self.message_rate.count(caller.sender(), self.now())
-    }
-
-    pub(crate) fn store(&self) -> &dyn Store {
-        &*self.store
+    #[doc(hidden)]
+    pub async fn apply_retention(&self) -> Result<(), Refusal> {
+        Ok(self.deadlines.apply_retention().await?)
     }
 
     #[doc(hidden)]
@@ -199,8 +228,13 @@ impl Engine {
         &self.keys
     }
 
+    /// The modes that this engine has the code of.
+    pub fn modes(&self) -> &Modes {
+        &self.transactions.modes
+    }
+
     pub fn now(&self) -> Timestamp {
-        self.clock.now().plus(self.skew_ms.load(Ordering::Relaxed))
+        self.transactions.clock.now()
     }
 
     /// What has been counted, in the text format that Prometheus scrapes.
@@ -208,27 +242,23 @@ impl Engine {
         self.metrics.render()
     }
 
-    /// Checks that the store answers.
-    pub(crate) async fn check_store(&self) -> Result<(), StoreError> {
-        self.store.ends(&[StreamId::new(Policies::STREAM)]).await.map(drop)
+    pub(crate) fn store(&self) -> &dyn Store {
+        &*self.transactions.store
     }
+}
 
-    async fn append(&self, writes: Vec<Write>) -> Result<(), StoreError> {
-        let (announced, started) = (writes.iter().any(|write| write.announced), Instant::now());
-        let changed = writes.iter().filter(|it| it.announced && it.stream.decision_id().is_some());
-        let decisions: Vec<_> = changed.map(|it| it.stream.clone()).collect();
-        let outcome = self.store.append(writes).await;
-        self.metrics.append(&outcome, started.elapsed());
-        if let Err(StoreError::Lapsed(now)) = outcome {
-            self.set_time(now);
+/// Checks that the store was used with these keys, and records any that are new.
+async fn adopt_keys(
+    transactions: &Arc<Transactions>,
+    keys: &Keys,
+    accept_loss: bool,
+) -> Result<(), Error> {
+    let adopted = transactions.run(|txn| async move {
+        let read = txn.read::<KeyLedger>(StreamId::new(KeyLedger::STREAM)).await?;
+        match read.state().unwrap_or(&KeyLedger::default()).admit(keys, accept_loss)? {
+            Some(event) => txn.append(&read, vec![Record { at: read.now, actor: None, event }]),
+            None => Ok(()),
         }
-        // Also after a failure, whose outcome is unknown.
-        if announced {
-            self.announcements.send_replace(());
-        }
-        for stream in &decisions {
-            self.topics.wake(stream);
-        }
-        outcome
-    }
+    });
+    adopted.await
 }

@@ -1,31 +1,31 @@
 //! The protocol over gRPC, with health checking and reflection.
 
-mod codec;
 mod session_stream;
-mod status;
+mod streamed;
 
 use std::{collections::HashMap, convert::Infallible, sync::Arc, time::Duration};
 
-use futures_util::{FutureExt, Stream, StreamExt, TryStreamExt, future::BoxFuture, stream};
-use hyper::body::Incoming;
-use macp_types::{
-    Refusal,
-    wire::{FILE_DESCRIPTOR_SET, StreamSessionRequest},
-};
-use tonic::{Status, Streaming, body::Body, codegen::BoxStream, server::Grpc};
+use futures_util::{FutureExt, TryStreamExt, future::BoxFuture};
+use http_body_util::Full;
+use hyper::body::{Bytes, Incoming};
+use macp_types::wire::{FILE_DESCRIPTOR_SET, StreamSessionRequest};
+use tonic::{Status, Streaming, body::Body, server::Grpc};
 use tonic_health::{ServingStatus, server::HealthReporter};
 use tower::{ServiceExt, service_fn, util::BoxCloneSyncService};
 
-pub(crate) use codec::Protobuf;
-pub(crate) use status::{refusal_of, status};
-
 use crate::{
-    api::{self, Access, Api, Call, Routes, Rpc, SERVICE, Unary, Watch, driven},
-    listener, telemetry,
+    api::{self, Access, Api, Call, Recipient, Routes, Turn, Unary, Watch, driven},
+    auth::Presented,
+    listener,
+    rpc::{Protobuf, Rpc, SERVICE, status},
+    telemetry,
 };
 
 /// Room for the rest of a request whose payload is at the limit.
 const ENVELOPE_OVERHEAD: usize = 64 * 1024;
+
+/// What gRPC puts before each message.
+const PREFIX_BYTES: usize = 5;
 
 const HEALTH_TICK: Duration = Duration::from_secs(1);
 
@@ -42,13 +42,23 @@ pub(crate) struct Service {
 }
 
 #[derive(Default)]
-struct Methods(HashMap<&'static str, (Access, Handler)>);
+struct Methods(HashMap<&'static str, Method>);
+
+#[derive(Clone, Copy)]
+struct Method {
+    access: Access,
+    streams: bool,
+    handler: Handler,
+}
 
 impl Service {
     pub(crate) fn new(api: Arc<Api>) -> anyhow::Result<Self> {
         let mut methods = Methods::default();
         api::add_routes(&mut methods);
-        methods.0.insert(StreamSessionRequest::METHOD, (Access::Closed, stream_session));
+        methods.0.insert(
+            StreamSessionRequest::METHOD,
+            Method { access: Access::Closed, streams: true, handler: stream_session },
+        );
 
         let reflection = || {
             tonic_reflection::server::Builder::configure()
@@ -73,7 +83,7 @@ impl Service {
     async fn route(&self, request: Request) -> Response {
         let (service, method) =
             request.uri().path().trim_start_matches('/').split_once('/').unwrap_or_default();
-        let Some((name, &(access, handler))) =
+        let Some((name, &Method { access, streams, handler })) =
             self.methods.0.get_key_value(method).filter(|_| service == SERVICE)
         else {
             let Some(other) = self.others.get(service) else {
@@ -83,14 +93,18 @@ impl Service {
             return response;
         };
         let observed = telemetry::Request::begin("grpc", name, request.headers());
+        let mut sender = None;
         let answer = self.api.in_time(async {
-            let caller = self.api.auth.grpc(request.headers()).await;
-            match caller {
-                Err(refusal) if access == Access::Closed => Err(refusal),
-                caller => Ok(handler(Call { api: self.api.clone(), caller }, request).await),
+            let call = Call::new(self.api.clone(), Presented::grpc(request.headers()), None).await;
+            sender = call.sender();
+            if access == Access::Closed {
+                call.caller()?;
             }
+            Ok(handler(call, request).await)
         });
-        let response = answer.await.flatten().unwrap_or_else(|refusal| status(refusal).into_http());
+        let mut response =
+            answer.await.flatten().unwrap_or_else(|refusal| status(refusal).into_http());
+        response.extensions_mut().insert(Recipient { sender, is_stream: streams });
         observed.end(&self.api.engine.metrics, &response);
         response
     }
@@ -119,72 +133,89 @@ impl Service {
 impl listener::Handler for Service {
     type Body = Body;
 
-    fn handle(&self, request: Request) -> impl Future<Output = Response> + Send {
-        self.route(request)
+    async fn handle(&self, request: Request, _turn: Turn) -> Response {
+        self.route(request).await
     }
 }
 
 impl Routes for Methods {
     fn unary<R: Unary>(&mut self, access: Access) {
         let handler: Handler = |call, request| {
-            let mut grpc = grpc::<R>(&call);
-            let answer = service_fn(move |request: tonic::Request<R>| {
-                let call = call.clone();
-                async move {
-                    request
-                        .into_inner()
-                        .answer(&call)
-                        .await
-                        .map(tonic::Response::new)
-                        .map_err(status)
-                }
-            });
-            async move { grpc.unary(answer, request).await }.boxed()
+            received(call, request, |call, request| async move {
+                let answer = service_fn(|request: tonic::Request<R>| {
+                    let answer = request.into_inner().answer(&call);
+                    answer.map(|reply| reply.map(tonic::Response::new).map_err(status))
+                });
+                let grpc = Grpc::new(Protobuf::default());
+                grpc.max_decoding_message_size(largest_request(&call)).unary(answer, request).await
+            })
         };
-        self.0.insert(R::METHOD, (access, handler));
+        self.0.insert(R::METHOD, Method { access, streams: false, handler });
     }
 
     fn watch<R: Watch>(&mut self, access: Access) {
         let handler: Handler = |call, request| {
-            let mut grpc = grpc::<R>(&call);
-            let answer = service_fn(move |request: tonic::Request<R>| {
-                let call = call.clone();
-                async move {
-                    let items = request.into_inner().watch(&call).await.map_err(status)?;
-                    streamed(&call, driven(items).map_err(status)).map_err(status)
+            received(call, request, |call, request| async move {
+                let watched = async {
+                    let request = messages::<R>(&call, request.into_body()).message().await?;
+                    let request =
+                        request.ok_or_else(|| Status::internal("the request has no message"))?;
+                    request.watch(&call).await.map_err(status)
+                };
+                match watched.await {
+                    Ok(items) => streamed::respond(&call, driven(items).map_err(status)),
+                    Err(status) => status.into_http(),
                 }
-            });
-            async move { grpc.server_streaming(answer, request).await }.boxed()
+            })
         };
-        self.0.insert(R::METHOD, (access, handler));
+        self.0.insert(R::METHOD, Method { access, streams: true, handler });
     }
 }
 
+/// Reads a request of one message, within the budget for large ones, and hands it to `answer`.
+fn received<Answer: Future<Output = Response> + Send>(
+    call: Call,
+    request: Request,
+    answer: impl FnOnce(Call, http::Request<Full<Bytes>>) -> Answer + Send + 'static,
+) -> BoxFuture<'static, Response> {
+    Box::pin(async move {
+        let (head, mut body) = request.into_parts();
+        // One that is too large is cut short here, and refused for the length in its prefix.
+        match call.receive(&mut body, largest_request(&call).saturating_add(PREFIX_BYTES)).await {
+            Ok((bytes, _share)) => {
+                answer(call, http::Request::from_parts(head, Full::new(bytes))).await
+            }
+            Err(refusal) => status(refusal).into_http(),
+        }
+    })
+}
+
 fn stream_session(call: Call, request: Request) -> BoxFuture<'static, Response> {
-    let mut grpc = grpc::<StreamSessionRequest>(&call);
-    let answer = service_fn(move |request: tonic::Request<Streaming<StreamSessionRequest>>| {
-        let responses = call
-            .caller()
-            .map(|it| session_stream::run(call.engine().clone(), it.clone(), request.into_inner()));
-        std::future::ready(responses.and_then(|it| streamed(&call, it)).map_err(status))
-    });
-    async move { grpc.streaming(answer, request).await }.boxed()
-}
-
-fn grpc<R: Rpc>(call: &Call) -> Grpc<Protobuf<R::Reply, R>> {
-    let largest_request = call.engine().limits().payload_bytes.saturating_add(ENVELOPE_OVERHEAD);
-    Grpc::new(Protobuf::default()).max_decoding_message_size(largest_request)
-}
-
-/// When the server stops, a stream ends with a status that tells the client to reconnect.
-fn streamed<T: Send + 'static>(
-    call: &Call,
-    items: impl Stream<Item = Result<T, Status>> + Send + 'static,
-) -> Result<tonic::Response<BoxStream<T>>, Refusal> {
-    let stopping = call.api.stopping.clone();
-    let farewell = async move {
-        stopping.is_cancelled().then(|| Err(Status::unavailable("the server is shutting down")))
+    let response = match call.caller() {
+        Ok(caller) => {
+            let frames = messages(&call, request.into_body());
+            streamed::respond(
+                &call,
+                session_stream::run(call.engine().clone(), caller.clone(), frames),
+            )
+        }
+        Err(refusal) => status(refusal).into_http(),
     };
-    let farewell = stream::once(farewell).filter_map(std::future::ready);
-    Ok(tonic::Response::new(call.admit_stream(items)?.chain(farewell).boxed()))
+    std::future::ready(response).boxed()
+}
+
+fn messages<R: Rpc>(
+    call: &Call,
+    body: impl hyper::body::Body<Data = Bytes, Error: Into<axum::BoxError>> + Send + 'static,
+) -> Streaming<R> {
+    Streaming::new_request(
+        Protobuf::<R::Reply, R>::default(),
+        body,
+        None,
+        Some(largest_request(call)),
+    )
+}
+
+fn largest_request(call: &Call) -> usize {
+    call.engine().sessions.limits.payload_bytes.saturating_add(ENVELOPE_OVERHEAD)
 }

@@ -13,12 +13,12 @@ use macp_types::{
 };
 use tonic::{Status, Streaming};
 
-use super::status::status;
 use crate::{
     api::driven_step,
     auth::Identity,
     engine::{Delivery, Engine, Subscription},
     kernel::{Scope, check_envelope, not_open},
+    rpc::status,
 };
 
 pub(super) fn run(
@@ -94,9 +94,12 @@ impl SessionStream {
         if self.subscribed {
             return Ok(None);
         }
-        match self.engine.subscribe(&self.caller, &id, after_sequence).await {
+        match Subscription::replaying(&self.engine.sessions, &self.caller, &id, after_sequence)
+            .await
+        {
             Ok(subscription) => {
-                (self.bound, self.subscribed) = (Some((id, subscription)), true);
+                (self.bound, self.subscribed) =
+                    (Some((id, subscription.charged_to(&self.engine.answers))), true);
                 Ok(None)
             }
             Err(refusal) if refusal.code == ErrorCode::Forbidden => {
@@ -111,11 +114,11 @@ impl SessionStream {
             let session_id = self.bound.as_ref().map_or(&envelope.session_id, |(id, _)| id);
             return Some(refusal.into_error(session_id, &envelope.message_id));
         }
-        self.engine.send(Ok(self.caller.clone()), envelope).await.error
+        self.engine.sessions.send(Ok(&self.caller), envelope).await.error
     }
 
     async fn bind(&mut self, envelope: &Envelope) -> Result<(), Refusal> {
-        let scope = check_envelope(envelope, self.engine.limits())?;
+        let scope = check_envelope(envelope, &self.engine.sessions.limits)?;
         ensure!(
             scope != Scope::Ambient,
             InvalidEnvelope,
@@ -127,8 +130,9 @@ impl SessionStream {
         if self.bound.is_none()
             && let Ok(id) = SessionId::parse(session_id)
         {
+            let subscription = Subscription::live(&self.engine.sessions, &self.caller, &id).await?;
             self.bound =
-                Some((session_id.to_owned(), self.engine.follow(&self.caller, &id).await?));
+                Some((session_id.to_owned(), subscription.charged_to(&self.engine.answers)));
         }
         Ok(())
     }

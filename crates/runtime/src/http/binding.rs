@@ -19,9 +19,10 @@ use macp_types::{
 use prost_reflect::ReflectMessage;
 use serde_json::{Value, json};
 
-use super::{body::Unread, media, sse};
+use super::{body::Unread, delivery, media, sse};
 use crate::{
-    api::{self, Access, Api, CODE_HEADER, Call, Routes, Rpc, Unary, Watch},
+    api::{self, Access, Api, Call, Routes, Unary, Watch},
+    rpc::{CODE_HEADER, Rpc},
     telemetry,
 };
 
@@ -67,33 +68,39 @@ impl Binding {
             return StatusCode::NOT_FOUND.into_response();
         };
         let observed = telemetry::Request::begin("http", name, &head.headers);
-        let response = if head.method != Method::POST {
+        let mut sender = None;
+        let mut response = if head.method != Method::POST {
             (StatusCode::METHOD_NOT_ALLOWED, [(ALLOW, "POST")]).into_response()
         } else if media::content_type(&head.headers).as_deref() != Some("application/json") {
             StatusCode::UNSUPPORTED_MEDIA_TYPE.into_response()
         } else if route.streams && !media::accepts_event_stream(&head.headers) {
             StatusCode::NOT_ACCEPTABLE.into_response()
         } else {
-            let answer = self.api.in_time(self.answer(route, &head.headers, body)).await;
-            answer.flatten().unwrap_or_else(|refusal| refused(refusal, ""))
+            let answer = self.api.in_time(async {
+                let call = delivery::call(&self.api, &head).await;
+                sender = call.sender();
+                self.answer(&call, route, &head.headers, body).await
+            });
+            answer.await.flatten().unwrap_or_else(|refusal| refused(refusal, ""))
         };
+        delivery::address(&self.api, sender, head.version, &mut response);
         observed.end(&self.api.engine.metrics, &response);
         response
     }
 
     async fn answer(
         &self,
+        call: &Call,
         route: &Route,
         headers: &HeaderMap,
         body: Unread,
     ) -> Result<Response, Refusal> {
-        let call = Call { api: self.api.clone(), caller: self.api.auth.bearer(headers).await };
         if route.access != Access::Open {
             call.caller()?;
         }
-        let body = body.text(self.api.config.max_body_bytes()).await?;
-        Ok((route.handler)(&call, headers, &body).await.unwrap_or_else(|refusal| {
-            let [named, subscribed] = texts(&body, ["/session_id", "/subscribe_session_id"]);
+        let body = body.text(call, self.api.config.max_body_bytes()).await?;
+        Ok((route.handler)(call, headers, &body.text).await.unwrap_or_else(|refusal| {
+            let [named, subscribed] = texts(&body.text, ["/session_id", "/subscribe_session_id"]);
             refused(refusal, if route.streams { &subscribed } else { &named })
         }))
     }
@@ -133,7 +140,9 @@ async fn send(call: &Call, body: &str) -> Result<Response, Refusal> {
             let [session_id, message_id] =
                 texts(body, ["/envelope/session_id", "/envelope/message_id"]);
             let refusal = Refusal::new(ErrorCode::InvalidEnvelope, error.to_string());
-            SendResponse { ack: Some(call.engine().refused_ack(session_id, message_id, refusal)) }
+            SendResponse {
+                ack: Some(call.engine().sessions.ack(session_id, message_id, Err(refusal))),
+            }
         }
     };
     Ok(reply(call, &response))

@@ -9,8 +9,7 @@ use axum::{
 };
 use http::{HeaderValue, Method, StatusCode, header::*};
 
-use super::settings::origin;
-use crate::api::Api;
+use crate::{api::Api, config::origin};
 
 pub(super) async fn apply(State(api): State<Arc<Api>>, request: Request, next: Next) -> Response {
     let listed = &api.config.http.http_cors_origins;

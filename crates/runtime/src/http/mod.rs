@@ -3,9 +3,9 @@
 mod binding;
 pub(crate) mod body;
 mod cors;
+pub(crate) mod delivery;
 mod gate;
 mod media;
-mod settings;
 pub(crate) mod sse;
 
 use std::sync::Arc;
@@ -21,7 +21,6 @@ use http::{StatusCode, header::CONTENT_TYPE};
 use macp_types::canonical::Codec;
 
 pub use gate::openapi;
-pub use settings::{BaseUrl, HttpSettings};
 
 use crate::api::{self, Api};
 

@@ -23,7 +23,7 @@ use serde_json::{Value, json};
 use super::binding::error_json;
 use crate::{
     api::{Call, driven},
-    engine::Delivery,
+    engine::{Delivery, Subscription},
     kernel::not_open,
 };
 
@@ -38,15 +38,19 @@ pub(crate) fn respond(
     session_id: String,
     events: impl Stream<Item = Result<Event, Refusal>> + Send + 'static,
 ) -> Result<Response, Refusal> {
-    let mut events = call.admit_stream(driven(events))?.boxed();
+    let mut events = call.admit_stream(driven(events), |refusal| refusal)?.boxed();
     let text = stream! {
         loop {
-            match tokio::time::timeout(KEEPALIVE, events.next()).await {
-                Ok(Some(Ok((Some(id), data)))) => yield format!("id: {id}\ndata: {data}\n\n"),
-                Ok(Some(Ok((None, data)))) => yield format!("data: {data}\n\n"),
-                Ok(Some(Err(refusal))) => break yield format!("event: error\ndata: {}\n\n", error_json(refusal, &session_id)),
+            let (text, is_last) = match tokio::time::timeout(KEEPALIVE, events.next()).await {
+                Ok(Some(Ok((Some(id), data)))) => (format!("id: {id}\ndata: {data}\n\n"), false),
+                Ok(Some(Ok((None, data)))) => (format!("data: {data}\n\n"), false),
+                Ok(Some(Err(refusal))) => (format!("event: error\ndata: {}\n\n", error_json(refusal, &session_id)), true),
                 Ok(None) => break,
-                Err(_) => yield ": keepalive\n\n".to_owned(),
+                Err(_) => (": keepalive\n\n".to_owned(), false),
+            };
+            yield text;
+            if is_last {
+                break;
             }
         }
     };
@@ -75,7 +79,9 @@ pub(super) async fn stream_session(
     );
 
     let engine = call.engine().clone();
-    let mut subscription = engine.subscribe(call.caller()?, &id, after).await?;
+    let subscription =
+        Subscription::replaying(&engine.sessions, call.caller()?, &id, after).await?;
+    let mut subscription = subscription.charged_to(&engine.answers);
     respond(
         call,
         id.clone(),
@@ -83,7 +89,10 @@ pub(super) async fn stream_session(
             loop {
                 match subscription.next().await? {
                     Delivery::Envelope { ordinal, envelope } => {
-                        yield (Some(ordinal), json!({ "envelope": Codec::new(engine.modes()).render(&envelope) }));
+                        let data = json!({ "envelope": Codec::new(engine.modes()).render(&envelope) });
+                        // It is not kept while the client takes its time.
+                        drop(envelope);
+                        yield (Some(ordinal), data);
                     }
                     Delivery::Ended(SessionState::Resolved) => break,
                     Delivery::Ended(state) => Err(not_open(&id, state))?,

@@ -41,6 +41,9 @@ pub(crate) struct Started {
     pub deadline_unix_ms: i64,
     #[prost(int64, tag = 6)]
     pub max_suspend_ms: i64,
+    /// Those of the credential that started it. The first release did not record them.
+    #[prost(string, repeated, tag = 7)]
+    pub tenants: Vec<String>,
 }
 
 /// What is kept of a session that ended longer ago than history is retained.
@@ -58,6 +61,9 @@ pub(crate) struct Summary {
     /// The decision that the Commitment redeemed.
     #[prost(string, optional, tag = 5)]
     pub decision_id: Option<String>,
+    /// See [`Started::tenants`].
+    #[prost(string, repeated, tag = 6)]
+    pub tenants: Vec<String>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -121,7 +127,9 @@ impl SessionEvent {
     /// The state that this event leaves its session in.
     pub(crate) fn state(&self) -> SessionState {
         match self {
-            Self::Accepted(it) if it.envelope.message_type == message_type::COMMITMENT => {
+            Self::Accepted(accepted)
+                if accepted.envelope.message_type == message_type::COMMITMENT =>
+            {
                 SessionState::Resolved
             }
             Self::Started(_) | Self::Accepted(_) | Self::Resumed(_) | Self::GateAsked(_) => {

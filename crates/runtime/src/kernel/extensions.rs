@@ -9,8 +9,8 @@ use macp_types::{
 };
 use prost::Message;
 
-use super::Registry;
-use crate::log::{Record, event_enum};
+use super::{Aggregate, Registry};
+use crate::log::{Fault, Record, event_enum};
 
 /// The registry is held in memory, and `ListExtModes` returns it whole.
 const MAX_MODES: usize = 256;
@@ -37,23 +37,34 @@ pub(crate) struct Extensions {
 }
 
 impl Registry for Extensions {
-    type Event = ExtensionEvent;
     const STREAM: &str = "registry/modes";
+}
 
-    fn apply(&mut self, record: Record<ExtensionEvent>) {
-        match record.event {
-            ExtensionEvent::Registered(descriptor) => self.insert(descriptor),
-            ExtensionEvent::Unregistered(name) => drop(self.registered.remove(&name)),
+impl Aggregate for Extensions {
+    type Event = ExtensionEvent;
+
+    fn apply(
+        state: &mut Option<Self>,
+        _: u64,
+        record: &Record<ExtensionEvent>,
+        _: &Modes,
+    ) -> Result<(), Fault> {
+        let extensions = state.get_or_insert_default();
+        match record.event.clone() {
+            ExtensionEvent::Registered(descriptor) => extensions.insert(descriptor),
+            ExtensionEvent::Unregistered(name) => drop(extensions.registered.remove(&name)),
             ExtensionEvent::Promoted(PromoteModeRequest { mode: old, promoted_mode_name: new }) => {
                 if old != new
-                    && let Some(mode) = self.registered.remove(&old)
+                    && let Some(mode) = extensions.registered.remove(&old)
                 {
-                    self.insert(ModeDescriptor { mode: new.clone(), ..mode.descriptor().clone() });
-                    self.former_names.insert(old);
+                    extensions
+                        .insert(ModeDescriptor { mode: new.clone(), ..mode.descriptor().clone() });
+                    extensions.former_names.insert(old);
                 }
-                self.promoted.insert(new);
+                extensions.promoted.insert(new);
             }
         }
+        Ok(())
     }
 }
 

@@ -7,8 +7,8 @@ use macp_policy::{built_in, built_in_policies};
 use macp_types::{Refusal, ensure, mode_id, refuse, wire::PolicyDescriptor};
 use prost::Message;
 
-use super::Registry;
-use crate::log::{Record, event_enum};
+use super::{Aggregate, Registry};
+use crate::log::{Fault, Record, event_enum};
 
 /// The registry is held in memory, and `ListPolicies` returns it whole, in a message that clients
 /// accept up to 4 MiB.
@@ -32,20 +32,30 @@ pub(crate) struct Policies {
 }
 
 impl Registry for Policies {
-    type Event = PolicyEvent;
     const STREAM: &str = "registry/policies";
+}
 
-    fn apply(&mut self, record: Record<PolicyEvent>) {
-        match record.event {
-            _ if self.read_only => {}
+impl Aggregate for Policies {
+    type Event = PolicyEvent;
+
+    fn apply(
+        state: &mut Option<Self>,
+        _: u64,
+        record: &Record<PolicyEvent>,
+        _: &Modes,
+    ) -> Result<(), Fault> {
+        let policies = state.get_or_insert_default();
+        match record.event.clone() {
+            _ if policies.read_only => {}
             PolicyEvent::Registered(policy) => {
                 let policy = PolicyDescriptor { registered_at_unix_ms: record.at.0, ..policy };
-                self.registered.insert(policy.policy_id.as_str().into(), Arc::new(policy));
+                policies.registered.insert(policy.policy_id.as_str().into(), Arc::new(policy));
             }
             PolicyEvent::Unregistered(id) => {
-                self.registered.remove(id.as_str());
+                policies.registered.remove(id.as_str());
             }
         }
+        Ok(())
     }
 }
 
@@ -56,13 +66,12 @@ impl Policies {
         Self { registered: entries.collect(), read_only: true }
     }
 
-    pub(crate) fn check_writable(&self) -> Result<(), Refusal> {
-        ensure!(
-            !self.read_only,
-            RegistryReadOnly,
-            "this server's policies come from MACP_POLICIES_DIR"
-        );
-        Ok(())
+    pub(crate) fn read_only_refusal() -> Refusal {
+        refuse!(RegistryReadOnly, "this server's policies come from MACP_POLICIES_DIR")
+    }
+
+    fn check_writable(&self) -> Result<(), Refusal> {
+        if self.read_only { Err(Self::read_only_refusal()) } else { Ok(()) }
     }
 
     pub(crate) fn get(&self, id: &str) -> Result<&PolicyDescriptor, Refusal> {

@@ -9,11 +9,8 @@ use macp_types::{
     wire::{Envelope, SessionStartPayload, SessionState, decode_payload},
 };
 
-use super::{Acked, Plan, Session, SessionEvent, Started, World, labels};
-use crate::{
-    log::{Actor, Record},
-    store::Write,
-};
+use super::{Acked, Context, Plan, Session, SessionEvent, Started};
+use crate::log::{Actor, Record};
 
 /// A start's timestamp sets its deadline, so one from the future would outlive the longest TTL.
 const MAX_SKEW_MS: i64 = 5 * 60 * 1000;
@@ -24,39 +21,49 @@ const DEFAULT_MAX_SUSPEND_MS: i64 = 7 * 24 * 60 * 60 * 1000;
 /// Judges a SessionStart, given the session that already has its id, if one does.
 pub(crate) fn decide_start(
     existing: Option<&Session>,
-    world: World<'_>,
+    context: Context<'_>,
     actor: &Actor,
-    max_open_sessions: Option<u32>,
+    tenants: &[String],
     envelope: &Envelope,
 ) -> Plan<Acked> {
     let Some(session) = existing else {
-        let quota = max_open_sessions.map(|limit| (labels::opened_by(&actor.sender), limit));
-        return Plan { quota, ..Plan::or_refusal(start(world, actor, envelope)) };
+        return Plan::or_refusal(start(context, actor, tenants, envelope));
     };
     let taken = || refuse!(SessionAlreadyExists, "session {} already exists", envelope.session_id);
-    Plan::answer(session.duplicate(envelope, world.now).ok_or_else(taken))
+    Plan::answer(session.duplicate(envelope, context.now).ok_or_else(taken))
 }
 
-fn start(world: World<'_>, actor: &Actor, envelope: &Envelope) -> Result<Plan<Acked>, Refusal> {
-    let mut relied_on = Vec::new();
-    let (mode, strict) = if let Some(mode) = world.modes.get(&envelope.mode) {
+fn start(
+    context: Context<'_>,
+    actor: &Actor,
+    tenants: &[String],
+    envelope: &Envelope,
+) -> Result<Plan<Acked>, Refusal> {
+    let (extensions, policies);
+    let (mode, strict) = if let Some(mode) = context.modes.get(&envelope.mode) {
         (mode, true)
     } else {
-        relied_on.push(Write::assertion(&world.extensions.head));
-        world.extensions.state()?.for_new_session(&envelope.mode)?
+        extensions = context.registries.extensions()?;
+        extensions.for_new_session(&envelope.mode)?
     };
     ensure!(!envelope.payload.is_empty(), InvalidEnvelope, "a SessionStart needs a payload");
     let start: SessionStartPayload = decode_payload(&envelope.payload)?;
-    let deadline = deadline(world, envelope, start.ttl_ms)?;
+    let deadline = deadline(context, envelope, start.ttl_ms)?;
     check_terms(mode, strict, &start)?;
+    let (asked, longest) = (start.max_suspend_ms, context.limits.suspend_ms);
+    ensure!(
+        asked <= longest,
+        InvalidEnvelope,
+        "`max_suspend_ms` is {asked}, over the limit of {longest}"
+    );
 
     let named = start.policy_version.as_str();
     let policy_id = if named.is_empty() { DEFAULT_POLICY_ID } else { named };
     let policy = if let Some(built_in) = macp_policy::built_in(policy_id) {
         built_in
     } else {
-        relied_on.push(Write::assertion(&world.policies.head));
-        world.policies.state()?.get(policy_id)?
+        policies = context.registries.policies()?;
+        policies.get(policy_id)?
     };
     ensure!(
         policy.mode == mode_id::ANY || policy.mode == mode.name(),
@@ -75,32 +82,25 @@ fn start(world: World<'_>, actor: &Actor, envelope: &Envelope) -> Result<Plan<Ac
         mode: mode.descriptor().clone(),
         passthrough: mode.is_passthrough(),
         deadline_unix_ms: deadline.0,
-        max_suspend_ms: if start.max_suspend_ms > 0 {
-            start.max_suspend_ms
-        } else {
-            DEFAULT_MAX_SUSPEND_MS
-        },
+        max_suspend_ms: if asked > 0 { asked } else { DEFAULT_MAX_SUSPEND_MS.min(longest) },
+        tenants: tenants.to_vec(),
     };
     let event = SessionEvent::Started(Box::new(started));
-    Ok(Plan {
-        reply: Ok(Acked { at: world.now, state: SessionState::Open, duplicate: false }),
-        records: vec![Record { at: world.now, actor: Some(actor.clone()), event }],
-        elsewhere: relied_on,
-        quota: None,
-    })
+    let acked = Acked { at: context.now, state: SessionState::Open, duplicate: false };
+    Ok(Plan::record(Record { at: context.now, actor: Some(actor.clone()), event }, Ok(acked)))
 }
 
-fn deadline(world: World<'_>, envelope: &Envelope, ttl_ms: i64) -> Result<Timestamp, Refusal> {
-    let longest = world.limits.ttl_ms;
+fn deadline(context: Context<'_>, envelope: &Envelope, ttl_ms: i64) -> Result<Timestamp, Refusal> {
+    let longest = context.limits.ttl_ms;
     let in_range = (1..=longest).contains(&ttl_ms);
     ensure!(in_range, InvalidEnvelope, "`ttl_ms` is {ttl_ms}, but must be from 1 to {longest}");
 
     let sent = if envelope.timestamp_unix_ms > 0 {
         Timestamp(envelope.timestamp_unix_ms)
     } else {
-        world.now
+        context.now
     };
-    let skew = sent.since(world.now);
+    let skew = sent.since(context.now);
     ensure!(
         skew <= MAX_SKEW_MS,
         InvalidEnvelope,

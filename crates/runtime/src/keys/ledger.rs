@@ -4,13 +4,14 @@
 
 use std::collections::BTreeMap;
 
+use macp_modes::Modes;
 use macp_types::{Refusal, ensure, json, signing::PublicKey};
 use prost::Message;
 
 use super::{IF_LOST, Keys};
 use crate::{
-    kernel::Registry,
-    log::{Record, event_enum},
+    kernel::{Aggregate, Registry},
+    log::{Fault, Record, event_enum},
 };
 
 event_enum! {
@@ -40,16 +41,26 @@ pub(crate) struct KeyLedger {
 }
 
 impl Registry for KeyLedger {
-    type Event = KeyEvent;
     const STREAM: &str = "registry/keys";
+}
 
-    fn apply(&mut self, record: Record<KeyEvent>) {
-        let KeyEvent::Adopted(adopted) = record.event;
-        for (id, (_, served)) in &mut self.signing {
+impl Aggregate for KeyLedger {
+    type Event = KeyEvent;
+
+    fn apply(
+        state: &mut Option<Self>,
+        _: u64,
+        record: &Record<KeyEvent>,
+        _: &Modes,
+    ) -> Result<(), Fault> {
+        let ledger = state.get_or_insert_default();
+        let KeyEvent::Adopted(adopted) = record.event.clone();
+        for (id, (_, served)) in &mut ledger.signing {
             *served &= !adopted.lost.contains(id);
         }
-        self.signing.insert(adopted.key_id, (adopted.public_key, true));
-        self.hashing_fingerprint = Some(adopted.hashing_fingerprint);
+        ledger.signing.insert(adopted.key_id, (adopted.public_key, true));
+        ledger.hashing_fingerprint = Some(adopted.hashing_fingerprint);
+        Ok(())
     }
 }
 

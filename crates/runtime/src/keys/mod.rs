@@ -12,7 +12,6 @@ use serde_json::json;
 use sha2::Sha256;
 
 pub(crate) use ledger::KeyLedger;
-pub use load::KeySettings;
 
 const IF_LOST: &str = "or, after a loss for good, start once with MACP_ACCEPT_NEW_KEYS=1";
 

@@ -1,10 +1,10 @@
 //! How records become stored bytes, and how those are checked on the way back.
 
-use macp_types::{AgentId, ErrorCode, Refusal, Timestamp, refuse};
+use macp_types::{AgentId, Timestamp};
 use prost::Message;
 use sha2::{Digest, Sha256};
 
-use super::{Actor, Event, Record, StreamId};
+use super::{Actor, Event, Fault, Record, StreamId, Unreadable};
 
 /// SHA-256.
 pub type Hash = [u8; 32];
@@ -34,32 +34,6 @@ struct Body {
     person: String,
     #[prost(bytes, tag = 5)]
     event: Vec<u8>,
-}
-
-/// A stream's stored records are not the ones that were appended.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("stream {stream} is damaged: record {position} {fault}")]
-pub struct Damage {
-    pub stream: StreamId,
-    pub position: u64,
-    pub fault: &'static str,
-}
-
-impl Damage {
-    /// Tells damage, which lasts, from an `INTERNAL_ERROR` that a retry may get past.
-    pub fn is_cause_of(refusal: &Refusal) -> bool {
-        refusal.code == ErrorCode::InternalError
-            && refusal.details.starts_with(br#"{"damaged_stream""#)
-    }
-}
-
-impl From<Damage> for Refusal {
-    fn from(Damage { stream, position, fault }: Damage) -> Self {
-        refuse!(InternalError, "stream {} is damaged: record {position} {fault}", stream.as_str())
-            .with_details(
-                &serde_json::json!({ "damaged_stream": stream.as_str(), "position": position }),
-            )
-    }
 }
 
 /// The place in a stream up to which records have been written or read.
@@ -118,19 +92,19 @@ impl Head {
     }
 
     /// Checks that `sealed` is the next record, intact, and moves past it.
-    pub(crate) fn open<E: Event>(&mut self, sealed: &Sealed) -> Result<Record<E>, Damage> {
+    pub(crate) fn open<E: Event>(&mut self, sealed: &Sealed) -> Result<Record<E>, Unreadable> {
         if sealed.position != self.position + 1 {
-            return Err(self.damage_ahead("is missing"));
+            return Err(self.fault_ahead(Fault::Missing));
         }
         if sealed.hash != self.hash_of_next(&sealed.body) {
-            return Err(self.damage_ahead("does not match its hash"));
+            return Err(self.fault_ahead(Fault::WrongHash));
         }
-        let unreadable = || self.damage_ahead("cannot be read by this release");
-        let body = Body::decode(sealed.body.as_slice()).map_err(|_| unreadable())?;
+        let body = Body::decode(sealed.body.as_slice())
+            .map_err(|_| self.fault_ahead(Fault::Undecodable))?;
         if self.hash.is_some_and(|hash| hash != *body.previous_hash) {
-            return Err(self.damage_ahead("does not follow from the record before it"));
+            return Err(self.fault_ahead(Fault::BrokenChain));
         }
-        let event = E::from_bytes(&body.event).ok_or_else(unreadable)?;
+        let event = E::from_bytes(&body.event).map_err(|fault| self.fault_ahead(fault))?;
         let actor = (!body.sender.is_empty()).then(|| {
             let sender = AgentId::new(body.sender);
             let person =
@@ -142,14 +116,22 @@ impl Head {
         Ok(Record { at, actor, event })
     }
 
+    /// The same for a record on its own, as the feed gives them.
+    pub(crate) fn open_alone<E: Event>(
+        stream: &StreamId,
+        sealed: &Sealed,
+    ) -> Result<Record<E>, Unreadable> {
+        Self::after(stream.clone(), sealed.position.saturating_sub(1)).open(sealed)
+    }
+
     /// A fault in the record that comes next.
-    pub(crate) fn damage_ahead(&self, fault: &'static str) -> Damage {
-        Damage { stream: self.stream.clone(), position: self.position + 1, fault }
+    pub(crate) fn fault_ahead(&self, fault: Fault) -> Unreadable {
+        Unreadable { stream: self.stream.clone(), position: self.position + 1, fault }
     }
 
     /// A fault in the record just passed.
-    pub(crate) fn damage_here(&self, fault: &'static str) -> Damage {
-        Damage { stream: self.stream.clone(), position: self.position, fault }
+    pub(crate) fn fault_here(&self, fault: Fault) -> Unreadable {
+        Unreadable { stream: self.stream.clone(), position: self.position, fault }
     }
 
     fn advance(&mut self, hash: Hash, at: Timestamp) {

@@ -1,16 +1,21 @@
 //! The log: named streams of hash-chained records, and the only source of truth.
 
 mod chain;
-mod record;
+mod event;
+mod fault;
+mod index;
 
 use std::fmt;
 
 use macp_types::SessionId;
 
-pub(crate) use chain::{Damage, Head};
+pub(crate) use chain::Head;
 pub use chain::{Hash, Sealed};
+pub(crate) use event::{Event, event_enum};
+pub(crate) use fault::{Fault, Unreadable};
+pub use index::{IndexEntry, IndexUpdate};
+pub(crate) use macp_types::Record;
 pub use macp_types::gate::Actor;
-pub(crate) use record::{Event, Record, event_enum};
 
 /// The name of a stream.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -19,7 +24,7 @@ pub struct StreamId(String);
 impl StreamId {
     pub(crate) const SESSION_PREFIX: &str = "session/";
 
-    const DECISION_PREFIX: &str = "gate/";
+    pub(crate) const DECISION_PREFIX: &str = "gate/";
 
     pub fn new(name: impl Into<String>) -> Self {
         Self(name.into())

@@ -1,7 +1,8 @@
 //! Where the log is kept. A store holds bytes; what they mean is the kernel's business.
 
-mod index;
+mod maintenance;
 mod postgres;
+mod query;
 mod sqlite;
 
 use async_trait::async_trait;
@@ -9,19 +10,27 @@ use futures_util::{
     StreamExt,
     stream::{self, BoxStream},
 };
-use macp_types::{ErrorCode, Refusal, Timestamp, refuse};
+use macp_types::{ErrorCode, Refusal, Timestamp};
 
-pub use index::{Found, Held, Index, Label, Search};
+pub use maintenance::{IndexedStream, Maintenance, Scan, StreamIndex};
 pub use postgres::PostgresStore;
+pub use query::{ActiveQuery, Indexes, Search, SearchHit};
 pub use sqlite::{OpenError, SqliteStore};
 
-use crate::log::{Damage, Event, Head, Record, Sealed, StreamId};
+use crate::log::{Head, IndexEntry, IndexUpdate, Sealed, StreamId};
 
-/// A page of records ends once it has this many bytes.
+/// A page holds at most this many bytes of records, unless it is one record that is larger.
 const PAGE_BYTES: u32 = 256 * 1024;
 
+/// All that a backend provides. Code that needs only a part asks for that part.
+pub trait Store:
+    Records + Feed + Indexes + Housekeeping + Cluster + Maintenance + Send + Sync + 'static
+{
+}
+
+/// The log itself.
 #[async_trait]
-pub trait Store: Send + Sync + 'static {
+pub trait Records: Sync {
     /// Makes all of `writes` or none, and returns once they are synced.
     ///
     /// After [`StoreError::Failed`], the outcome is unknown.
@@ -34,51 +43,43 @@ pub trait Store: Send + Sync + 'static {
     /// The position of each stream's last record, which is 0 for one that does not exist.
     async fn ends(&self, streams: &[StreamId]) -> Result<Vec<u64>, StoreError>;
 
-    /// Up to `limit` streams whose deadline is `now` or earlier, the most overdue first.
-    async fn due(&self, now: Timestamp, limit: u32) -> Result<Vec<StreamId>, StoreError>;
+    /// The name that the store was given when it was made.
+    fn runtime_id(&self) -> &str;
+}
 
-    /// Keeps a stream that cannot be handled from being due or inactive until a later time.
-    async fn postpone(&self, stream: &StreamId, until: Timestamp) -> Result<(), StoreError>;
-
-    /// The streams that match, the newest first.
-    async fn search(&self, search: Search) -> Result<Vec<Found>, StoreError>;
-
-    /// The streams that match in order of name, each with the place in the feed where it began.
-    async fn held(&self, held: Held) -> Result<Vec<(StreamId, Cursor)>, StoreError>;
-
-    /// Up to `limit` streams that were last [active](Index::active_until) before `cutoff`.
-    async fn inactive(&self, cutoff: Timestamp, limit: u32) -> Result<Vec<StreamId>, StoreError>;
-
-    /// A page of the [announced](Write::announced) records of all streams that follow `after`.
-    /// It never skips one, however late that one's commit.
+/// The [announced](Write::announced) records of all streams, in one order.
+#[async_trait]
+pub trait Feed {
+    /// A page of the records that follow `after`. It never skips one, however late that one's commit.
     async fn feed(&self, after: Cursor) -> Result<FeedPage, StoreError>;
 
     /// The place from which the feed holds only what is yet to happen.
     async fn feed_end(&self) -> Result<Cursor, StoreError>;
+}
 
-    /// Up to `limit` streams whose names sort after `after`, bytewise.
-    async fn streams(&self, after: &StreamId, limit: u32) -> Result<Vec<StreamId>, StoreError>;
+/// Small values that are no part of the log, such as sign-ins and webhooks' cursors.
+#[async_trait]
+pub trait Housekeeping: Sync {
+    /// The value of this name, unless it has expired.
+    async fn get(&self, name: &str, now: Timestamp) -> Result<Option<Vec<u8>>, StoreError>;
 
-    /// Faults that reading each stream would not show, such as records that belong to none.
-    async fn audit(&self) -> Result<Vec<String>, StoreError>;
-
-    /// The note of this name, unless it has expired.
-    async fn note(&self, name: &str, now: Timestamp) -> Result<Option<Vec<u8>>, StoreError>;
-
-    /// Replaces or removes a note, if it still says `expected`. Notes that have expired are dropped.
-    async fn swap_note(
+    /// Replaces or removes a value, if it is still `expected`. Values that have expired are dropped.
+    async fn compare_and_swap(
         &self,
         name: &str,
         expected: Option<Vec<u8>>,
-        new: Option<Note>,
+        new: Option<Expiring>,
         now: Timestamp,
     ) -> Result<bool, StoreError>;
+}
 
+/// What nodes that share a store need of it. The defaults are for a store with one server.
+#[async_trait]
+pub trait Cluster: Sync {
     /// Whether other servers append to this store too, so that what this one has cached may be stale.
-    fn is_shared(&self) -> bool;
-
-    /// The name that the store was given when it was made.
-    fn runtime_id(&self) -> &str;
+    fn is_shared(&self) -> bool {
+        false
+    }
 
     /// The time, if the store has a clock of its own for all its servers to go by.
     async fn now(&self) -> Result<Option<Timestamp>, StoreError> {
@@ -109,15 +110,15 @@ pub struct Write {
     pub expected: u64,
     /// With none, the write only asserts the position.
     pub records: Vec<Sealed>,
-    /// The stream's index entry, if the records change it.
-    pub index: Option<Index>,
+    /// Nothing if the records leave the stream's index as it is.
+    pub index: Option<IndexUpdate>,
     /// Whether the records appear in the feed.
     pub announced: bool,
     /// Whether the records take the place of all earlier ones, which are deleted.
     pub replaces_history: bool,
-    /// Refuses the append if this many streams have this label already.
-    pub quota: Option<(Label, u32)>,
-    /// Refuses the append once the [store's own clock](Store::now) has reached this time.
+    /// Refuses the append if this many streams have this index entry already.
+    pub quota: Option<(IndexEntry, u32)>,
+    /// Refuses the append once the [store's own clock](Cluster::now) has reached this time.
     pub valid_until: Option<Timestamp>,
 }
 
@@ -135,18 +136,11 @@ impl Write {
             valid_until: None,
         }
     }
-
-    /// Chains `records` on at `head`, which moves past them.
-    pub(crate) fn records(head: &mut Head, records: &[Record<impl Event>]) -> Self {
-        let mut write = Self::assertion(head);
-        write.records.extend(records.iter().map(|record| head.seal(record)));
-        write
-    }
 }
 
-/// Housekeeping that is no part of the log, such as a sign-in or a webhook's cursor.
+/// A value of [`Housekeeping`].
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Note {
+pub struct Expiring {
     pub value: Vec<u8>,
     pub expires: Timestamp,
 }
@@ -171,30 +165,6 @@ pub struct Page {
     pub discarded: u64,
 }
 
-impl Page {
-    /// Checks the page's records from `head` on and hands each to `each`. Says whether more follow.
-    pub(crate) fn open<E: Event>(
-        &self,
-        head: &mut Head,
-        mut each: impl FnMut(&Head, Record<E>) -> Result<(), Damage>,
-    ) -> Result<bool, Damage> {
-        if head.position() < self.discarded {
-            *head = Head::after(head.stream().clone(), self.discarded);
-        }
-        for sealed in &self.records {
-            let record = head.open(sealed)?;
-            each(head, record)?;
-        }
-        if head.position() > self.end {
-            return Err(head.damage_here("lies past the stream's recorded end"));
-        }
-        if head.position() < self.end && self.records.is_empty() {
-            return Err(head.damage_ahead("is missing"));
-        }
-        Ok(head.position() < self.end)
-    }
-}
-
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum StoreError {
     /// Nothing was written. Read what is new, and decide again.
@@ -212,12 +182,7 @@ pub enum StoreError {
 
 impl From<StoreError> for Refusal {
     fn from(error: StoreError) -> Self {
-        match error {
-            StoreError::QuotaReached(limit) => {
-                refuse!(RateLimited, "the sender is at its limit of {limit} open sessions")
-            }
-            _ => Self::new(ErrorCode::InternalError, error.to_string()),
-        }
+        Self::new(ErrorCode::InternalError, error.to_string())
     }
 }
 

@@ -1,27 +1,22 @@
 //! Notifications, delivered at least once and in order, from the log.
 
-mod bookmark;
+mod cursor;
 mod notice;
-mod settings;
+mod target;
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use anyhow::{Context, ensure};
 use base64::{Engine as _, engine::general_purpose::STANDARD};
-use bookmark::Bookmark;
+use cursor::DeliveryCursor;
 use hmac::{Hmac, Mac};
 use macp_types::Refusal;
 use notice::Notice;
-pub(crate) use settings::Target;
-pub use settings::WebhookSettings;
 use sha2::Sha256;
+pub(crate) use target::Target;
 use tokio::{sync::watch, time::sleep};
 
-use crate::{
-    engine::{Engine, Feed},
-    outbound,
-    store::Cursor,
-};
+use crate::{engine::Engine, outbound, store::Cursor, transaction::FeedFollower};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_mins(5);
@@ -42,7 +37,7 @@ impl Webhook {
         engine: Arc<Engine>,
         console: String,
     ) -> anyhow::Result<Self> {
-        Bookmark::place_if_new(engine.store(), &target.name).await?;
+        DeliveryCursor::place_if_new(engine.store(), &target.name).await?;
         Ok(Self { client: outbound::client(&target.url)?, target, engine, console })
     }
 
@@ -58,20 +53,20 @@ impl Webhook {
 
     /// Waits until no other node delivers, and then does so until another takes over.
     async fn take_turn(&self) -> Result<(), Refusal> {
-        let bookmark = Bookmark::claim(self.engine.store(), &self.target.name).await?;
-        let (progress, seen) = watch::channel(bookmark.cursor());
+        let claimed = DeliveryCursor::claim(self.engine.store(), &self.target.name).await?;
+        let (progress, seen) = watch::channel(claimed.cursor());
         tokio::select! {
-            lost = bookmark.keep(seen) => Ok(lost?),
+            lost = claimed.keep(seen) => Ok(lost?),
             failed = self.follow(&progress) => failed.map(|never| match never {}),
         }
     }
 
     async fn follow(&self, progress: &watch::Sender<Cursor>) -> Result<Infallible, Refusal> {
-        let mut feed = Feed::after(&self.engine, *progress.borrow());
+        let mut feed = FeedFollower::after(&self.engine.transactions, *progress.borrow());
         loop {
             let mut delivered = false;
-            for (stream, sealed) in feed.next(&self.engine).await? {
-                let notice = Notice::of(&self.engine, stream, &sealed).await?;
+            for (stream, sealed) in feed.next().await? {
+                let notice = Notice::of(&self.engine, &stream, &sealed).await?;
                 if let Some(notice) = notice.filter(|it| self.target.wants(it)) {
                     self.deliver(&notice).await;
                     delivered = true;

@@ -1,5 +1,6 @@
 //! Which records are news, and how they are told.
 
+use macp_policy::gate::open_review;
 use macp_types::{
     Refusal, Timestamp,
     gate::{DecisionEvent, Status, Utc, Verdict, View},
@@ -9,8 +10,9 @@ use serde_json::json;
 
 use crate::{
     engine::Engine,
-    log::{Damage, Head, Sealed, StreamId},
+    log::{Head, Sealed, StreamId},
     text::Visible,
+    transaction::{Error, unless_damaged},
     wording,
 };
 
@@ -51,17 +53,16 @@ pub(super) struct Notice {
 }
 
 impl Notice {
-    /// Damage is logged and passed over, since waiting would not mend it.
+    /// Damage is logged and passed over, since waiting would not mend it. A record of a newer release
+    /// is an error, so that a node which can read it delivers its notice.
     pub(super) async fn of(
         engine: &Engine,
-        stream: StreamId,
+        stream: &StreamId,
         sealed: &Sealed,
     ) -> Result<Option<Self>, Refusal> {
         let Some(decision_id) = stream.decision_id() else { return Ok(None) };
-        let opened = Head::after(stream.clone(), sealed.position.saturating_sub(1)).open(sealed);
-        let Ok(record) = opened.inspect_err(|damage| tracing::error!("{damage}")) else {
-            return Ok(None);
-        };
+        let opened = Head::open_alone(stream, sealed).map(Some).map_err(Error::from);
+        let Some(record) = unless_damaged(opened)? else { return Ok(None) };
         let kind = match record.event {
             DecisionEvent::Decided(terms) if terms.record.decision == Verdict::ApprovalRequired => {
                 Kind::ApprovalNeeded
@@ -74,10 +75,7 @@ impl Notice {
             DecisionEvent::ReviewOverdue => Kind::ReviewOverdue,
             _ => return Ok(None),
         };
-        let view = match engine.decision_at(decision_id, sealed.position).await {
-            Err(refusal) if Damage::is_cause_of(&refusal) => None,
-            view => view?,
-        };
+        let view = unless_damaged(engine.decisions.view_at(decision_id, sealed.position).await)?;
         let view = view.filter(|it| {
             kind != Kind::DecisionClosed || it.record.decision == Verdict::ApprovalRequired
         });
@@ -103,7 +101,7 @@ impl Notice {
     fn standard(&self, link: &str) -> String {
         let View { record, action, status, .. } = &self.view;
         let fits = json!(action.parameters).to_string().len() <= MAX_PARAMETER_BYTES;
-        let review = self.view.reviews.last().filter(|it| it.closed.is_none());
+        let review = open_review(&self.view.reviews);
         let data = json!({
             "decisionId": record.decision_id,
             "url": link,

@@ -1,5 +1,6 @@
 //! A decision: its action, its reasons and its life.
 
+use macp_policy::gate::{Standing, open_review};
 use macp_types::{
     Timestamp,
     gate::{Deed, PolicyDocument, Redact, Status, View},
@@ -77,13 +78,13 @@ pub(crate) fn reasons(view: &View) -> Vec<String> {
 
 /// The status, unless a new version of the policy has made it moot.
 pub(crate) fn status(view: &View) -> &'static str {
-    if view.status.is_open() && view.superseded { "superseded" } else { view.status.as_str() }
+    if Standing::of(view) == Standing::Superseded { "superseded" } else { view.status.as_str() }
 }
 
 /// What a status means for the action.
 pub(crate) fn meaning(view: &View) -> &'static str {
     match view.status {
-        status if status.is_open() && view.superseded => {
+        _ if Standing::of(view) == Standing::Superseded => {
             "Its policy has changed, so it can no longer run. It must be asked for again."
         }
         Status::Pending => "It runs only if every seat is filled in time.",
@@ -157,13 +158,13 @@ pub(crate) fn history(view: &View) -> Vec<Step> {
 
 /// How long an open decision has left.
 pub(crate) fn time_left(view: &View, now: Timestamp) -> Option<String> {
-    let expires = view.record.expires_utc.filter(|_| view.status.is_open() && !view.superseded)?;
+    let expires = view.record.expires_utc.filter(|_| Standing::of(view).is_live())?;
     Some(span(expires.0.since(now).max(0)))
 }
 
 /// When an open review is due, or by how much it is late.
 pub(crate) fn review_due(view: &View, now: Timestamp) -> Option<String> {
-    let review = view.reviews.last().filter(|it| it.closed.is_none())?;
+    let review = open_review(&view.reviews)?;
     let gap = span(review.due_utc.0.since(now));
     Some(if review.overdue { format!("overdue by {gap}") } else { format!("due in {gap}") })
 }

@@ -11,7 +11,7 @@ use macp_conformance::{
 use macp_runtime::{
     auth::Identity,
     engine::{Delivery, Options},
-    store::{SqliteStore, Store, StoreError},
+    store::{Indexes, SqliteStore, StoreError},
 };
 use macp_types::{ErrorCode, Timestamp, wire::SessionState};
 use tokio::sync::oneshot;
@@ -156,5 +156,5 @@ async fn a_deadline_whose_write_failed_is_handled_at_the_next_sweep() {
     *store.faults.0.lock().unwrap() = Some(Fault::FailBefore);
     server.engine.handle_deadlines().await.unwrap_err();
     server.engine.handle_deadlines().await.unwrap();
-    assert_eq!(store.due(Timestamp::MAX, 1).await, Ok(vec![]));
+    assert_eq!(store.due("", Timestamp::MAX, 1).await, Ok(vec![]));
 }

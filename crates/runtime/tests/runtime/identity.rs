@@ -183,3 +183,56 @@ async fn both_listeners_speak_tls_and_follow_their_certificate() {
     until(async || works("https", &second).await == 2).await;
     assert_eq!(works("https", &first).await, 0);
 }
+
+#[tokio::test]
+async fn streams_and_waits_end_with_their_token_or_its_rights() {
+    use futures_util::StreamExt;
+    use macp_conformance::refunds::{self, POLICY, cast};
+    use macp_runtime::client::{ClientError, Gate};
+    use macp_types::{
+        gate::GateCode,
+        wire::{StreamSessionRequest, WatchSessionsRequest},
+    };
+
+    use crate::support::{eventually, next};
+
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, tokens(&cast())).unwrap();
+    let server = TestServer::start(&["--auth-tokens-file", file.path().to_str().unwrap()]).await;
+    let gate = Gate::new(&server.url(""), None).unwrap();
+    gate.with_token("admin").publish(POLICY, macp_policy::gate::Format::Yaml).await.unwrap();
+    let (gate, session) = (gate.with_token(LEAD), DecisionSession::random());
+    let id = gate.decide(&refunds::request(180)).await.unwrap().record.decision_id;
+    let wait =
+        tokio::spawn(async move { gate.decision(&id, std::time::Duration::from_mins(10)).await });
+    accept(&server.grpc, [session.start()]).await;
+    let mut ending = Vec::new();
+    for reader in [LEAD, "observer"] {
+        let (subscribe_session_id, client) = (session.id.clone(), server.http.0.with_token(reader));
+        let request =
+            StreamSessionRequest { subscribe_session_id, after_sequence: 1, envelope: None };
+        ending.push(client.watch(request).await.unwrap());
+        ending.push(server.grpc.subscribe(reader, &session.id, 1).await.unwrap());
+    }
+    let mut watch = server.grpc.0.with_token(LEAD).watch(WatchSessionsRequest {}).await.unwrap();
+    next(&mut watch).await;
+    let mut unaffected = server.grpc.subscribe("agent://b", &session.id, 1).await.unwrap();
+
+    let mut changed = cast();
+    changed.as_object_mut().unwrap().remove(LEAD);
+    changed["observer"]["is_observer"] = false.into();
+    fs::write(&file, tokens(&changed)).unwrap();
+    for stream in &mut ending {
+        assert_eq!(
+            refusal(eventually(stream.next()).await.unwrap()).code,
+            ErrorCode::Unauthenticated
+        );
+    }
+    assert_eq!(refusal(eventually(watch.next()).await.unwrap()).code, ErrorCode::Unauthenticated);
+    let waited = eventually(wait).await.unwrap();
+    assert!(
+        matches!(waited, Err(ClientError::Refused(error)) if error.code == GateCode::Unauthenticated)
+    );
+    accept(&server.grpc, [Envelope { sender: "agent://b".into(), ..session.proposal(0) }]).await;
+    next(&mut unaffected).await;
+}

@@ -151,3 +151,20 @@ async fn keys_rotate_and_outlast_an_outage() {
     .await;
     assert!(admits(&new_token).await);
 }
+
+#[tokio::test]
+async fn a_stream_ends_when_its_jwt_expires() {
+    let issuer = Issuer::new("k1");
+    let server =
+        TestServer::start(&["--auth-issuer", ISSUER, "--auth-jwks-json", &issuer.jwks()]).await;
+    // The second is admitted only by the leeway for clocks, and ends with that.
+    for seconds in [3, -56] {
+        let token = issuer
+            .sign(&claims(&json!({ "exp": get_current_timestamp().cast_signed() + seconds })));
+        let watch =
+            server.grpc.0.with_token(&token).watch(macp_types::wire::WatchSessionsRequest {}).await;
+        let ended =
+            crate::support::eventually(futures_util::StreamExt::next(&mut watch.unwrap())).await;
+        assert_eq!(refusal(ended.unwrap()).message, "the JWT has expired");
+    }
+}

@@ -1,6 +1,7 @@
 #![cfg(test)]
 
 mod binary;
+mod bounds;
 mod cli;
 mod compatibility;
 mod console;
@@ -14,7 +15,11 @@ mod http;
 mod identity;
 mod jwt;
 mod keys;
+mod layers;
+mod maintenance;
 mod operations;
+#[cfg(target_os = "linux")]
+mod overload;
 #[cfg(feature = "postgres-tests")]
 mod postgres;
 mod registries;

@@ -69,7 +69,8 @@ async fn probes_health_reflection_and_metrics_answer() {
         r#"macp_messages_total{outcome="SESSION_NOT_OPEN"} 1"#,
         r#"macp_session_changes_total{state="resolved"} 1"#,
         r#"macp_requests_total{transport="http",method="GetSession",code="FORBIDDEN"} 1"#,
-        "macp_append_seconds_count 6",
+        // One more records the keys.
+        "macp_append_seconds_count 7",
     ] {
         assert!(metrics.lines().any(|it| it == line), "{line} is not in {metrics}");
     }

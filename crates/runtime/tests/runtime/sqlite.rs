@@ -6,7 +6,7 @@ use macp_conformance::{
 };
 use macp_runtime::{
     engine::{Clock, Options},
-    store::{OpenError, SqliteStore, Store},
+    store::{OpenError, Records, SqliteStore},
 };
 use macp_types::{ErrorCode, wire::SessionState};
 

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 use macp_runtime::{
-    log::{Sealed, StreamId},
-    store::{Held, Index, Label, Note, Page, Search, Store, StoreError, Write},
+    log::{IndexEntry, IndexUpdate, Sealed, StreamId},
+    store::{ActiveQuery, Expiring, Page, Scan, Search, Store, StoreError, Write},
 };
 use macp_types::Timestamp;
 
@@ -19,7 +19,8 @@ pub(crate) async fn suite(store: Arc<dyn Store>) {
     a_quota_holds_under_a_race(&*store).await;
     history_can_be_replaced(&*store).await;
     listings_agree_with_a_filter(&*store).await;
-    notes_are_swapped_and_lapse(&*store).await;
+    a_repair_leaves_a_stream_alone_that_has_grown(&*store).await;
+    housekeeping_is_swapped_and_lapses(&*store).await;
 }
 
 pub(crate) fn write(stream: &str, expected: u64, bodies: &[&str]) -> Write {
@@ -106,17 +107,19 @@ async fn long_streams_are_read_in_pages(store: &dyn Store) {
 
 async fn deadlines_are_indexed(store: &dyn Store) {
     let due_at = |stream, expected, due: Option<i64>| {
-        let index = Some(Index { due: due.map(Timestamp), ..Index::default() });
+        let index = Some(IndexUpdate { due: due.map(Timestamp), ..IndexUpdate::default() });
         store.append(vec![Write { index, ..write(stream, expected, &["x"]) }])
     };
     let due = async |now, limit| {
-        let due = store.due(Timestamp(now), limit).await.unwrap();
+        let due = store.due("", Timestamp(now), limit).await.unwrap();
         due.iter().map(StreamId::as_str).collect::<Vec<_>>().join(" ")
     };
     due_at("late", 0, Some(20)).await.unwrap();
     due_at("soon", 0, Some(10)).await.unwrap();
     store.append(vec![write("soon", 1, &["keeps its entry"])]).await.unwrap();
     assert_eq!([due(9, 9).await, due(20, 9).await, due(20, 1).await], ["", "soon late", "soon"]);
+
+    assert_eq!(store.due("la", Timestamp(20), 9).await, Ok(vec![StreamId::new("late")]));
 
     store.postpone(&StreamId::new("soon"), Timestamp(30)).await.unwrap();
     due_at("late", 1, None).await.unwrap();
@@ -141,9 +144,9 @@ async fn the_feed_holds_what_is_announced(store: &dyn Store) {
 }
 
 async fn a_quota_holds_under_a_race(store: &dyn Store) {
-    let label = Label::new("test", "scarce");
+    let label = IndexEntry::new("test", "scarce");
     let take = |n| {
-        let index = Some(Index { added: vec![label], ..Index::default() });
+        let index = Some(IndexUpdate { added: vec![label], ..IndexUpdate::default() });
         store.append(vec![Write {
             index,
             quota: Some((label, 3)),
@@ -153,20 +156,25 @@ async fn a_quota_holds_under_a_race(store: &dyn Store) {
     let outcomes = join_all((0..20).map(take)).await;
     assert_eq!(outcomes.iter().filter(|it| **it == Err(StoreError::QuotaReached(3))).count(), 17);
 
+    assert_eq!((store.count(label, 9).await, store.count(label, 2).await), (Ok(3), Ok(2)));
+
     let winner = format!("quota-{}", outcomes.iter().position(Result::is_ok).unwrap());
-    let index = Some(Index { removed: vec![label], ..Index::default() });
+    let index = Some(IndexUpdate { removed: vec![label], ..IndexUpdate::default() });
     store.append(vec![Write { index, ..write(&winner, 1, &["x"]) }]).await.unwrap();
     take(20).await.unwrap();
 }
 
 async fn history_can_be_replaced(store: &dyn Store) {
-    let index = Some(Index { active_until: Some(Timestamp(-5)), ..Index::default() });
+    let index = Some(IndexUpdate { active_until: Some(Timestamp(-5)), ..IndexUpdate::default() });
     store.append(vec![Write { index, ..write("old", 0, &["1", "2"]) }]).await.unwrap();
     assert_eq!(store.inactive(Timestamp(-5), 9).await, Ok(vec![]));
     assert_eq!(store.inactive(Timestamp(0), 9).await, Ok(vec![StreamId::new("old")]));
 
-    let summary =
-        Write { index: Some(Index::default()), replaces_history: true, ..write("old", 2, &["3"]) };
+    let summary = Write {
+        index: Some(IndexUpdate::default()),
+        replaces_history: true,
+        ..write("old", 2, &["3"])
+    };
     store.append(vec![summary.clone()]).await.unwrap();
     assert_eq!(
         read(store, "old", 0).await,
@@ -179,14 +187,14 @@ async fn history_can_be_replaced(store: &dyn Store) {
 async fn listings_agree_with_a_filter(store: &dyn Store) {
     const DIVISORS: [i64; 5] = [1, 2, 3, 7, 199];
     let name = |n: i64| format!("listed-{:04}", n * 7919 % 1009);
-    let label = |divisor: &i64| Label::new("divisor", &divisor.to_string());
+    let label = |divisor: &i64| IndexEntry::new("divisor", &divisor.to_string());
     let writes = (1..1000).map(|n| {
         let added = DIVISORS.iter().filter(|it| n % **it == 0).map(label).collect();
-        let index = Index {
+        let index = IndexUpdate {
             began: Timestamp(n / 3),
             active_until: Some(Timestamp(n)),
             added,
-            ..Index::default()
+            ..IndexUpdate::default()
         };
         Write { index: Some(index), ..write(&name(n), 0, &["x"]) }
     });
@@ -226,9 +234,9 @@ async fn listings_agree_with_a_filter(store: &dyn Store) {
         loop {
             let after = StreamId::new(found.last().unwrap());
             let page = store
-                .held(Held {
+                .active(ActiveQuery {
                     since: Timestamp(since),
-                    label: divisor.as_ref().map(label),
+                    entry: divisor.as_ref().map(label),
                     after,
                     limit: 4,
                 })
@@ -243,21 +251,34 @@ async fn listings_agree_with_a_filter(store: &dyn Store) {
     }
 }
 
-async fn notes_are_swapped_and_lapse(store: &dyn Store) {
-    let note = |value: u8| Some(Note { value: vec![value], expires: Timestamp(10) });
+async fn housekeeping_is_swapped_and_lapses(store: &dyn Store) {
+    let note = |value: u8| Some(Expiring { value: vec![value], expires: Timestamp(10) });
     let outcomes =
-        join_all((0..20).map(|it| store.swap_note("n", None, note(it), Timestamp(0)))).await;
+        join_all((0..20).map(|it| store.compare_and_swap("n", None, note(it), Timestamp(0)))).await;
     let winners: Vec<u8> = (0..20).filter(|it| outcomes[usize::from(*it)] == Ok(true)).collect();
-    assert_eq!(
-        (winners.len(), store.note("n", Timestamp(9)).await),
-        (1, Ok(Some(winners.clone())))
-    );
+    assert_eq!((winners.len(), store.get("n", Timestamp(9)).await), (1, Ok(Some(winners.clone()))));
 
-    assert_eq!(store.swap_note("n", Some(vec![99]), note(1), Timestamp(0)).await, Ok(false));
-    assert_eq!(store.swap_note("n", Some(winners), note(50), Timestamp(0)).await, Ok(true));
-    assert_eq!(store.note("n", Timestamp(10)).await, Ok(None));
-    assert_eq!(store.swap_note("n", Some(vec![50]), note(1), Timestamp(10)).await, Ok(false));
-    assert_eq!(store.swap_note("n", None, note(51), Timestamp(10)).await, Ok(true));
-    assert_eq!(store.swap_note("n", Some(vec![51]), None, Timestamp(0)).await, Ok(true));
-    assert_eq!(store.note("n", Timestamp(0)).await, Ok(None));
+    assert_eq!(store.compare_and_swap("n", Some(vec![99]), note(1), Timestamp(0)).await, Ok(false));
+    assert_eq!(store.compare_and_swap("n", Some(winners), note(50), Timestamp(0)).await, Ok(true));
+    assert_eq!(store.get("n", Timestamp(10)).await, Ok(None));
+    assert_eq!(
+        store.compare_and_swap("n", Some(vec![50]), note(1), Timestamp(10)).await,
+        Ok(false)
+    );
+    assert_eq!(store.compare_and_swap("n", None, note(51), Timestamp(10)).await, Ok(true));
+    assert_eq!(store.compare_and_swap("n", Some(vec![51]), None, Timestamp(0)).await, Ok(true));
+    assert_eq!(store.get("n", Timestamp(0)).await, Ok(None));
+}
+
+async fn a_repair_leaves_a_stream_alone_that_has_grown(store: &dyn Store) {
+    let scan = async || store.scan_indexes(0, Scan::All, 10_000).await.unwrap().pop().unwrap();
+    store.append(vec![write("repaired", 0, &["1"])]).await.unwrap();
+    let stale = scan().await;
+    let mut wanted = stale.index.clone();
+    (wanted.entries, wanted.announced) = (vec![(IndexEntry(1), wanted.began)], vec![1]);
+    store.append(vec![write("repaired", 1, &["2"])]).await.unwrap();
+    assert_eq!(store.replace_indexes(vec![(stale.clone(), wanted.clone())]).await, Ok(1));
+    assert_eq!(scan().await.index, stale.index);
+    assert_eq!(store.replace_indexes(vec![(scan().await, wanted.clone())]).await, Ok(0));
+    assert_eq!(scan().await.index, wanted);
 }

@@ -1,13 +1,26 @@
-use std::{path::Path, process::Command, time::Duration};
+use std::{
+    path::Path,
+    process::Command,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+    time::Duration,
+};
 
 use futures_util::StreamExt;
 pub(crate) use macp_conformance::refunds::token_file as tokens;
-use macp_conformance::{InProcess, Remote, ServerProcess, Target};
+use macp_conformance::{
+    InProcess, Remote, ServerProcess, Target,
+    faulty::{Faults, Faulty, Moment},
+};
 use macp_modes::Modes;
 use macp_runtime::{
     client::{ClientError, Replies},
     config::Config,
+    engine::Options,
     server::Server,
+    store::{SqliteStore, StoreError},
 };
 use macp_types::{
     ErrorCode, Refusal, mode_id,
@@ -16,6 +29,36 @@ use macp_types::{
 
 pub(crate) async fn engine() -> InProcess {
     InProcess::new(Modes::built_in()).await.unwrap()
+}
+
+/// How often an engine has gone to its store. Unlike a time, it is the same on every machine.
+#[derive(Clone, Default)]
+pub(crate) struct Counting(Arc<[AtomicUsize; 2]>);
+
+impl Counting {
+    pub(crate) async fn server(options: Options) -> (Self, InProcess) {
+        let (counts, inner) = (Self::default(), Arc::new(SqliteStore::in_memory().unwrap()));
+        let store = Faulty { inner, faults: counts.clone(), is_shared: false, in_step: false };
+        (counts, InProcess::on(Arc::new(store), options).await.unwrap())
+    }
+
+    pub(crate) fn reads(&self) -> usize {
+        self.0[0].load(Ordering::SeqCst)
+    }
+
+    pub(crate) fn appends(&self) -> usize {
+        self.0[1].load(Ordering::SeqCst)
+    }
+}
+
+#[async_trait::async_trait]
+impl Faults for Counting {
+    async fn at(&self, moment: Moment) -> Result<(), StoreError> {
+        for (count, counted) in self.0.iter().zip([Moment::BeforeRead, Moment::BeforeAppend]) {
+            count.fetch_add(usize::from(moment == counted), Ordering::SeqCst);
+        }
+        Ok(())
+    }
 }
 
 pub(crate) fn serve(data: &Path) -> Command {

@@ -180,3 +180,35 @@ async fn a_watcher_that_misses_signals_is_told() {
     accept(&server, (0..2).map(|_| signal(LEAD, "more", ""))).await;
     assert_eq!(refusal(eventually(signals.next()).await.unwrap()).code, ErrorCode::StreamLagged);
 }
+
+#[tokio::test]
+async fn a_confined_observer_sees_only_sessions_begun_in_its_tenants() {
+    let observer = |confined| json!({ "is_observer": true, "confine_to_tenants": confined, "tenants": ["eu", "acme"] });
+    let senders = json!({
+        "acme": { "tenants": ["acme"] }, "other": { "tenants": ["other"] }, "both": { "tenants": ["acme", "other"] },
+        "any": { "tenants": ["*"] }, "none": {}, "confined": observer(true), "free": observer(false),
+    });
+    let server = TestServer::with_tokens(&senders, &[]).await;
+    let confined = server.grpc.0.with_token("confined");
+    let mut watch = confined.watch(WatchSessionsRequest {}).await.unwrap();
+    let mut signals = confined.watch(WatchSignalsRequest {}).await.unwrap();
+    let gate =
+        macp_runtime::client::Gate::new(&server.url(""), None).unwrap().with_token("confined");
+    for initiator in ["other", "both", "any", "none", "acme"] {
+        let start = Envelope { sender: initiator.into(), ..private() };
+        let id = &start.session_id.clone();
+        accept(&server.grpc, [start, signal(initiator, initiator, id)]).await;
+        server.grpc.state("free", id).await.unwrap();
+        let reads = [
+            server.grpc.state("confined", id).await.is_ok(),
+            server.grpc.history("confined", id).await.is_ok_and(|history| history.len() == 1),
+            gate.session_evidence(id).await.is_ok(),
+        ];
+        assert_eq!(reads, [initiator == "acme"; 3], "{initiator}");
+    }
+    assert_eq!(next(&mut watch).await.event.unwrap().session.unwrap().initiator, "acme");
+    assert_eq!(next(&mut signals).await.envelope.unwrap().sender, "acme");
+    let listed = confined.call(ListSessionsRequest::default()).await.unwrap().sessions;
+    assert_eq!(listed.iter().map(|session| &*session.initiator).collect::<Vec<_>>(), ["acme"]);
+    assert_eq!(gate.sessions(&Default::default()).await.unwrap().sessions.len(), 1);
+}

@@ -11,11 +11,10 @@ use macp_types::{
     gate_ensure, gate_error,
 };
 
-use super::{Decision, review_opened};
-use crate::gate::{Caller, KeyedHash};
+use super::{Decision, Entry, new_review, opening};
+use crate::gate::{Caller, Edition, KeyedHash};
 
 // These bound a decision's history, which is read whole for each request.
-const MAX_REFUSALS: usize = 32;
 const MAX_REVIEWS: usize = 16;
 /// Past this many approvals, only one that fills a seat is recorded.
 const MAX_SPARE_APPROVALS: usize = 64;
@@ -35,13 +34,15 @@ pub enum Command {
 
 /// Everything outside a decision that judging depends on.
 #[derive(Clone, Copy)]
-pub struct Circumstances<'a> {
+pub struct Context<'a> {
     pub now: Timestamp,
     pub caller: Caller<'a>,
     /// The policy's version is no longer the active one.
     pub superseded: bool,
     /// Whoever has had a hand in the decision's session by now.
     pub participants: &'a BTreeSet<AgentId>,
+    pub session_has_ended: bool,
+    pub edition: Edition,
     pub key: &'a dyn KeyedHash,
 }
 
@@ -50,30 +51,31 @@ pub enum Change {
     /// It was done before.
     None,
     Record(DecisionEvent),
-    /// The event for this decision, and the first ones of the decision that takes its place.
-    Override(DecisionEvent, Vec<DecisionEvent>),
+    /// The event for this decision, and the decision that takes its place, with its first entries.
+    Override(DecisionEvent, Box<Decision>, Vec<Entry>),
 }
 
 impl Decision {
     /// Judges a command, once nothing is [due](Self::due).
-    pub fn judge(&self, command: &Command, it: Circumstances<'_>) -> Result<Change, GateError> {
-        gate_ensure!(self.is_readable_by(it.caller), NotFound, "no decision {}", self.id());
+    pub fn judge(&self, command: &Command, context: Context<'_>) -> Result<Change, GateError> {
+        gate_ensure!(self.is_readable_by(context.caller), NotFound, "no decision {}", self.id());
+        let context = Context { now: self.time(context.now), ..context };
         match command {
-            Command::Approve(ballot) => self.approve(ballot, it),
-            Command::Reject(ballot) => self.reject(ballot, it).map(Change::Record),
-            Command::Cancel(remark) => self.cancel(remark, it).map(Change::Record),
-            Command::Redeem(request) => self.redeem(request, it),
-            Command::Report(report) => self.report(report, it.caller),
-            Command::Override(request) => self.overrule(request, it),
-            Command::OpenReview(remark) => self.review(remark, it.now),
+            Command::Approve(ballot) => self.approve(ballot, context),
+            Command::Reject(ballot) => self.reject(ballot, context).map(Change::Record),
+            Command::Cancel(remark) => self.cancel(remark, context).map(Change::Record),
+            Command::Redeem(request) => self.redeem(request, context),
+            Command::Report(report) => self.report(report, context.caller),
+            Command::Override(request) => self.overrule(request, context),
+            Command::OpenReview(remark) => self.review(remark, context.now),
             Command::CloseReview(finding) => {
-                self.close_review(finding, it.caller).map(Change::Record)
+                self.close_review(finding, context).map(Change::Record)
             }
         }
     }
 
     /// The evidence of a refused attempt, if it is one that is kept.
-    pub fn refusal(&self, command: &Command, code: GateCode) -> Option<DecisionEvent> {
+    pub fn refusal(&self, command: &Command, by: &Actor, code: GateCode) -> Option<DecisionEvent> {
         let attempt = match command {
             Command::Approve(_) => Attempt::Approve,
             Command::Reject(_) => Attempt::Reject,
@@ -81,18 +83,26 @@ impl Decision {
             Command::Override(_) => Attempt::Override,
             _ => return None,
         };
-        // A stranger must not be able to use up the room.
-        (code != GateCode::NotFound && self.refusals < MAX_REFUSALS)
+        self.refusals
+            .has_room_for(by, attempt, code)
             .then_some(DecisionEvent::Refused { attempt, code })
     }
 
-    /// Whether the caller has approved.
-    fn is_approved_by(&self, actor: &Actor) -> bool {
-        self.approvals.iter().filter_map(|it| it.by.as_ref()).any(|it| it.person == actor.person)
+    /// Whether the caller could approve now, and has not.
+    pub fn awaits(&self, context: Context<'_>) -> bool {
+        let ballot =
+            Ballot { action_digest: self.terms.action_digest.clone(), reason: String::new() };
+        matches!(self.judge(&Command::Approve(ballot), context), Ok(Change::Record(_)))
+    }
+
+    fn is_approved_by(&self, context: Context<'_>) -> bool {
+        let mut approvers = self.approvals.iter().filter_map(|approval| approval.by.as_ref());
+        let person = &context.caller.actor.person;
+        approvers.any(|approver| context.edition.is_same_person(&approver.person, person))
     }
 
     /// Whether someone who gave the permission is among `participants`, and so could not give it now.
-    pub fn is_tainted_by(&self, participants: &BTreeSet<AgentId>) -> bool {
+    pub(in crate::gate) fn is_tainted_by(&self, participants: &BTreeSet<AgentId>) -> bool {
         let approvers = self
             .approvals
             .iter()
@@ -100,23 +110,23 @@ impl Decision {
             .filter(|_| self.separates_duties());
         approvers
             .chain(self.terms.overrides.as_ref().map(|it| &it.by))
-            .any(|it| self.had_a_hand(it, participants))
+            .any(|approver| self.had_a_hand(approver, participants, Edition::CURRENT))
     }
 
-    fn approve(&self, ballot: &Ballot, it: Circumstances<'_>) -> Result<Change, GateError> {
-        let roles = self.approver_roles(it)?;
-        let again = self.is_approved_by(it.caller.actor);
+    fn approve(&self, ballot: &Ballot, context: Context<'_>) -> Result<Change, GateError> {
+        let roles = self.approver_roles(context)?;
+        let again = self.is_approved_by(context);
         self.check_status(
-            it.now,
+            context.now,
             self.status == Status::Pending || (again && self.status == Status::Approved),
         )?;
         if !again {
-            self.check_active(it.superseded)?;
+            self.check_active(context.superseded)?;
         }
         self.check_digest(ballot)?;
         let mut seats = self.seats.clone();
         if again
-            || (!seats.seat(&it.caller.actor.person, &roles)
+            || (!seats.seat(&context.caller.actor.person, &roles)
                 && self.approvals.len() >= MAX_SPARE_APPROVALS)
         {
             return Ok(Change::None);
@@ -128,36 +138,43 @@ impl Decision {
         }))
     }
 
-    fn reject(&self, ballot: &Ballot, it: Circumstances<'_>) -> Result<DecisionEvent, GateError> {
-        let roles = self.approver_roles(it)?;
-        self.check_status(it.now, self.status == Status::Pending)?;
+    fn reject(&self, ballot: &Ballot, context: Context<'_>) -> Result<DecisionEvent, GateError> {
+        let roles = self.approver_roles(context)?;
+        self.check_status(context.now, self.status == Status::Pending)?;
         self.check_digest(ballot)?;
         Ok(DecisionEvent::Rejected { roles, reason: ballot.reason.clone() })
     }
 
-    fn cancel(&self, remark: &Remark, it: Circumstances<'_>) -> Result<DecisionEvent, GateError> {
-        let may = it.caller.actor.person == self.terms.requester.person
-            || !self.required_roles_of(it.caller).is_empty();
+    fn cancel(&self, remark: &Remark, context: Context<'_>) -> Result<DecisionEvent, GateError> {
+        let (caller, terms) = (context.caller, &self.terms);
+        // An override has no approvers. Those who can grant one take their place.
+        let is_overrider = terms.overrides.as_ref().is_some_and(|made| {
+            made.by.person == caller.actor.person
+                || !caller.roles_among(terms.record.override_policy.roles()).is_empty()
+        });
+        let may = caller.actor.person == terms.requester.person
+            || !self.required_roles_of(caller).is_empty()
+            || is_overrider;
         gate_ensure!(may, Forbidden, "only the requester or an approver may cancel");
-        self.check_status(it.now, self.status.is_open())?;
+        self.check_status(context.now, self.status.is_open())?;
         Ok(DecisionEvent::Cancelled { reason: remark.reason.clone() })
     }
 
-    fn redeem(&self, request: &RedeemRequest, it: Circumstances<'_>) -> Result<Change, GateError> {
-        let may = *it.caller.actor == self.terms.requester || it.caller.is_executor;
+    fn redeem(&self, request: &RedeemRequest, context: Context<'_>) -> Result<Change, GateError> {
+        let may = *context.caller.actor == self.terms.requester || context.caller.is_executor;
         gate_ensure!(may, Forbidden, "only the requester, or a holder of `can_redeem`, may redeem");
-        let attempt = Some(it.key.hash("attempt", &request.idempotency_key));
-        let identical = self.is_about(&request.action, it.key);
-        if self.is_redeemed_by(it.caller.actor) && self.attempt == attempt && identical {
+        let attempt = Some(context.key.hash("attempt", &request.idempotency_key));
+        let identical = self.is_about(&request.action, context.key);
+        if self.is_redeemed_by(context.caller.actor) && self.attempt == attempt && identical {
             return Ok(Change::None);
         }
-        self.check_not_over(it.now)?;
+        self.check_not_over(context.now)?;
         gate_ensure!(
             self.terms.session.is_none(),
             NotPermitted,
             "only the session's Commitment redeems this decision"
         );
-        self.check_redeemable(it.now, it.superseded)?;
+        self.check_redeemable(context.now, context.superseded)?;
         if !identical {
             return Err(gate_error!(ActionMismatch, "this is not the action that was decided")
                 .at("/action"));
@@ -166,8 +183,12 @@ impl Decision {
     }
 
     /// The checks of a redemption that concern neither the caller nor the action.
-    pub fn check_redeemable(&self, now: Timestamp, superseded: bool) -> Result<(), GateError> {
-        self.check_not_over(now)?;
+    pub(in crate::gate) fn check_redeemable(
+        &self,
+        now: Timestamp,
+        superseded: bool,
+    ) -> Result<(), GateError> {
+        self.check_not_over(self.time(now))?;
         let status = self.status;
         gate_ensure!(
             status.permits(),
@@ -211,35 +232,46 @@ impl Decision {
             DecisionClosed,
             "the decision has had its {MAX_REVIEWS} reviews"
         );
-        Ok(Change::Record(review_opened(record, &remark.reason, now)))
+        Ok(Change::Record(opening(&new_review(record, &remark.reason, now))))
     }
 
     fn close_review(
         &self,
         finding: &Finding,
-        caller: Caller<'_>,
+        context: Context<'_>,
     ) -> Result<DecisionEvent, GateError> {
-        let roles = &self.terms.reviewer_roles;
+        let (caller, roles) = (context.caller, &self.terms.reviewer_roles);
         gate_ensure!(
             !caller.roles_among(roles).is_empty(),
             Forbidden,
             "closing a review takes one of the roles {}",
             roles.join(", ")
         );
-        gate_ensure!(
-            self.terms.overrides.as_ref().is_none_or(|it| !it.by.overlaps(caller.actor)),
-            SeparationOfDuties,
-            "{} made this override, so someone else must review it",
-            caller.actor.person
-        );
+        self.check_reviewer(context)?;
         gate_ensure!(self.open_review().is_some(), DecisionClosed, "no review is open");
         Ok(DecisionEvent::ReviewClosed { finding: finding.finding.clone() })
     }
 
+    /// Nobody reviews an override that they made or gained by, or a request that they may not approve.
+    fn check_reviewer(&self, context: Context<'_>) -> Result<(), GateError> {
+        let (caller, overrides) = (context.caller, self.terms.overrides.as_ref());
+        gate_ensure!(
+            overrides.is_none_or(|made| !context.edition.overlap(&made.by, caller.actor)),
+            SeparationOfDuties,
+            "{} made this override, so someone else must review it",
+            caller.actor.person
+        );
+        let concerns_override = overrides.is_some() || self.overridden_by.is_some();
+        if context.edition >= Edition::Second && (concerns_override || self.separates_duties()) {
+            self.check_independent(context)?;
+        }
+        Ok(())
+    }
+
     /// The required roles that the caller holds, if it may approve or reject.
-    fn approver_roles(&self, it: Circumstances<'_>) -> Result<Vec<String>, GateError> {
+    fn approver_roles(&self, context: Context<'_>) -> Result<Vec<String>, GateError> {
         let (roles, authority) =
-            (self.required_roles_of(it.caller), &self.terms.record.approval_authority);
+            (self.required_roles_of(context.caller), &self.terms.record.approval_authority);
         gate_ensure!(!authority.is_empty(), Forbidden, "the decision has no approvers");
         gate_ensure!(
             !roles.is_empty(),
@@ -248,7 +280,7 @@ impl Decision {
             authority.join(", ")
         );
         if self.separates_duties() {
-            self.check_independent(it)?;
+            self.check_independent(context)?;
         }
         Ok(roles)
     }
@@ -262,10 +294,10 @@ impl Decision {
         self.terms.record.required_approvals.iter().any(|it| it.separation_of_duties)
     }
 
-    pub(super) fn check_independent(&self, it: Circumstances<'_>) -> Result<(), GateError> {
-        let actor = it.caller.actor;
+    pub(super) fn check_independent(&self, context: Context<'_>) -> Result<(), GateError> {
+        let actor = context.caller.actor;
         gate_ensure!(
-            !self.had_a_hand(actor, it.participants),
+            !self.had_a_hand(actor, context.participants, context.edition),
             SeparationOfDuties,
             "{} had a hand in this request, so someone else must decide on it",
             actor.person
@@ -273,13 +305,15 @@ impl Decision {
         Ok(())
     }
 
-    fn had_a_hand(&self, actor: &Actor, participants: &BTreeSet<AgentId>) -> bool {
-        let (requester, session) = (&self.terms.requester, self.terms.session.as_ref());
-        [&actor.sender, &actor.person].into_iter().any(|name| {
-            [&requester.sender, &requester.person].contains(&name)
-                || participants.contains(name)
-                || session.is_some_and(|it| it.participants.contains(name))
-        })
+    fn had_a_hand(
+        &self,
+        actor: &Actor,
+        participants: &BTreeSet<AgentId>,
+        edition: Edition,
+    ) -> bool {
+        let when_asked = self.terms.session.iter().flat_map(|session| &session.participants);
+        edition.overlap(actor, &self.terms.requester)
+            || when_asked.chain(participants).any(|name| edition.names(actor, name))
     }
 
     fn is_redeemed_by(&self, actor: &Actor) -> bool {

@@ -2,34 +2,45 @@
 
 mod judge;
 mod overriding;
+mod refusals;
 mod seats;
 
+use std::sync::Arc;
+
 use macp_types::{
-    Timestamp,
+    Record, Timestamp,
     gate::{
         Action, Actor, DecisionEvent, DecisionRecord, Deed, Reported, Review, Status, Terms, Utc,
         Verdict, View,
     },
 };
 
-pub use judge::{Change, Circumstances, Command};
+pub use judge::{Change, Command, Context};
 
-use super::{Caller, KeyedHash, action};
+use super::{Caller, Edition, KeyedHash, action, open_review};
+use refusals::Refusals;
 use seats::Seats;
 
 /// One event in a decision's history.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Entry {
-    pub at: Timestamp,
-    /// Nobody, for what the server does on its own.
-    pub by: Option<Actor>,
-    pub event: DecisionEvent,
+pub type Entry = Record<DecisionEvent>;
+
+/// Why an entry cannot be applied. It completes "record 3 ...".
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum FoldError {
+    /// A history has exactly one `Decided`, at its start.
+    #[error("is out of place")]
+    OutOfPlace,
+    #[error("is not an event that this release knows")]
+    UnknownEvent,
 }
 
 /// What a decision's events add up to.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Decision {
-    terms: Terms,
+    /// Shared between copies, since it holds the action.
+    terms: Arc<Terms>,
+    /// When the last entry was made.
+    changed: Timestamp,
     status: Status,
     seats: Seats,
     approvals: Vec<Deed>,
@@ -41,23 +52,38 @@ pub struct Decision {
     outcome: Option<Reported>,
     overridden_by: Option<String>,
     reviews: Vec<Review>,
-    refusals: usize,
+    refusals: Refusals,
 }
 
 impl Decision {
-    /// Advances a decision by one stored event. The first creates it. It never judges, and fails only
-    /// if there is not exactly one `Decided`, at the start.
-    pub fn apply(decision: &mut Option<Self>, entry: Entry) -> Result<(), &'static str> {
-        match (decision, entry.event) {
-            (unborn @ None, DecisionEvent::Decided(terms)) => *unborn = Some(Self::new(*terms)),
-            (None, _) | (Some(_), DecisionEvent::Decided(_)) => return Err("is out of place"),
-            (Some(decision), event) => decision.fold(entry.at, entry.by.as_ref(), event),
+    /// Advances a decision by one stored entry. The first creates it. It never judges.
+    pub fn apply(decision: &mut Option<Self>, entry: &Entry) -> Result<(), FoldError> {
+        match (decision, &entry.event) {
+            (Some(decision), _) => decision.fold(entry),
+            (unborn @ None, DecisionEvent::Decided(terms)) => {
+                *unborn = Some(Self::new(Terms::clone(terms), entry.at));
+                Ok(())
+            }
+            (None, _) => Err(FoldError::OutOfPlace),
         }
-        Ok(())
     }
 
-    fn new(terms: Terms) -> Self {
+    /// A new decision and its first entries. The server opens the review, so that has no author.
+    pub(super) fn begin(terms: Terms, by: &Actor, review: Option<Review>) -> (Self, Vec<Entry>) {
+        let at = terms.record.issued_utc.0;
+        let event = DecisionEvent::Decided(Box::new(terms.clone()));
+        let mut entries = vec![Entry { at, actor: Some(by.clone()), event }];
+        entries.extend(review.as_ref().map(|review| Entry {
+            at,
+            actor: None,
+            event: opening(review),
+        }));
+        (Self { reviews: Vec::from_iter(review), ..Self::new(terms, at) }, entries)
+    }
+
+    fn new(terms: Terms, at: Timestamp) -> Self {
         Self {
+            changed: at,
             status: match terms.record.decision {
                 Verdict::Allow => Status::Allowed,
                 Verdict::Deny => Status::Denied,
@@ -65,7 +91,7 @@ impl Decision {
                 Verdict::Abstain => Status::Abstained,
             },
             seats: Seats::new(&terms.record.required_approvals),
-            terms,
+            terms: Arc::new(terms),
             approvals: Vec::new(),
             rejection: None,
             cancellation: None,
@@ -74,13 +100,16 @@ impl Decision {
             outcome: None,
             overridden_by: None,
             reviews: Vec::new(),
-            refusals: 0,
+            refusals: Refusals::default(),
         }
     }
 
-    fn fold(&mut self, at: Timestamp, by: Option<&Actor>, event: DecisionEvent) {
+    /// Advances a decision that exists by one entry.
+    pub fn fold(&mut self, entry: &Entry) -> Result<(), FoldError> {
+        let (at, by) = (entry.at, entry.actor.as_ref());
         let deed = |roles, reason| Deed { by: by.cloned(), utc: Utc(at), roles, reason };
-        match event {
+        match entry.event.clone() {
+            DecisionEvent::Decided(_) => return Err(FoldError::OutOfPlace),
             DecisionEvent::Approved { roles, reason, complete } => {
                 if let Some(approver) = by {
                     self.seats.seat(&approver.person, &roles);
@@ -108,13 +137,14 @@ impl Decision {
             DecisionEvent::Overridden { by_decision_id } => {
                 self.overridden_by = Some(by_decision_id)
             }
-            DecisionEvent::ReviewOpened { reason, due_utc } => self.reviews.push(Review {
-                destination: self.terms.record.review_path.destination.clone(),
-                opened: deed(Vec::new(), reason),
-                due_utc,
-                overdue: false,
-                closed: None,
-            }),
+            DecisionEvent::ReviewOpened { reason, due_utc } => {
+                let opened = deed(Vec::new(), reason);
+                self.reviews.push(Review {
+                    opened,
+                    due_utc,
+                    ..new_review(&self.terms.record, "", at)
+                });
+            }
             DecisionEvent::ReviewOverdue => {
                 self.reviews.last_mut().into_iter().for_each(|it| it.overdue = true)
             }
@@ -123,9 +153,11 @@ impl Decision {
                     review.closed = Some(deed(Vec::new(), finding));
                 }
             }
-            DecisionEvent::Refused { .. } => self.refusals += 1,
-            _ => {}
+            DecisionEvent::Refused { attempt, code } => self.refusals.add(by, attempt, code),
+            _ => return Err(FoldError::UnknownEvent),
         }
+        self.changed = at;
+        Ok(())
     }
 
     pub fn terms(&self) -> &Terms {
@@ -146,7 +178,12 @@ impl Decision {
     }
 
     pub fn open_review(&self) -> Option<&Review> {
-        self.reviews.last().filter(|it| it.closed.is_none())
+        open_review(&self.reviews)
+    }
+
+    /// The time to judge by: the clock's, unless the clock has gone back since the last entry.
+    fn time(&self, clock: Timestamp) -> Timestamp {
+        clock.max(self.changed)
     }
 
     /// The first moment at which something happens without anyone doing anything.
@@ -156,7 +193,7 @@ impl Decision {
 
     /// What the passing of time alone has caused. It must be recorded before anything is judged.
     pub fn due(&self, now: Timestamp) -> Option<DecisionEvent> {
-        self.deadlines().find(|(at, _)| *at <= now).map(|(_, event)| event)
+        self.deadlines().find(|(at, _)| *at <= self.time(now)).map(|(_, event)| event)
     }
 
     fn deadlines(&self) -> impl Iterator<Item = (Timestamp, DecisionEvent)> {
@@ -176,7 +213,7 @@ impl Decision {
     /// Whether `action` is the one that was decided, also in what was redacted.
     pub fn is_about(&self, action: &Action, key: &dyn KeyedHash) -> bool {
         action::fingerprint(action, &self.terms.numbers, key)
-            .is_ok_and(|it| it == self.terms.fingerprint)
+            .is_ok_and(|hash| hash == Edition::of(&self.terms).1)
     }
 
     /// The latest person to approve, reject or override.
@@ -186,26 +223,38 @@ impl Decision {
     }
 
     /// `superseded` says that the policy's version is no longer the active one.
-    pub fn view(&self, superseded: bool) -> View {
-        let mut view = View::new(self.terms.clone(), self.status);
+    pub fn into_view(self, superseded: bool) -> View {
+        let mut view = View::new(Arc::unwrap_or_clone(self.terms), self.status);
         view.superseded = superseded;
         view.seats = self.seats.view();
-        view.approvals.clone_from(&self.approvals);
-        view.rejection.clone_from(&self.rejection);
-        view.cancellation.clone_from(&self.cancellation);
-        view.redemption.clone_from(&self.redemption);
-        view.outcome.clone_from(&self.outcome);
-        view.overridden_by.clone_from(&self.overridden_by);
-        view.reviews.clone_from(&self.reviews);
+        view.approvals = self.approvals;
+        view.rejection = self.rejection;
+        view.cancellation = self.cancellation;
+        view.redemption = self.redemption;
+        view.outcome = self.outcome;
+        view.overridden_by = self.overridden_by;
+        view.reviews = self.reviews;
         view
     }
 }
 
-pub(super) fn review_opened(
-    record: &DecisionRecord,
-    reason: &str,
-    now: Timestamp,
-) -> DecisionEvent {
-    let due = now.plus(i64::from(record.review_path.sla_seconds) * 1000);
-    DecisionEvent::ReviewOpened { reason: reason.to_owned(), due_utc: Utc(due) }
+/// Whether an entry moves its decision towards running, and so must be stored before that expires.
+pub fn grants(entry: &Entry) -> bool {
+    use DecisionEvent::*;
+    matches!(entry.event, Approved { .. } | Redeemed { .. } | Overridden { .. })
+}
+
+/// A review that the server opens now.
+pub(super) fn new_review(record: &DecisionRecord, reason: &str, now: Timestamp) -> Review {
+    Review {
+        destination: record.review_path.destination.clone(),
+        opened: Deed { by: None, utc: Utc(now), roles: Vec::new(), reason: reason.to_owned() },
+        due_utc: Utc(now.plus(i64::from(record.review_path.sla_seconds) * 1000)),
+        overdue: false,
+        closed: None,
+    }
+}
+
+fn opening(review: &Review) -> DecisionEvent {
+    DecisionEvent::ReviewOpened { reason: review.opened.reason.clone(), due_utc: review.due_utc }
 }

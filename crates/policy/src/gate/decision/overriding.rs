@@ -9,26 +9,27 @@ use macp_types::{
     gate_ensure, gate_error,
 };
 
-use super::{Change, Circumstances, Decision, review_opened};
+use super::{Change, Context, Decision, new_review};
+use crate::gate::decision_id;
 
 impl Decision {
     /// The roles by which the caller may override, if it may, and may now.
-    fn check_override(&self, it: Circumstances<'_>) -> Result<Vec<String>, GateError> {
+    fn check_override(&self, context: Context<'_>) -> Result<Vec<String>, GateError> {
         let (terms, policy) = (&self.terms, &self.terms.record.override_policy);
         let origin = terms.policy.as_ref().filter(|_| policy.allowed);
         let origin = origin
             .ok_or_else(|| gate_error!(OverrideNotAllowed, "the policy allows no override"))?;
-        let roles = it.caller.roles_among(policy.roles());
+        let roles = context.caller.roles_among(policy.roles());
         gate_ensure!(
             !roles.is_empty(),
             Forbidden,
             "overriding takes one of {}",
             policy.authority_refs.join(", ")
         );
-        self.check_independent(it)?;
-        let person = &it.caller.actor.person;
+        self.check_independent(context)?;
+        let person = &context.caller.actor.person;
         gate_ensure!(
-            !it.caller.actor.overlaps(&origin.publisher),
+            !context.edition.overlap(context.caller.actor, &origin.publisher),
             SeparationOfDuties,
             "{} published the policy, so someone else must override it",
             person
@@ -39,61 +40,62 @@ impl Decision {
             terms.expires(),
         );
         gate_ensure!(
-            !refused || it.now < expires,
+            !refused || context.now < expires,
             Expired,
             "the decision's window closed at {expires}"
         );
-        self.check_status(it.now, refused)?;
+        self.check_status(context.now, refused)?;
         gate_ensure!(
             self.overridden_by.is_none(),
             DecisionClosed,
             "the decision was overridden already"
         );
-        self.check_active(it.superseded)?;
+        self.check_active(context.superseded)?;
         Ok(roles)
     }
 
     pub(super) fn overrule(
         &self,
         request: &OverrideRequest,
-        it: Circumstances<'_>,
+        context: Context<'_>,
     ) -> Result<Change, GateError> {
-        let roles = self.check_override(it)?;
+        let roles = self.check_override(context)?;
         let window = self.terms.policy.as_ref().map_or(0, |it| it.window_seconds);
-        if !(1..=i64::from(window) * 1000).contains(&request.expires_utc.0.since(it.now)) {
+        if !(1..=i64::from(window) * 1000).contains(&request.expires_utc.0.since(context.now)) {
             return Err(Problem::new(
                 "/expiresUtc",
                 format!("must be in the next {window} seconds, the policy's window"),
             )
             .into());
         }
-        // Derived, so that a decision cannot have two.
-        let digest = macp_types::json::digest("macp-override-id/1:", &self.id().into());
-        let decision_id =
-            format!("decision:{}", digest.get(digest.len() - 32..).unwrap_or_default());
+        gate_ensure!(
+            !context.session_has_ended,
+            DecisionClosed,
+            "the decision's session has ended"
+        );
+        let decision_id = decision_id::of_override(self.id());
         let record = DecisionRecord {
             decision_id: decision_id.clone(),
             decision: Verdict::Allow,
             reason_codes: vec!["override".to_owned()],
             required_approvals: Vec::new(),
             approval_authority: Vec::new(),
-            issued_utc: Utc(it.now),
+            issued_utc: Utc(context.now),
             expires_utc: Some(request.expires_utc),
             ..self.terms.record.clone()
         };
-        let review = review_opened(&record, "the decision is an override", it.now);
+        let review = new_review(&record, "the decision is an override", context.now);
         let overrides = Override {
             decision_id: self.id().to_owned(),
-            by: it.caller.actor.clone(),
+            by: context.caller.actor.clone(),
             roles,
             reason: request.reason.clone(),
             evidence_refs: request.evidence_refs.clone(),
         };
-        let mut terms = Terms { record, overrides: Some(overrides), ..self.terms.clone() };
+        let mut terms = Terms { record, overrides: Some(overrides), ..Terms::clone(&self.terms) };
         terms.action_digest = terms.digest();
-        Ok(Change::Override(
-            DecisionEvent::Overridden { by_decision_id: decision_id },
-            vec![DecisionEvent::Decided(Box::new(terms)), review],
-        ))
+        let (decision, entries) = Self::begin(terms, context.caller.actor, Some(review));
+        let link = DecisionEvent::Overridden { by_decision_id: decision_id };
+        Ok(Change::Override(link, Box::new(decision), entries))
     }
 }

@@ -11,7 +11,11 @@ use macp_types::{
 };
 use serde_json::Value;
 
-use super::{Policy, yaml};
+use super::{
+    Policy,
+    nesting::{MAX_NESTED_TYPE_TESTS, nested_type_tests},
+    yaml,
+};
 use salvage::Broken;
 
 /// Active policies are held in memory, and each bundle of evidence holds a copy.
@@ -47,10 +51,21 @@ impl Publication {
             Format::Yaml => yaml::parse(text, MAX_POLICY_BYTES)?,
         };
         let mut problems = PolicyDocument::checker().check(&document);
-        let Some((typed, broken)) = salvage::read(&document, &mut problems) else {
+        let Some((mut typed, mut broken)) = salvage::read(&document, &mut problems) else {
             return Err(problems);
         };
         json::check_portable(&document, &Pointer::default(), &mut problems);
+
+        for (number, rule) in typed.rules.iter_mut().enumerate() {
+            if nested_type_tests(&rule.when) > MAX_NESTED_TYPE_TESTS {
+                let path = Pointer::new("/rules").join(number);
+                let fault = format!("nests `is` more than {MAX_NESTED_TYPE_TESTS} deep");
+                problems.add(path.join("when"), fault);
+                // Cedar must not see it.
+                "false".clone_into(&mut rule.when);
+                broken.add(path);
+            }
+        }
 
         let mut found = meaning::problems(&typed, &broken);
         let policy = Policy::compile(typed, &mut found)?;

@@ -14,6 +14,10 @@ impl Broken {
         Self(problems.iter().map(|it| it.path.clone()).collect())
     }
 
+    pub(super) fn add(&mut self, part: Pointer) {
+        self.0.push(part);
+    }
+
     pub(super) fn holds(&self, path: &Pointer) -> bool {
         self.0.iter().any(|part| path.is_within(part))
     }

@@ -12,6 +12,7 @@ use std::{
 use anyhow::ensure;
 use clap::Subcommand;
 use macp_policy::gate::Command as Act;
+use macp_policy::gate::{Standing, open_review};
 use macp_types::{
     gate::{
         Action, Ballot, Contract, DecisionRequest, Finding, OverrideRequest, Remark, Status, Utc,
@@ -171,7 +172,7 @@ pub(super) async fn run(Args { command, remote }: Args) -> anyhow::Result<Exit> 
                 usize::MAX,
             )
             .await?;
-            views.sort_by_key(|it| it.reviews.last().map(|it| it.due_utc));
+            views.sort_by_key(|view| open_review(&view.reviews).map(|review| review.due_utc));
             if remote.json {
                 output::json(&views)?
             } else {
@@ -285,7 +286,7 @@ pub(super) async fn settled(
         "Waiting for approval of {}",
         crate::text::Visible(&view.record.decision_id)
     ));
-    while view.status == Status::Pending && !view.superseded && began.elapsed() < patience {
+    while Standing::of(&view) == Standing::AwaitsApproval && began.elapsed() < patience {
         // Shorter than the minute after which proxies tend to give up.
         let wait = patience
             .saturating_sub(began.elapsed())

@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 
+use macp_policy::gate::open_review;
 use macp_types::gate::{Contract, PolicyDocument, Status, View};
 
 use crate::{
@@ -89,7 +90,8 @@ pub(super) fn list(views: &[View], awaiting_me: bool) -> io::Result<()> {
 
 pub(super) fn reviews(views: &[View]) -> io::Result<()> {
     let row = |it: &View| {
-        let why = it.reviews.last().map(|it| it.opened.reason.clone()).unwrap_or_default();
+        let why =
+            open_review(&it.reviews).map(|review| review.opened.reason.clone()).unwrap_or_default();
         [
             it.record.decision_id.clone(),
             wording::review_due(it, SystemClock.now()).unwrap_or_default(),

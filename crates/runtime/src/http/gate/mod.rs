@@ -11,7 +11,7 @@ use axum::{
     response::{IntoResponse, Response},
     routing::{MethodFilter, get, on},
 };
-use http::{HeaderValue, Method, StatusCode, header::*};
+use http::{HeaderValue, Method, StatusCode, header::*, request::Parts};
 use macp_types::{
     gate::{Contract, ErrorBody, GateCode, GateError},
     gate_ensure, gate_error,
@@ -20,7 +20,10 @@ use serde::Serialize;
 
 pub use openapi::openapi;
 
-use super::{body::Unread, media};
+use super::{
+    body::{Text, Unread},
+    delivery, media,
+};
 use crate::{
     api::{Api, Call},
     auth::Identity,
@@ -33,7 +36,7 @@ pub(super) const PATH: &str = "/gate/v1";
 
 /// One authenticated request.
 struct GateCall {
-    api: Arc<Api>,
+    call: Call,
     caller: Arc<Identity>,
     /// The values of the path's parameters, in order.
     path: Vec<String>,
@@ -64,43 +67,61 @@ pub(super) fn router() -> Router<Arc<Api>> {
     });
     let unknown =
         async || refused(gate_error!(NotFound, "no such route; {PATH}/openapi.json lists them"));
-    router.fallback(unknown).method_not_allowed_fallback(unknown)
+    let wrong_method = async |method: Method| {
+        refused(gate_error!(MethodNotAllowed, "this route does not take {}", method.as_str()))
+    };
+    router.fallback(unknown).method_not_allowed_fallback(wrong_method)
 }
 
 async fn handle(api: Arc<Api>, route: &Route, request: Request) -> Response {
     let observed = telemetry::Request::begin("gate", route.name, request.headers());
+    let ((mut head, body), mut sender) = (request.into_parts(), None);
+    let body = Unread(body);
     let answer = async {
-        let call = api.in_time(read(api.clone(), request)).await??;
+        let reading = api.in_time(async {
+            let call = delivery::call(&api, &head).await;
+            sender = call.sender();
+            read(call, route, &mut head, body).await
+        });
+        let (call, body) = reading.await??;
         if route.waits {
-            (route.handler)(call).await
-        } else {
-            api.in_time((route.handler)(call)).await?
+            drop(body);
+            return (route.handler)(call).await;
         }
+        api.in_time((route.handler)(call)).await?
     };
-    let response = answer.await.unwrap_or_else(refused);
+    let mut response = answer.await.unwrap_or_else(refused);
+    delivery::address(&api, sender, head.version, &mut response);
     observed.end(&api.engine.metrics, &response);
     response
 }
 
-async fn read(api: Arc<Api>, request: Request) -> Result<GateCall, GateError> {
-    let (mut head, body) = request.into_parts();
-    let body = Unread(body);
-    let caller = api.auth.bearer(&head.headers).await?;
-    let path = RawPathParams::from_request_parts(&mut head, &()).await;
+/// The request is counted in the budget for large ones until the second part is dropped.
+async fn read(
+    call: Call,
+    route: &Route,
+    head: &mut Parts,
+    body: Unread,
+) -> Result<(GateCall, Text), GateError> {
+    let caller = call.caller()?.clone();
+    let path = RawPathParams::from_request_parts(head, &()).await;
     let path = path.map_err(|_| gate_error!(NotFound, "the path is not UTF-8"))?;
-    Ok(GateCall {
+    let limit = call.engine().sessions.limits.payload_bytes.saturating_mul(route.payloads);
+    let mut body = body.text(&call, limit).await?;
+    let request = GateCall {
+        call,
         caller,
         path: path.iter().map(|(_, value)| value.to_owned()).collect(),
         query: head.uri.query().unwrap_or_default().to_owned(),
         content_type: media::content_type(&head.headers).unwrap_or_default(),
-        body: body.text(api.engine.limits().payload_bytes).await?,
-        api,
-    })
+        body: if route.waits { String::new() } else { std::mem::take(&mut body.text) },
+    };
+    Ok((request, body))
 }
 
 impl GateCall {
     fn engine(&self) -> &Arc<Engine> {
-        &self.api.engine
+        self.call.engine()
     }
 
     /// The path's first parameter.
@@ -140,10 +161,6 @@ impl GateCall {
             *slot.ok_or_else(unknown)?.1 = Some(value.into_owned()).filter(|it| !it.is_empty());
         }
         Ok(values)
-    }
-
-    fn as_call(&self) -> Call {
-        Call { api: self.api.clone(), caller: Ok(self.caller.clone()) }
     }
 }
 

@@ -3,14 +3,14 @@
 use std::{fmt::Display, str::FromStr, time::Duration};
 
 use axum::response::Response;
-use futures_util::{FutureExt, future::BoxFuture};
+use futures_util::{FutureExt, TryFutureExt, future::BoxFuture};
 use http::{Method, StatusCode};
 use macp_policy::gate::{Command, Format};
 use macp_types::{
     canonical::Codec,
     gate::{
         Contract, DecisionPage, DecisionRequest, GateError, OverrideRequest, PolicyDocument,
-        PolicyView, SessionPage, View,
+        PolicyView, SessionPage, View, evidence::Bundle,
     },
     gate_ensure, gate_error,
 };
@@ -18,7 +18,11 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::Serialize;
 
 use super::{GateCall, reply};
-use crate::engine::{DecisionQuery, MAX_WAIT, SessionQuery};
+use crate::{
+    http::delivery::download,
+    query::{DecisionQuery, SessionQuery},
+    service::gate::MAX_WAIT,
+};
 
 const PAGE_SIZE: (&str, &str) = ("pageSize", "At most 1000; 100 if absent");
 const PAGE_TOKEN: (&str, &str) = ("pageToken", "The `nextPageToken` of the page before");
@@ -53,9 +57,13 @@ pub(super) struct Route {
     pub(super) creates: bool,
     /// The request timeout does not bound it.
     pub(super) waits: bool,
-    pub(super) handler:
-        Box<dyn Fn(GateCall) -> BoxFuture<'static, Result<Response, GateError>> + Send + Sync>,
+    /// The limit of its body, as a multiple of the largest payload.
+    pub(super) payloads: usize,
+    pub(super) handler: Handler,
 }
+
+type Handler =
+    Box<dyn Fn(GateCall) -> BoxFuture<'static, Result<Response, GateError>> + Send + Sync>;
 
 pub(super) fn all() -> impl Iterator<Item = Route> {
     policies().into_iter().chain(decisions())
@@ -65,15 +73,15 @@ fn policies() -> Vec<Route> {
     vec![
         creating("/policies", "publishPolicy", "Publish a policy, as JSON or YAML", publish)
             .body::<PolicyDocument>(),
-        get("/policies", "listPolicies", "The last version of each policy", async |it| {
-            it.engine().gate_policies(&it.caller).await
+        get("/policies", "listPolicies", "The last version of each policy", async |request| {
+            request.engine().policies.list(&request.caller).await
         }),
         get("/policies/{id}", "getPolicy", "A policy's last version", policy),
         get(
             "/policies/{id}/versions",
             "listPolicyVersions",
             "A policy's versions, the newest first",
-            async |it| it.engine().gate_policy_versions(&it.caller, it.id()).await,
+            async |request| request.engine().policies.versions(&request.caller, request.id()).await,
         ),
         get(
             "/policies/{id}/versions/{version}",
@@ -85,37 +93,39 @@ fn policies() -> Vec<Route> {
             "/policies/{id}/retire",
             "retirePolicy",
             "Leave a policy with no active version",
-            async |it| it.engine().retire_gate_policy(&it.caller, it.id()).await,
+            async |request| request.engine().policies.retire(&request.caller, request.id()).await,
         ),
         post(
             "/authority-scopes/{scope}/release",
             "releaseAuthorityScope",
             "Stop gating a scope that has lost its policy",
-            async |it| it.engine().release_authority_scope(&it.caller, it.id()).await,
+            async |request| request.engine().policies.release(&request.caller, request.id()).await,
         ),
     ]
 }
 
 fn decisions() -> Vec<Route> {
     vec![
-        creating("/decisions", "decide", "Ask whether an action may run", async |it| {
-            it.engine().decide(&it.caller, it.parse()?).await
+        creating("/decisions", "decide", "Ask whether an action may run", async |request| {
+            request.engine().decisions.decide(&request.caller, &request.parse()?).await
         })
         .body::<DecisionRequest>(),
         Route {
             query: &LISTING,
-            ..get("/decisions", "listDecisions", "Decisions, the newest first", |it| {
-                list(it, false)
+            ..get("/decisions", "listDecisions", "Decisions, the newest first", |request| {
+                list(request, false)
             })
         },
         Route {
             query: &LISTING,
-            ..get("/reviews", "listReviews", "Decisions with an open review", |it| list(it, true))
+            ..get("/reviews", "listReviews", "Decisions with an open review", |request| {
+                list(request, true)
+            })
         },
         Route {
             query: &[(
                 "wait",
-                "Answer once it is not pending, or after this many seconds, up to 3600",
+                "Answer once it is not pending or is superseded, or after this many seconds, up to 3600",
             )],
             waits: true,
             ..get(
@@ -133,12 +143,16 @@ fn decisions() -> Vec<Route> {
             "Withdraw a decision that has not been redeemed",
             Command::Cancel,
         ),
-        command(
-            "/decisions/{id}/redeem",
-            "redeem",
-            "Use the permission, just before acting",
-            Command::Redeem,
-        ),
+        Route {
+            // The action may have filled its request, and comes back beside a key, perhaps spelled otherwise.
+            payloads: 2,
+            ..command(
+                "/decisions/{id}/redeem",
+                "redeem",
+                "Use the permission, just before acting",
+                Command::Redeem,
+            )
+        },
         command(
             "/decisions/{id}/outcome",
             "reportOutcome",
@@ -149,9 +163,13 @@ fn decisions() -> Vec<Route> {
             "/decisions/{id}/override",
             "override",
             "Permit what was refused, by a new decision",
-            async |it| {
+            async |request| {
                 Ok((
-                    it.engine().act(&it.caller, it.id(), Command::Override(it.parse()?)).await?,
+                    request
+                        .engine()
+                        .decisions
+                        .act(&request.caller, request.id(), &Command::Override(request.parse()?))
+                        .await?,
                     true,
                 ))
             },
@@ -164,11 +182,16 @@ fn decisions() -> Vec<Route> {
             "Close the open review with a finding",
             Command::CloseReview,
         ),
-        get(
+        evidence(
             "/decisions/{id}/evidence",
             "getEvidence",
             "A decision's signed evidence",
-            async |it| it.engine().evidence(&it.caller, it.id()).await,
+            async |request| {
+                Ok(download(
+                    &request.call,
+                    request.engine().evidence.of_decision(&request.caller, request.id()).await?,
+                )?)
+            },
         ),
         Route {
             query: &SEARCH,
@@ -179,17 +202,22 @@ fn decisions() -> Vec<Route> {
                 sessions,
             )
         },
-        get(
+        evidence(
             "/sessions/{id}/evidence",
             "getSessionEvidence",
             "A session's signed evidence, with its decisions",
-            async |it| it.engine().session_evidence(&it.caller, it.id()).await,
+            async |request| {
+                Ok(download(
+                    &request.call,
+                    request.engine().evidence.of_session(&request.caller, request.id()).await?,
+                )?)
+            },
         ),
     ]
 }
 
-async fn publish(it: GateCall) -> Result<(PolicyView, bool), GateError> {
-    let format = match it.content_type.as_str() {
+async fn publish(request: GateCall) -> Result<(PolicyView, bool), GateError> {
+    let format = match request.content_type.as_str() {
         "application/json" => Format::Json,
         "application/yaml" | "application/x-yaml" | "text/yaml" | "text/x-yaml" => Format::Yaml,
         _ => {
@@ -199,15 +227,19 @@ async fn publish(it: GateCall) -> Result<(PolicyView, bool), GateError> {
             ));
         }
     };
-    it.api.engine.publish_gate_policy(&it.caller, it.body, format).await
+    request.call.engine().policies.publish(&request.caller, request.body, format).await
 }
 
-async fn policy(it: GateCall) -> Result<PolicyView, GateError> {
-    it.engine().gate_policy(&it.caller, it.id(), it.path.get(1).map(String::as_str)).await
+async fn policy(request: GateCall) -> Result<PolicyView, GateError> {
+    request
+        .engine()
+        .policies
+        .get(&request.caller, request.id(), request.path.get(1).map(String::as_str))
+        .await
 }
 
-async fn list(it: GateCall, in_review: bool) -> Result<DecisionPage, GateError> {
-    let [status, session, awaiting, size, token] = it.query(LISTING.map(|(name, _)| name))?;
+async fn list(request: GateCall, in_review: bool) -> Result<DecisionPage, GateError> {
+    let [status, session, awaiting, size, token] = request.query(LISTING.map(|(name, _)| name))?;
     gate_ensure!(
         awaiting.as_ref().is_none_or(|it| it == "me"),
         ContractValidationFailed,
@@ -221,12 +253,12 @@ async fn list(it: GateCall, in_review: bool) -> Result<DecisionPage, GateError> 
         page_size: parsed("pageSize", size)?,
         page_token: token.unwrap_or_default(),
     };
-    it.engine().decisions(&it.caller, &query).await
+    request.engine().decision_listing.list(&request.caller, &query).await
 }
 
-async fn sessions(it: GateCall) -> Result<SessionPage, GateError> {
+async fn sessions(request: GateCall) -> Result<SessionPage, GateError> {
     let [state, mode, participant, from, until, size, token] =
-        it.query(SEARCH.map(|(name, _)| name))?;
+        request.query(SEARCH.map(|(name, _)| name))?;
     let query = SessionQuery {
         state: parsed("state", state)?,
         mode,
@@ -236,15 +268,16 @@ async fn sessions(it: GateCall) -> Result<SessionPage, GateError> {
         page_size: parsed("pageSize", size)?,
         page_token: token.unwrap_or_default(),
     };
-    let (sessions, next_page_token) = it.engine().search_sessions(&it.caller, &query).await?;
+    let (sessions, next_page_token) =
+        request.engine().session_listing.search(&request.caller, &query).await?;
     Ok(SessionPage {
         sessions: sessions.iter().map(|it| Codec::new(&()).render(it)).collect(),
         next_page_token,
     })
 }
 
-async fn decision(it: GateCall) -> Result<View, GateError> {
-    let [wait] = it.query(["wait"])?;
+async fn decision(request: GateCall) -> Result<View, GateError> {
+    let [wait] = request.query(["wait"])?;
     let (seconds, longest) = (parsed("wait", wait)?.unwrap_or(0), MAX_WAIT.as_secs());
     gate_ensure!(
         seconds <= longest,
@@ -252,12 +285,19 @@ async fn decision(it: GateCall) -> Result<View, GateError> {
         "`wait` must be at most {longest} seconds"
     );
     if seconds == 0 {
-        return it.api.in_time(it.engine().decision(&it.caller, it.id())).await?;
+        return request
+            .call
+            .api
+            .in_time(request.engine().decisions.view(&request.caller, request.id()))
+            .await?;
     }
-    let _permit = it.as_call().stream_permit()?;
     let give_up =
-        tokio::time::timeout(Duration::from_secs(seconds), it.api.stopping.cancelled()).map(drop);
-    it.engine().await_decision(&it.caller, it.id(), give_up).await
+        tokio::time::timeout(Duration::from_secs(seconds), request.call.api.stopping.cancelled())
+            .map(drop);
+    request
+        .call
+        .waiting(request.engine().decisions.wait(&request.caller, request.id(), give_up))
+        .await?
 }
 
 fn parsed<T: FromStr<Err: Display>>(
@@ -280,22 +320,10 @@ where
     A: Future<Output = Result<(T, bool), GateError>> + Send + 'static,
 {
     let status = |is_new| if is_new { StatusCode::CREATED } else { StatusCode::OK };
-    Route {
-        method: Method::POST,
-        path,
-        name,
-        summary,
-        query: &[],
-        body: None,
-        answer: SchemaGenerator::subschema_for::<T>,
-        creates: true,
-        waits: false,
-        handler: Box::new(move |call| {
-            handler(call)
-                .map(move |it| it.map(|(body, is_new)| reply(status(is_new), &body)))
-                .boxed()
-        }),
-    }
+    let handler: Handler = Box::new(move |request| {
+        handler(request).map_ok(move |(body, is_new)| reply(status(is_new), &body)).boxed()
+    });
+    Route { method: Method::POST, creates: true, ..Route::new::<T>(path, name, summary, handler) }
 }
 
 fn post<T: Serialize + JsonSchema, A>(
@@ -309,9 +337,7 @@ where
 {
     Route {
         creates: false,
-        ..creating(path, name, summary, move |call| {
-            handler(call).map(|it| it.map(|body| (body, false)))
-        })
+        ..creating(path, name, summary, move |call| handler(call).map_ok(|body| (body, false)))
     }
 }
 
@@ -327,20 +353,53 @@ where
     Route { method: Method::GET, ..post(path, name, summary, handler) }
 }
 
+fn evidence<A>(
+    path: &'static str,
+    name: &'static str,
+    summary: &'static str,
+    handler: impl Fn(GateCall) -> A + Send + Sync + 'static,
+) -> Route
+where
+    A: Future<Output = Result<Response, GateError>> + Send + 'static,
+{
+    Route::new::<Bundle>(path, name, summary, Box::new(move |request| handler(request).boxed()))
+}
+
 fn command<B: Contract + 'static>(
     path: &'static str,
     name: &'static str,
     summary: &'static str,
     wrap: fn(B) -> Command,
 ) -> Route {
-    let act = move |it: GateCall| async move {
-        let command = wrap(it.parse()?);
-        it.engine().act(&it.caller, it.id(), command).await
+    let act = move |request: GateCall| async move {
+        let command = wrap(request.parse()?);
+        request.engine().decisions.act(&request.caller, request.id(), &command).await
     };
     post(path, name, summary, act).body::<B>()
 }
 
 impl Route {
+    fn new<T: JsonSchema>(
+        path: &'static str,
+        name: &'static str,
+        summary: &'static str,
+        handler: Handler,
+    ) -> Self {
+        Self {
+            method: Method::GET,
+            path,
+            name,
+            summary,
+            query: &[],
+            body: None,
+            answer: SchemaGenerator::subschema_for::<T>,
+            creates: false,
+            waits: false,
+            payloads: 1,
+            handler,
+        }
+    }
+
     fn body<B: Contract>(self) -> Self {
         Self { body: Some((B::schema_name().into_owned(), B::schema)), ..self }
     }

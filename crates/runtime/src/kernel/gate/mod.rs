@@ -1,14 +1,8 @@
-//! Where the gate meets the log and sessions. Its rules are in [`macp_policy::gate`].
+//! How the gate's decisions and policies are stored. Its rules are in [`macp_policy::gate`].
 
-pub(crate) mod labels;
+pub(crate) mod index;
 
-mod commitment;
-mod evidence;
+mod decision;
 mod policies;
-mod stored;
-mod subject;
 
-pub(crate) use commitment::{Committing, Linked, Passage, close_all};
-pub(crate) use evidence::session_event;
-pub(crate) use policies::{Active, GateEvent, GatePolicies, Version};
-pub(crate) use stored::{Stored, decision_id, is_decision_id};
+pub(crate) use policies::GateEvent;

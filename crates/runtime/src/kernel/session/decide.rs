@@ -13,11 +13,10 @@ use prost::Message;
 use super::Session;
 use crate::{
     kernel::{
-        Accepted, Acked, Control, MAX_RESUMES, Plan, SessionEvent, TimerEvent, TimerSet, World,
+        Accepted, Acked, Context, Control, MAX_RESUMES, Plan, SessionEvent, TimerEvent, TimerSet,
         check_ambient, commitment, lifecycle::Due,
     },
     log::{Actor, Record},
-    store::Write,
 };
 
 impl Session {
@@ -39,24 +38,23 @@ impl Session {
     /// Judges an envelope other than a SessionStart, once nothing is [due](Self::due).
     pub(crate) fn decide(
         &self,
-        world: World<'_>,
+        context: Context<'_>,
         actor: &Actor,
         envelope: &Envelope,
     ) -> Plan<Acked> {
-        if let Some(duplicate) = self.duplicate(envelope, world.now) {
+        if let Some(duplicate) = self.duplicate(envelope, context.now) {
             return Plan::answer(Ok(duplicate));
         }
-        let mut relied_on = Vec::new();
         let admitted = self
             .check_open(envelope)
-            .and_then(|()| self.check_served(world, &mut relied_on))
-            .and_then(|()| self.judge(world.now, &actor.sender, envelope))
-            .and_then(|timer| self.check_room(world, envelope).map(|()| timer));
+            .and_then(|()| self.check_served(context))
+            .and_then(|()| self.judge(context.now, &actor.sender, envelope))
+            .and_then(|timer| self.check_room(context, envelope).map(|()| timer));
         Plan::or_refusal(admitted.map(|timer| {
             let event = self.accepted(envelope.clone(), timer.map(|it| self.timer_event(it)));
-            let acked = Acked { at: world.now, state: event.state(), duplicate: false };
-            let record = Record { at: world.now, actor: Some(actor.clone()), event };
-            Plan { elsewhere: relied_on, ..Plan::record(record, Ok(acked)) }
+            let acked = Acked { at: context.now, state: event.state(), duplicate: false };
+            let record = Record { at: context.now, actor: Some(actor.clone()), event };
+            Plan::record(record, Ok(acked))
         }))
     }
 
@@ -139,11 +137,10 @@ impl Session {
     }
 
     /// Checks that the session's mode is still what it was bound to.
-    fn check_served(&self, world: World<'_>, relied_on: &mut Vec<Write>) -> Result<(), Refusal> {
+    fn check_served(&self, context: Context<'_>) -> Result<(), Refusal> {
         let name = self.mode.name();
         let served = if self.passthrough {
-            relied_on.push(Write::assertion(&world.extensions.head));
-            world.extensions.state()?.serves(name)
+            context.registries.extensions()?.serves(name)
         } else {
             !self.mode.is_passthrough()
         };
@@ -157,8 +154,8 @@ impl Session {
     }
 
     /// A Commitment is let past the limit, so that a full session can still be resolved.
-    fn check_room(&self, world: World<'_>, envelope: &Envelope) -> Result<(), Refusal> {
-        let limit = world.limits.history_bytes;
+    fn check_room(&self, context: Context<'_>, envelope: &Envelope) -> Result<(), Refusal> {
+        let limit = context.limits.history_bytes;
         ensure!(
             self.history_bytes + envelope.encoded_len() <= limit
                 || envelope.message_type == message_type::COMMITMENT,

@@ -1,8 +1,10 @@
 //! A session: what its records add up to.
 
-mod afterlife;
 mod decide;
-pub(crate) mod labels;
+mod evidence;
+pub(crate) mod index;
+mod receipt;
+mod retention;
 mod what_if;
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
@@ -21,15 +23,14 @@ use prost::Message;
 use serde_json::Value;
 
 pub(crate) use decide::not_open;
+pub(crate) use evidence::evidence_of;
 pub(crate) use what_if::WhatIf;
 
-use super::{Accepted, Lifecycle, SessionEvent, Started, TimerEvent, commitment::Versions};
-use crate::log::Record;
-
-/// Why a record that is intact cannot be applied. It completes "record 3 ...".
-pub(crate) type Fault = &'static str;
-
-const UNDECODABLE: Fault = "holds a payload that this release cannot decode";
+use super::{
+    Accepted, Aggregate, Effects, Lifecycle, SessionEvent, Started, TimerEvent,
+    commitment::Versions,
+};
+use crate::log::{Fault, Record};
 
 /// What an envelope counts for in a history, beyond its own size.
 const ENVELOPE_OVERHEAD: usize = 256;
@@ -40,6 +41,8 @@ pub struct Session {
     context_id: String,
     extension_keys: Vec<String>,
     parties: Parties,
+    /// Those of the credential that started it.
+    tenants: Vec<String>,
     versions: Versions,
     governance: Governance,
     mode: ModeDef,
@@ -71,13 +74,15 @@ struct Activity {
     last_at: Timestamp,
 }
 
-impl Session {
-    /// Advances a stream's session by one stored record. The first record creates it.
-    ///
-    /// Call this only once the append has succeeded. Any sooner, the retry of a failed write would
+impl Aggregate for Session {
+    type Event = SessionEvent;
+    const IS_CACHED: bool = true;
+
+    /// This runs only once the append has succeeded. Any sooner, the retry of a failed write would
     /// look like a duplicate, and be acknowledged though nothing was kept.
-    pub(crate) fn apply(
+    fn apply(
         session: &mut Option<Self>,
+        _: u64,
         record: &Record<SessionEvent>,
         modes: &Modes,
     ) -> Result<(), Fault> {
@@ -86,7 +91,7 @@ impl Session {
             (unborn @ None, SessionEvent::Started(started)) => {
                 unborn.insert(Self::new(started, record.at, modes)?)
             }
-            (None, _) | (Some(_), SessionEvent::Started(_)) => return Err("is out of place"),
+            (None, _) | (Some(_), SessionEvent::Started(_)) => return Err(Fault::OutOfPlace),
             (Some(session), _) => session,
         };
         session.lifecycle.apply(record);
@@ -94,7 +99,13 @@ impl Session {
             SessionEvent::Accepted(accepted) => session.accept(accepted, record)?,
             SessionEvent::ReceiptIssued(receipt) => session.receipt = Some(receipt.clone()),
             SessionEvent::GateAsked(id) => session.asked.push(id.clone()),
-            _ => {}
+            // The lifecycle has taken in all that these say.
+            SessionEvent::Started(_)
+            | SessionEvent::Suspended(_)
+            | SessionEvent::Resumed(_)
+            | SessionEvent::Cancelled(_)
+            | SessionEvent::Expired(_)
+            | SessionEvent::Discarded(_) => {}
         }
         if let Some((ordinal, envelope)) = record.event.envelope() {
             session.ordinal = ordinal;
@@ -112,10 +123,26 @@ impl Session {
         Ok(())
     }
 
+    fn effects(session: Option<&Self>, records: &[Record<SessionEvent>]) -> Result<Effects, Fault> {
+        Ok(index::effects(session, records))
+    }
+
+    /// A mode keeps no more than its payloads.
+    fn weight(&self) -> usize {
+        1024 + self.history_bytes
+            + 128 * (self.parties.roster().len() + self.extension_keys.len() + self.persons.len())
+    }
+
+    fn for_subscribers(event: SessionEvent) -> Option<SessionEvent> {
+        Some(event)
+    }
+}
+
+impl Session {
     fn new(started: &Started, at: Timestamp, modes: &Modes) -> Result<Self, Fault> {
         let Started { envelope, policy, mode: descriptor, .. } = started;
         let start: SessionStartPayload =
-            decode_payload(&envelope.payload).map_err(|_| UNDECODABLE)?;
+            decode_payload(&envelope.payload).map_err(|_| Fault::Undecodable)?;
         // A session outlives its mode: without the mode's code, its history can still be read.
         let mode = (modes.get(&descriptor.mode).filter(|_| !started.passthrough).cloned())
             .unwrap_or_else(|| ModeDef::passthrough(descriptor.clone()));
@@ -125,6 +152,7 @@ impl Session {
             context_id: start.context_id,
             extension_keys: start.extensions.into_keys().collect(),
             parties: Parties::new(AgentId::new(&envelope.sender), start.participants),
+            tenants: started.tenants.clone(),
             versions: Versions {
                 mode: descriptor.mode_version.clone(),
                 configuration: start.configuration_version,
@@ -169,7 +197,7 @@ impl Session {
                 let sender =
                     actor.map_or_else(|| AgentId::new(&envelope.sender), |it| it.sender.clone());
                 let turn = Turn::new(&sender, record.at, &self.parties, &());
-                self.mode_state.apply(turn, envelope).map_err(|_| UNDECODABLE)?;
+                self.mode_state.apply(turn, envelope).map_err(|_| Fault::Undecodable)?;
             }
         }
         Ok(())
@@ -187,12 +215,6 @@ impl Session {
         self.lifecycle
     }
 
-    /// Roughly the memory that the session holds. A mode keeps no more than its payloads.
-    pub(crate) fn weight(&self) -> usize {
-        1024 + self.history_bytes
-            + 128 * (self.parties.roster().len() + self.extension_keys.len() + self.persons.len())
-    }
-
     /// How many envelopes have been accepted.
     pub fn ordinal(&self) -> u64 {
         self.ordinal
@@ -204,6 +226,10 @@ impl Session {
 
     pub fn parties(&self) -> &Parties {
         &self.parties
+    }
+
+    pub(crate) fn tenants(&self) -> &[String] {
+        &self.tenants
     }
 
     /// The roster, and the sender and the person behind every accepted envelope.
@@ -225,6 +251,15 @@ impl Session {
     /// What the session has agreed on, for a Commitment that `sender` sends now.
     pub(crate) fn subject(&self, sender: &AgentId, now: Timestamp) -> Subject<'_> {
         self.mode_state.subject(Turn::new(sender, now, &self.parties, &()))
+    }
+
+    pub(crate) fn candidate_subjects(&self) -> Vec<&[u8]> {
+        self.mode_state.candidate_subjects()
+    }
+
+    /// The decision that the Commitment redeemed.
+    pub(crate) fn redeemed(&self) -> Option<&str> {
+        self.redeemed.as_deref()
     }
 
     /// The payload of the Commitment that resolved the session, byte for byte.

@@ -11,7 +11,7 @@ use macp_types::{
 
 use super::Session;
 use crate::{
-    kernel::{SessionEvent, Summary},
+    kernel::{Aggregate, SessionEvent, Summary},
     log::Record,
 };
 
@@ -125,7 +125,7 @@ impl Replay {
             });
         }
 
-        Session::apply(&mut self.session, record, modes)
+        Session::apply(&mut self.session, 0, record, modes)
             .map_err(|fault| refuse!(InternalError, "a record {fault}"))?;
         self.outcome.set_state(record.event.state());
         if let Some((ordinal, envelope)) = record.event.envelope()

@@ -101,7 +101,7 @@ impl Database {
             }
             None => {}
         }
-        let tls = ClientConfig::builder_with_provider(Arc::new(crate::outbound::crypto()))
+        let tls = ClientConfig::builder_with_provider(Arc::new(crate::web_client::crypto()))
             .with_safe_default_protocol_versions()?;
         let mut tls = tls.with_root_certificates(roots).with_no_client_auth();
         tls.alpn_protocols = vec![b"postgresql".into()];

@@ -2,6 +2,7 @@
 
 mod connect;
 mod copy;
+mod maintenance;
 mod news;
 mod schema;
 mod writer;
@@ -21,9 +22,10 @@ use tokio_postgres::{Row, types::ToSql};
 use writer::Writer;
 
 use super::{
-    Cursor, FeedPage, Found, Held, News, Note, PAGE_BYTES, Page, Search, Store, StoreError, Write,
+    ActiveQuery, Cluster, Cursor, Expiring, Feed, FeedPage, Housekeeping, Indexes, News,
+    PAGE_BYTES, Page, Records, Search, SearchHit, Store, StoreError, Write,
 };
-use crate::log::{Sealed, StreamId};
+use crate::log::{IndexEntry, Sealed, StreamId};
 
 /// Bulletins that wait to be handled. More are dropped.
 const UNREAD_NEWS: usize = 64;
@@ -58,8 +60,8 @@ impl PostgresStore {
         Ok(store)
     }
 
-    /// Connects to a store that exists, and changes nothing.
-    pub async fn open_read_only(url: &str) -> anyhow::Result<Self> {
+    /// Connects to a store that exists, without migrating it or hearing of other nodes.
+    pub async fn open_existing(url: &str) -> anyhow::Result<Self> {
         let database = Database::at(url)?;
         let client = database.pool(1)?.unhurried().await?;
         ensure!(schema::format(&*client).await? > 0, "it holds no store");
@@ -98,8 +100,10 @@ impl PostgresStore {
     }
 }
 
+impl Store for PostgresStore {}
+
 #[async_trait]
-impl Store for PostgresStore {
+impl Records for PostgresStore {
     async fn append(&self, writes: Vec<Write>) -> Result<(), StoreError> {
         self.writer.append(writes).await
     }
@@ -107,9 +111,9 @@ impl Store for PostgresStore {
     async fn read(&self, stream: &StreamId, after: u64) -> Result<Page, StoreError> {
         let sql = "
             SELECT r.position, r.hash, r.body, s.position, s.discarded FROM macp.streams s LEFT JOIN LATERAL (
-                SELECT *, sum(length(body)) OVER (ORDER BY position) - length(body) AS bytes_before
+                SELECT *, sum(length(body)) OVER (ORDER BY position) AS bytes
                 FROM macp.records WHERE stream = s.key AND position > $2 ORDER BY position LIMIT 1024
-            ) r ON r.bytes_before < $3
+            ) r ON r.bytes <= $3 OR r.bytes = length(r.body)
             WHERE s.name = $1 ORDER BY r.position";
         let mut page = Page::default();
         for row in self
@@ -135,10 +139,22 @@ impl Store for PostgresStore {
         .await
     }
 
-    async fn due(&self, now: Timestamp, limit: u32) -> Result<Vec<StreamId>, StoreError> {
+    fn runtime_id(&self) -> &str {
+        &self.runtime_id
+    }
+}
+
+#[async_trait]
+impl Indexes for PostgresStore {
+    async fn due(
+        &self,
+        prefix: &'static str,
+        now: Timestamp,
+        limit: u32,
+    ) -> Result<Vec<StreamId>, StoreError> {
         self.rows(
-            "SELECT name FROM macp.streams WHERE due_at <= $1 ORDER BY due_at LIMIT $2",
-            &[&now.0, &i64::from(limit)],
+            "SELECT name FROM macp.streams WHERE due_at <= $1 AND strpos(name, $3) = 1 ORDER BY due_at LIMIT $2",
+ &[&now.0, &i64::from(limit), &prefix],
             name,
         )
         .await
@@ -153,7 +169,7 @@ impl Store for PostgresStore {
         Ok(self.pool.query(sql, &[&until.0, &stream.as_str()]).await.map(drop)?)
     }
 
-    async fn search(&self, search: Search) -> Result<Vec<Found>, StoreError> {
+    async fn search(&self, search: Search) -> Result<Vec<SearchHit>, StoreError> {
         let numbered = (0_i32..)
             .zip(&search.all_of)
             .flat_map(|(group, any_of)| any_of.iter().map(move |it| (it.0, group)));
@@ -170,7 +186,7 @@ impl Store for PostgresStore {
             &i64::from(search.limit),
         ];
         self.rows("SELECT * FROM macp.search($1, $2, $3, $4, $5, $6, $7)", values, |row| {
-            Ok(Found {
+            Ok(SearchHit {
                 stream: name(row)?,
                 place: (Timestamp(row.try_get(1)?), row.try_get(2)?),
                 due: row.try_get::<_, Option<_>>(3)?.map(Timestamp),
@@ -179,9 +195,15 @@ impl Store for PostgresStore {
         .await
     }
 
-    async fn held(&self, held: Held) -> Result<Vec<(StreamId, Cursor)>, StoreError> {
+    async fn count(&self, entry: IndexEntry, limit: u32) -> Result<u32, StoreError> {
+        let sql =
+            "SELECT count(*) FROM (SELECT FROM macp.labels WHERE label = $1 LIMIT $2) counted";
+        Ok(self.number(sql, &[&entry.0, &i64::from(limit)]).await?.try_into().unwrap_or(limit))
+    }
+
+    async fn active(&self, query: ActiveQuery) -> Result<Vec<(StreamId, Cursor)>, StoreError> {
         // Which index is best depends on the values, so the planner gets to see them.
-        let filter = match held.label {
+        let filter = match query.entry {
             Some(_) => {
                 "EXISTS (SELECT FROM macp.labels WHERE label = $4 AND began = s.began AND stream = s.key)"
             }
@@ -195,10 +217,10 @@ impl Store for PostgresStore {
             .query_afresh(
                 &sql,
                 &[
-                    &held.since.0,
-                    &held.after.as_str(),
-                    &i64::from(held.limit),
-                    &held.label.map(|it| it.0),
+                    &query.since.0,
+                    &query.after.as_str(),
+                    &i64::from(query.limit),
+                    &query.entry.map(|it| it.0),
                 ],
             )
             .await?;
@@ -213,7 +235,10 @@ impl Store for PostgresStore {
         )
         .await
     }
+}
 
+#[async_trait]
+impl Feed for PostgresStore {
     /// A cursor only ever names a committed record: after a crash, other numbers can be drawn again.
     async fn feed(&self, after: Cursor) -> Result<FeedPage, StoreError> {
         let sql = "
@@ -236,25 +261,11 @@ impl Store for PostgresStore {
         let settled = self.number("SELECT macp.settled()", &[]).await?;
         self.number("SELECT coalesce(max(sequence), 0) FROM macp.records WHERE announced AND sequence <= $1", &[&settled]).await.map(Cursor)
     }
+}
 
-    async fn streams(&self, after: &StreamId, limit: u32) -> Result<Vec<StreamId>, StoreError> {
-        self.rows(
-            "SELECT name FROM macp.streams WHERE name > $1 ORDER BY name LIMIT $2",
-            &[&after.as_str(), &i64::from(limit)],
-            name,
-        )
-        .await
-    }
-
-    async fn audit(&self) -> Result<Vec<String>, StoreError> {
-        let sql = "
-            SELECT 'row ' || sequence || ' of the table records belongs to no stream'
-            FROM macp.records r LEFT JOIN macp.streams ON key = stream WHERE key IS NULL OR r.position <= discarded LIMIT 100";
-        let rows = self.pool.unhurried().await?.query(sql, &[]).await?;
-        rows.iter().map(|row| Ok(row.try_get(0)?)).collect()
-    }
-
-    async fn note(&self, name: &str, now: Timestamp) -> Result<Option<Vec<u8>>, StoreError> {
+#[async_trait]
+impl Housekeeping for PostgresStore {
+    async fn get(&self, name: &str, now: Timestamp) -> Result<Option<Vec<u8>>, StoreError> {
         Ok(self
             .rows(
                 "SELECT value FROM macp.notes WHERE name = $1 AND expires > $2",
@@ -265,18 +276,18 @@ impl Store for PostgresStore {
             .pop())
     }
 
-    async fn swap_note(
+    async fn compare_and_swap(
         &self,
         name: &str,
         expected: Option<Vec<u8>>,
-        new: Option<Note>,
+        new: Option<Expiring>,
         now: Timestamp,
     ) -> Result<bool, StoreError> {
         let sweep = "DELETE FROM macp.notes WHERE name IN (SELECT name FROM macp.notes WHERE expires <= $1 FOR UPDATE SKIP LOCKED)";
         self.pool.query(sweep, &[&now.0]).await?;
         // A removed note is one that has expired, until the next sweep.
-        let Note { value, expires } =
-            new.unwrap_or(Note { value: Vec::new(), expires: Timestamp::MIN });
+        let Expiring { value, expires } =
+            new.unwrap_or(Expiring { value: Vec::new(), expires: Timestamp::MIN });
         let sql = if expected.is_some() {
             "UPDATE macp.notes SET value = $2, expires = $3 WHERE name = $1 AND expires > $4 AND value = $5 RETURNING 1"
         } else {
@@ -285,13 +296,12 @@ impl Store for PostgresStore {
         };
         Ok(!self.pool.query(sql, &[&name, &value, &expires.0, &now.0, &expected]).await?.is_empty())
     }
+}
 
+#[async_trait]
+impl Cluster for PostgresStore {
     fn is_shared(&self) -> bool {
         true
-    }
-
-    fn runtime_id(&self) -> &str {
-        &self.runtime_id
     }
 
     async fn now(&self) -> Result<Option<Timestamp>, StoreError> {

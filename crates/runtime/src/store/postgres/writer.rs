@@ -10,7 +10,10 @@ use super::{
     connect::{Failure, Pool},
     news::Outbox,
 };
-use crate::store::{Index, Label, StoreError, Write};
+use crate::{
+    log::{IndexEntry, IndexUpdate, StreamId},
+    store::{StoreError, Write},
+};
 
 const QUEUE: usize = 512;
 /// Each takes a slot of the database's lock table for each of its streams.
@@ -101,12 +104,9 @@ impl Writer {
     }
 
     pub(super) async fn append(&self, writes: Vec<Write>) -> Outcome {
-        // Negative keys keep clear of the schema's other locks. A lock, unlike a row, can also stand
-        // for a stream that does not exist yet.
         let mut locks = Locks::new();
         for write in &writes {
-            *locks.entry(Label::new("lock", write.stream.as_str()).0 | i64::MIN).or_default() |=
-                !write.records.is_empty();
+            *locks.entry(lock_key(&write.stream)).or_default() |= !write.records.is_empty();
             locks.extend(write.quota.map(|(label, _)| (label.0 | i64::MIN, true)));
         }
         let (stopped, (done, outcome)) =
@@ -114,6 +114,12 @@ impl Writer {
         self.0.send(Job { writes, locks, done }).await.map_err(|_| stopped())?;
         outcome.await.map_err(|_| stopped())?
     }
+}
+
+/// Negative keys keep clear of the schema's other locks. A lock, unlike a row, can also stand for a
+/// stream that does not exist yet.
+pub(super) fn lock_key(stream: &StreamId) -> i64 {
+    IndexEntry::new("lock", stream.as_str()).0 | i64::MIN
 }
 
 /// The oldest appends that do not depend on each other. The rest keep their turn for the next batch.
@@ -209,8 +215,8 @@ async fn together(pool: &Pool, batch: &[Job]) -> Result<Vec<Outcome>, Failure> {
 
 impl<'a> WriteRow<'a> {
     fn new(append: usize, write: &'a Write, first_record: usize) -> Self {
-        let unindexed = Index::default();
-        let Index { began, due, active_until, added, removed } =
+        let unindexed = IndexUpdate::default();
+        let IndexUpdate { began, due, active_until, added, removed } =
             write.index.as_ref().unwrap_or(&unindexed);
         Self {
             append: small(append),

@@ -3,7 +3,10 @@
 use rusqlite::{CachedStatement, Connection, OptionalExtension, Result};
 
 use super::queries;
-use crate::store::{Index, StoreError, Write};
+use crate::{
+    log::IndexUpdate,
+    store::{StoreError, Write},
+};
 
 /// The statements that most appends need, looked up once for a whole commit.
 pub(super) struct Statements<'a> {
@@ -46,14 +49,8 @@ impl<'a> Statements<'a> {
             }
             keys.push(key);
         }
-        for (label, limit) in writes.iter().filter_map(|write| write.quota) {
-            let sql = "SELECT count(*) FROM (SELECT 1 FROM labels WHERE label = ? LIMIT ?)";
-            if self
-                .db
-                .prepare_cached(sql)?
-                .query_row((label.0, limit), |row| row.get::<_, u32>(0))?
-                >= limit
-            {
+        for (entry, limit) in writes.iter().filter_map(|write| write.quota) {
+            if queries::count(self.db, entry, limit)? >= limit {
                 return Ok(Err(StoreError::QuotaReached(limit)));
             }
         }
@@ -68,8 +65,8 @@ impl<'a> Statements<'a> {
             return Ok(());
         };
         let key = known_key.unwrap_or(self.last_sequence + 1);
-        let unindexed = Index::default();
-        let Index { began, due, active_until, added, removed } =
+        let unindexed = IndexUpdate::default();
+        let IndexUpdate { began, due, active_until, added, removed } =
             write.index.as_ref().unwrap_or(&unindexed);
         let (due, active_until) = (due.map(|it| it.0), active_until.map(|it| it.0));
         if known_key.is_none() {

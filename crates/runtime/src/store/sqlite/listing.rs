@@ -1,24 +1,24 @@
-//! Finding streams by their labels. SQLite plans a query without knowing which label is rare, so
+//! Finding streams by their index entries, which the table `labels` holds. SQLite plans a query without knowing which label is rare, so
 //! the plans are written out here.
 
 use macp_types::Timestamp;
 use rusqlite::{Connection, OptionalExtension, Result, named_params};
 
 use crate::{
-    log::StreamId,
-    store::{Cursor, Found, Held, Label, Search},
+    log::{IndexEntry, StreamId},
+    store::{ActiveQuery, Cursor, Search, SearchHit},
 };
 
 type Place = (i64, i64);
 
 /// Intersects the labels' lists by leapfrogging: each jumps straight to where another has got to,
 /// so the cost follows the shortest list or the page, not the store.
-pub(super) fn search(db: &Connection, search: &Search) -> Result<Vec<Found>> {
+pub(super) fn search(db: &Connection, search: &Search) -> Result<Vec<SearchHit>> {
     let mut seek = db.prepare_cached(
         "SELECT began, stream FROM labels WHERE label = ? AND (began, stream) <= (?, ?)
          ORDER BY began DESC, stream DESC LIMIT 1",
     )?;
-    let mut newest_up_to = |any_of: &[Label], (began, key): Place| {
+    let mut newest_up_to = |any_of: &[IndexEntry], (began, key): Place| {
         let mut newest = None;
         for label in any_of {
             let found = seek.query_row((label.0, began, key), |row| Ok((row.get(0)?, row.get(1)?)));
@@ -38,7 +38,7 @@ pub(super) fn search(db: &Connection, search: &Search) -> Result<Vec<Found>> {
         if agreeing == search.all_of.len() {
             let (name, due): (String, Option<i64>) =
                 describe.query_row([key], |row| row.try_into())?;
-            found.push(Found {
+            found.push(SearchHit {
                 stream: StreamId::new(name),
                 place: (Timestamp(began), key),
                 due: due.map(Timestamp),
@@ -54,12 +54,12 @@ pub(super) fn search(db: &Connection, search: &Search) -> Result<Vec<Found>> {
 
 /// Any of three indexes may be the quick one: names, when most streams match; activity, when most
 /// are old; or the label, when it is rare. Each is tried within a budget that grows until one suffices.
-pub(super) fn held(db: &Connection, held: &Held) -> Result<Vec<(StreamId, Cursor)>> {
+pub(super) fn active(db: &Connection, query: &ActiveQuery) -> Result<Vec<(StreamId, Cursor)>> {
     const BY_NAME: &str = "streams WHERE name > :after ORDER BY name";
     const BY_ACTIVITY: &str = "streams WHERE active_until >= :since";
     const BY_LABEL: &str = "labels WHERE label = :label";
 
-    let Held { since, label, after, limit } = held;
+    let ActiveQuery { since, entry: label, after, limit } = query;
     let (since, label, after) = (since.0, label.map(|it| it.0), after.as_str());
     let page = |candidates: &str, order: &str, budget: i64| {
         let sql = format!(

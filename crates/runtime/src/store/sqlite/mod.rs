@@ -2,8 +2,9 @@
 
 mod append;
 mod backup;
+mod housekeeping;
 mod listing;
-mod notes;
+mod maintenance;
 mod open;
 mod queries;
 mod writer;
@@ -25,8 +26,11 @@ use tokio::sync::Mutex;
 pub use open::OpenError;
 pub(super) use open::{mark_moved, stopped};
 
-use super::{Cursor, FeedPage, Found, Held, Note, Page, Search, Store, StoreError, Write};
-use crate::log::StreamId;
+use super::{
+    ActiveQuery, Cluster, Cursor, Expiring, Feed, FeedPage, Housekeeping, Indexes, Page, Records,
+    Search, SearchHit, Store, StoreError, Write,
+};
+use crate::log::{IndexEntry, StreamId};
 use writer::Writer;
 
 /// Reads run beside the writer, and beside each other up to this number.
@@ -53,6 +57,12 @@ impl SqliteStore {
         let writable = open::writable(folder)?;
         let readers = (0..READERS).map(|_| open::reader(folder)).collect::<Result<_, _>>()?;
         Self::new(writable, readers, Some(lock))
+    }
+
+    /// The same, but only a store that is there.
+    pub fn open_existing(folder: &Path) -> Result<Self, OpenError> {
+        open::existing(folder)?;
+        Self::open(folder)
     }
 
     /// Opens the store in `folder` only to read it, also while its server runs.
@@ -98,8 +108,10 @@ async fn run<T: Send + 'static>(
     Ok(done.map_err(|error| StoreError::Failed(error.to_string()))??)
 }
 
+impl Store for SqliteStore {}
+
 #[async_trait]
-impl Store for SqliteStore {
+impl Records for SqliteStore {
     async fn append(&self, writes: Vec<Write>) -> Result<(), StoreError> {
         self.writer.append(writes).await
     }
@@ -114,8 +126,20 @@ impl Store for SqliteStore {
         run(self.reader(), move |db| queries::ends(db, &streams)).await
     }
 
-    async fn due(&self, now: Timestamp, limit: u32) -> Result<Vec<StreamId>, StoreError> {
-        run(self.reader(), move |db| queries::due(db, now, limit)).await
+    fn runtime_id(&self) -> &str {
+        &self.runtime_id
+    }
+}
+
+#[async_trait]
+impl Indexes for SqliteStore {
+    async fn due(
+        &self,
+        prefix: &'static str,
+        now: Timestamp,
+        limit: u32,
+    ) -> Result<Vec<StreamId>, StoreError> {
+        run(self.reader(), move |db| queries::due(db, prefix, now, limit)).await
     }
 
     async fn postpone(&self, stream: &StreamId, until: Timestamp) -> Result<(), StoreError> {
@@ -123,18 +147,25 @@ impl Store for SqliteStore {
         run(&self.writable, move |db| queries::postpone(db, &stream, until)).await
     }
 
-    async fn search(&self, search: Search) -> Result<Vec<Found>, StoreError> {
+    async fn search(&self, search: Search) -> Result<Vec<SearchHit>, StoreError> {
         run(self.reader(), move |db| listing::search(&*db.transaction()?, &search)).await
     }
 
-    async fn held(&self, held: Held) -> Result<Vec<(StreamId, Cursor)>, StoreError> {
-        run(self.reader(), move |db| listing::held(&*db.transaction()?, &held)).await
+    async fn count(&self, entry: IndexEntry, limit: u32) -> Result<u32, StoreError> {
+        run(self.reader(), move |db| queries::count(db, entry, limit)).await
+    }
+
+    async fn active(&self, query: ActiveQuery) -> Result<Vec<(StreamId, Cursor)>, StoreError> {
+        run(self.reader(), move |db| listing::active(&*db.transaction()?, &query)).await
     }
 
     async fn inactive(&self, cutoff: Timestamp, limit: u32) -> Result<Vec<StreamId>, StoreError> {
         run(self.reader(), move |db| queries::inactive(db, cutoff, limit)).await
     }
+}
 
+#[async_trait]
+impl Feed for SqliteStore {
     async fn feed(&self, after: Cursor) -> Result<FeedPage, StoreError> {
         run(self.reader(), move |db| queries::feed(&*db.transaction()?, after)).await
     }
@@ -142,40 +173,29 @@ impl Store for SqliteStore {
     async fn feed_end(&self) -> Result<Cursor, StoreError> {
         run(self.reader(), |db| queries::last_sequence(db).map(Cursor)).await
     }
+}
 
-    async fn streams(&self, after: &StreamId, limit: u32) -> Result<Vec<StreamId>, StoreError> {
-        let after = after.clone();
-        run(self.reader(), move |db| queries::streams(db, &after, limit)).await
-    }
-
-    async fn audit(&self) -> Result<Vec<String>, StoreError> {
-        run(self.reader(), |db| queries::audit(db)).await
-    }
-
-    async fn note(&self, name: &str, now: Timestamp) -> Result<Option<Vec<u8>>, StoreError> {
+#[async_trait]
+impl Housekeeping for SqliteStore {
+    async fn get(&self, name: &str, now: Timestamp) -> Result<Option<Vec<u8>>, StoreError> {
         let name = name.to_owned();
-        run(self.reader(), move |db| notes::read(db, &name, now)).await
+        run(self.reader(), move |db| housekeeping::read(db, &name, now)).await
     }
 
-    async fn swap_note(
+    async fn compare_and_swap(
         &self,
         name: &str,
         expected: Option<Vec<u8>>,
-        new: Option<Note>,
+        new: Option<Expiring>,
         now: Timestamp,
     ) -> Result<bool, StoreError> {
         let name = name.to_owned();
-        run(&self.writable, move |db| notes::swap(db, &name, expected.as_deref(), new, now)).await
-    }
-
-    fn is_shared(&self) -> bool {
-        false
-    }
-
-    fn runtime_id(&self) -> &str {
-        &self.runtime_id
+        run(&self.writable, move |db| housekeeping::swap(db, &name, expected.as_deref(), new, now))
+            .await
     }
 }
+
+impl Cluster for SqliteStore {}
 
 impl From<rusqlite::Error> for StoreError {
     fn from(error: rusqlite::Error) -> Self {

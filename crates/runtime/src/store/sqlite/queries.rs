@@ -4,7 +4,7 @@ use macp_types::Timestamp;
 use rusqlite::{Connection, OptionalExtension, Result, Row};
 
 use crate::{
-    log::{Sealed, StreamId},
+    log::{IndexEntry, Sealed, StreamId},
     store::{Cursor, FeedPage, Page},
 };
 
@@ -37,6 +37,7 @@ pub(super) fn read(db: &mut Connection, stream: &StreamId, after: u64) -> Result
     let (mut records, mut bytes) = (Vec::new(), 0);
     while bytes < PAGE_BYTES
         && let Some(row) = rows.next()?
+        && (records.is_empty() || bytes + row.get_ref(2)?.as_blob()?.len() <= PAGE_BYTES)
     {
         records.push(sealed(row, &mut bytes)?);
     }
@@ -70,25 +71,22 @@ pub(super) fn inactive(db: &Connection, cutoff: Timestamp, limit: u32) -> Result
     .collect()
 }
 
-pub(super) fn due(db: &Connection, now: Timestamp, limit: u32) -> Result<Vec<StreamId>> {
-    db.prepare_cached("SELECT name FROM streams WHERE due_at <= ? ORDER BY due_at LIMIT ?")?
-        .query_map((now.0, limit), |row| row.get::<_, String>(0).map(StreamId::new))?
-        .collect()
+pub(super) fn due(
+    db: &Connection,
+    prefix: &str,
+    now: Timestamp,
+    limit: u32,
+) -> Result<Vec<StreamId>> {
+    db.prepare_cached(
+        "SELECT name FROM streams WHERE due_at <= ? AND instr(name, ?) = 1 ORDER BY due_at LIMIT ?",
+    )?
+    .query_map((now.0, prefix, limit), |row| row.get::<_, String>(0).map(StreamId::new))?
+    .collect()
 }
 
-pub(super) fn streams(db: &Connection, after: &StreamId, limit: u32) -> Result<Vec<StreamId>> {
-    db.prepare_cached("SELECT name FROM streams WHERE name > ? ORDER BY name LIMIT ?")?
-        .query_map((after.as_str(), limit), |row| row.get::<_, String>(0).map(StreamId::new))?
-        .collect()
-}
-
-pub(super) fn audit(db: &Connection) -> Result<Vec<String>> {
-    let sql = "SELECT 'SQLite says: ' || integrity_check FROM pragma_integrity_check WHERE integrity_check != 'ok'
-               UNION ALL
-               SELECT 'row ' || sequence || ' of the table records belongs to no stream'
-               FROM records LEFT JOIN streams ON key = stream WHERE key IS NULL OR records.position <= discarded
-               LIMIT 100";
-    db.prepare(sql)?.query_map([], |row| row.get(0))?.collect()
+pub(super) fn count(db: &Connection, entry: IndexEntry, limit: u32) -> Result<u32> {
+    db.prepare_cached("SELECT count(*) FROM (SELECT 1 FROM labels WHERE label = ? LIMIT ?)")?
+        .query_row((entry.0, limit), |row| row.get(0))
 }
 
 pub(super) fn postpone(db: &Connection, stream: &StreamId, until: Timestamp) -> Result<()> {
@@ -106,7 +104,7 @@ fn sealed(row: &Row<'_>, bytes: &mut usize) -> Result<Sealed> {
     Ok(record)
 }
 
-fn position(row: &Row<'_>, column: usize) -> Result<u64> {
+pub(super) fn position(row: &Row<'_>, column: usize) -> Result<u64> {
     row.get(column).map(i64::cast_unsigned)
 }
 

@@ -244,3 +244,26 @@ async fn a_long_session_and_a_long_archive_come_in_pages() {
     let rest = browser.get(&format!("/sessions{}", first.after(r#"rel="next" href=""#)[0])).await;
     assert_eq!((first.after(ROW).len(), rest.lacks("Older").after(ROW).len()), (50, 6));
 }
+
+#[tokio::test]
+async fn a_failed_commit_is_not_said_to_have_changed_nothing() {
+    let data = tempfile::tempdir().unwrap();
+    let (server, gate) = crate::gate::gated_server(data.path(), &[]).await;
+    let view =
+        gate.with_token(LEAD).decide(&macp_conformance::refunds::request(180)).await.unwrap();
+    let mut browser = Browser::signed_in(&server.http_url(), "lead").await;
+    let path = format!("/decisions/{}", view.record.decision_id);
+    browser
+        .submit(&path, &[("verb", "approve"), ("digest", "wrong")])
+        .await
+        .says("Nothing was changed");
+
+    let failing =
+        "CREATE TRIGGER failing BEFORE INSERT ON records BEGIN SELECT RAISE(ABORT, 'no'); END";
+    rusqlite::Connection::open(data.path().join("macp.db"))
+        .unwrap()
+        .execute_batch(failing)
+        .unwrap();
+    let page = browser.submit(&path, &[("verb", "approve"), ("digest", &view.action_digest)]).await;
+    page.says("It is not known whether this took effect").lacks("Nothing was changed");
+}

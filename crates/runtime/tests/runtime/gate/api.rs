@@ -87,7 +87,7 @@ async fn every_answer_has_its_status_and_every_error_its_shape() {
         (LEAD, "GET /decisions?state=pending", "", String::new(), 400, ""),
         (LEAD, "GET /decisions/x?wait=3601", "", String::new(), 400, ""),
         (LEAD, "GET /decisions/x", "", String::new(), 404, ""),
-        (LEAD, "DELETE /decisions", "", String::new(), 404, ""),
+        (LEAD, "DELETE /decisions", "", String::new(), 405, ""),
         (LEAD, "GET /nothing", "", String::new(), 404, ""),
     ] {
         let (answered, error) = call(token, route, content_type, &body).await;

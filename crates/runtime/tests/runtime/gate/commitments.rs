@@ -7,7 +7,7 @@ use macp_runtime::{engine::DecisionQuery, kernel::Control};
 use macp_types::{
     gate::{Remark, Status, View},
     mode_id,
-    wire::{CommitmentPayload, Envelope, decision},
+    wire::{CommitmentPayload, Envelope, decision, handoff, proposal},
 };
 use prost::Message;
 use serde_json::{Value, json};
@@ -306,4 +306,63 @@ async fn a_scope_that_lost_its_policy_abstains_until_it_is_released() {
     desk.0.engine.release_authority_scope(&who("lead"), "refunds").await.unwrap_err();
     desk.0.engine.release_authority_scope(&who("admin"), "Refunds").await.unwrap();
     assert_eq!(talk.commit("refunds", "r").await.0, "accepted");
+}
+
+#[tokio::test]
+async fn a_second_proposal_and_another_scope_do_not_get_past_the_gate() {
+    let desk = Desk::open().await;
+    let rejected = Talk::agreed_on(&desk, mode_id::DECISION, &text(180)).await;
+    let view = rejected.pending("r").await;
+    desk.act("lead", &view, reject(&view)).await;
+    rejected.propose("q", b"lunch".into()).await;
+    assert_eq!(rejected.commit("other", "r").await, ("gate_denied".into(), None));
+    rejected.vote(LEAD, "q", "APPROVE").await;
+    assert_eq!(rejected.commit("other", "r").await, ("gate_denied".into(), None));
+
+    let excessive = Talk::agreed_on(&desk, mode_id::DECISION, &text(20_001)).await;
+    excessive.propose("q", text(20_002)).await;
+    assert_eq!(excessive.commit("other", "r").await, ("gate_denied".into(), None));
+
+    // A decision keeps its session gated when no policy covers anything in it any more.
+    desk.0.engine.retire_gate_policy(&who("admin"), "refunds").await.unwrap();
+    assert_eq!(rejected.commit("other", "r").await.0, "gate_denied");
+    assert_eq!(excessive.commit("other", "r").await.0, "accepted");
+}
+
+#[tokio::test]
+async fn an_action_that_was_put_forward_and_not_agreed_on_gates_its_session() {
+    let desk = Desk::open().await;
+    let talk = Talk::agreed_on(&desk, mode_id::PROPOSAL, b"lunch").await;
+    let other = proposal::CounterProposalPayload {
+        proposal_id: "q".into(),
+        supersedes_proposal_id: "p".into(),
+        details: text(180),
+        ..Default::default()
+    };
+    talk.say(OTHER, "CounterProposal", other).await;
+    assert_eq!(talk.commit("other", "r").await.0, "gate_denied");
+
+    let talk = Talk::agreed_on(&desk, mode_id::HANDOFF, b"lunch").await;
+    let late = handoff::HandoffContextPayload {
+        handoff_id: "h".into(),
+        context: text(180),
+        ..Default::default()
+    };
+    talk.say(LEAD, "HandoffContext", late).await;
+    assert_eq!(talk.commit("other", "r").await.0, "gate_denied");
+}
+
+#[tokio::test]
+async fn the_inbox_leaves_out_a_session_that_one_has_joined_since() {
+    let desk = Desk::open().await;
+    let talk = Talk::agreed_on(&desk, mode_id::DECISION, &text(180)).await;
+    talk.pending("r").await;
+    let mut query = DecisionQuery::default();
+    query.awaiting_me = true;
+    let awaiting =
+        async |name| desk.0.engine.decisions(&who(name), &query).await.unwrap().decisions.len();
+    assert_eq!(awaiting("peer").await, 1);
+    // This agent acts for `peer`.
+    talk.vote(VOTERS[0], "p", "APPROVE").await;
+    assert_eq!((awaiting("peer").await, awaiting("lead").await), (0, 1));
 }

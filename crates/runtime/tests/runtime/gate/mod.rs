@@ -1,9 +1,11 @@
 //! The gate: its API, the life of a decision, Commitments and evidence.
 
 mod api;
+mod authority;
 mod commitments;
 mod evidence;
 mod life;
+mod queues;
 
 use std::{path::Path, sync::Arc};
 

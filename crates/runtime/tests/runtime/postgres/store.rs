@@ -8,14 +8,15 @@ use macp_conformance::{
 use macp_policy::gate::Format;
 use macp_runtime::{
     engine::{Clock, Options, SystemClock},
-    log::StreamId,
-    store::{Index, Label, PostgresStore, SqliteStore, Store, StoreError, Write},
+    log::{IndexEntry, IndexUpdate, StreamId},
+    store::{Feed, PostgresStore, Records, SqliteStore, StoreError, Write},
 };
 use macp_types::gate::{GateCode, Status};
 
 use super::Cluster;
 use crate::{
     gate::{gated_server, who},
+    maintenance,
     store::{suite, write},
     support::{accept, macp, send},
 };
@@ -50,7 +51,7 @@ async fn nodes_that_start_together_migrate_once_and_a_newer_format_is_refused() 
 async fn crossing_batches_neither_deadlock_nor_pass_a_quota() {
     let cluster = Cluster::new();
     let stores = join_all((0..3).map(|_| open(&cluster))).await;
-    let label = Label::new("test", "scarce");
+    let label = IndexEntry::new("test", "scarce");
     for round in 0..20 {
         let names: Vec<_> = (0..30).map(|it| format!("{round}-{it}")).collect();
         let pairs =
@@ -74,7 +75,7 @@ async fn crossing_batches_neither_deadlock_nor_pass_a_quota() {
             .sum();
         assert_eq!(written, 2 * outcomes.iter().flatten().count() as u64);
     }
-    let index = Some(Index { added: vec![label], ..Index::default() });
+    let index = Some(IndexUpdate { added: vec![label], ..IndexUpdate::default() });
     let takers = (0..60).map(|it| {
         stores[it % 3].append(vec![Write {
             index: index.clone(),
@@ -237,4 +238,15 @@ async fn commits_stay_synced_whatever_the_database_is_told_later() {
         async || sql.query_one("SHOW synchronous_commit", &[]).await.unwrap().get::<_, String>(0);
     crate::support::until(async || setting().await == "off").await;
     accept(&node.remote, session.whole().into_iter().skip(1)).await;
+}
+
+#[tokio::test]
+async fn every_index_is_checked_and_rebuilt_from_the_log() {
+    let (cluster, folder) = (Cluster::new(), tempfile::tempdir().unwrap());
+    maintenance::fill(Arc::new(open(&cluster).await)).await;
+    let (sql, url) = (cluster.sql().await, cluster.database.url());
+    for breakage in maintenance::BREAKAGES {
+        sql.batch_execute(&breakage.replace("{}", "macp.")).await.unwrap();
+        maintenance::is_found_and_mended(folder.path(), ("MACP_DATABASE_URL", &url), breakage);
+    }
 }

@@ -1,0 +1,142 @@
+//! One request's view of the server: who is calling, and what the request may take up.
+
+use std::{sync::Arc, task::Poll};
+
+use futures_util::{FutureExt, Stream, StreamExt, stream};
+use http_body_util::BodyExt;
+use hyper::body::{Body, Bytes};
+use macp_types::{Refusal, refuse};
+
+use super::{Api, Turn};
+use crate::{
+    auth::{Identity, Presented},
+    budget::{Sender, Share, parsed_bytes},
+    engine::Engine,
+};
+
+/// A body of up to this size is not counted. The limits on connections and calls bound those.
+const SMALL_BODY_BYTES: usize = 16 * 1024;
+
+#[derive(Clone)]
+pub(crate) struct Call {
+    pub(crate) api: Arc<Api>,
+    pub(crate) caller: Result<Arc<Identity>, Refusal>,
+    /// A long request checks it again from time to time.
+    pub(crate) credential: Option<Presented>,
+    /// Only over HTTP, where a long request may have a connection to itself.
+    pub(crate) turn: Option<Arc<Turn>>,
+}
+
+impl Call {
+    pub(crate) async fn new(
+        api: Arc<Api>,
+        credential: Option<Presented>,
+        turn: Option<Arc<Turn>>,
+    ) -> Self {
+        Self { caller: api.auth.identify(credential.as_ref()).await, api, credential, turn }
+    }
+
+    pub(crate) fn engine(&self) -> &Arc<Engine> {
+        &self.api.engine
+    }
+
+    pub(crate) fn caller(&self) -> Result<&Arc<Identity>, Refusal> {
+        self.caller.as_ref().map_err(Clone::clone)
+    }
+
+    pub(crate) fn sender(&self) -> Sender {
+        self.caller.as_ref().ok().map(|caller| caller.sender().clone())
+    }
+
+    /// Reads a body until it ends or is over `limit`. A large one first waits for room, which it
+    /// keeps until the share is dropped.
+    pub(crate) async fn receive(
+        &self,
+        body: &mut (impl Body<Data = Bytes> + Unpin),
+        limit: usize,
+    ) -> Result<(Bytes, Option<Share>), Refusal> {
+        let declared = body.size_hint().upper().and_then(|bytes| usize::try_from(bytes).ok());
+        let (mut chunks, mut bytes, mut share) = (Vec::new(), 0, None);
+        while bytes <= limit
+            && let Some(frame) = body.frame().await
+        {
+            let frame = frame.map_err(|_| refuse!(InvalidRequest, "the body was cut short"))?;
+            let Ok(chunk) = frame.into_data() else { continue };
+            bytes += chunk.len();
+            chunks.push(chunk);
+            if bytes > SMALL_BODY_BYTES && share.is_none() {
+                share =
+                    Some(self.api.uploads.take(&self.sender(), declared.unwrap_or(limit)).await);
+            }
+        }
+        if let Some(share) = &mut share {
+            share.resize(bytes);
+        }
+        let whole =
+            <[Bytes; 1]>::try_from(chunks).map_or_else(|many| many.concat().into(), |[only]| only);
+        Ok((whole, share))
+    }
+
+    /// Waits for room to parse a large body and work on it.
+    pub(crate) async fn admit_json(&self, json: &[u8]) -> Option<Share> {
+        if json.len() <= SMALL_BODY_BYTES {
+            return None;
+        }
+        Some(self.api.parsing.take(&self.sender(), parsed_bytes(json)).await)
+    }
+
+    /// Runs a request that mostly waits. It is counted like a stream, and ends like one with its credential.
+    pub(crate) async fn waiting<T>(&self, wait: impl Future<Output = T>) -> Result<T, Refusal> {
+        let _counted =
+            (self.count_stream()?, self.turn.as_ref().map(|turn| turn.begin_wait()).transpose()?);
+        tokio::select! {
+            biased;
+            refusal = self.credential_lapses() => Err(refusal),
+            outcome = wait => Ok(outcome),
+        }
+    }
+
+    /// Counts a stream against its caller's limits. It ends when the server stops, and with the
+    /// error that `refused` makes when its credential no longer holds.
+    ///
+    /// It must be [`driven`](super::driven), as a whole or step by step.
+    pub(crate) fn admit_stream<T, E, Items: Stream<Item = Result<T, E>>>(
+        &self,
+        items: Items,
+        refused: fn(Refusal) -> E,
+    ) -> Result<impl Stream<Item = Result<T, E>> + use<T, E, Items>, Refusal> {
+        let items = Box::pin(items.take_until(self.api.stopping.clone().cancelled_owned()));
+        let mut open = Some((items, self.credential_lapses().boxed(), self.count_stream()?));
+        Ok(stream::poll_fn(move |context| {
+            let Some((items, lapse, _counted)) = &mut open else { return Poll::Ready(None) };
+            // The credential comes first, so that a stream which had stalled sends nothing more.
+            let Poll::Ready(refusal) = lapse.poll_unpin(context) else {
+                return items.poll_next_unpin(context);
+            };
+            open = None;
+            Poll::Ready(Some(Err(refused(refusal))))
+        }))
+    }
+
+    fn count_stream(&self) -> Result<impl Send + use<>, Refusal> {
+        let sender = self.sender();
+        let connection =
+            self.turn.as_ref().map(|turn| turn.hold_open(&self.api.held_connections, &sender));
+        Ok((
+            connection.transpose()?,
+            self.api.streams.try_take(&sender, 1)?,
+            self.engine().metrics.count_stream(),
+        ))
+    }
+
+    fn credential_lapses(&self) -> impl Future<Output = Refusal> + Send + use<> {
+        let (api, known) =
+            (self.api.clone(), self.credential.clone().zip(self.caller.clone().ok()));
+        async move {
+            match known {
+                Some((credential, caller)) => api.auth.until_lapsed(&credential, &caller).await,
+                None => std::future::pending().await,
+            }
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! The console's settings.
+
+use std::num::NonZeroU32;
+
+use super::Switch;
+
+#[derive(Clone, clap::Args)]
+#[command(next_help_heading = "Console")]
+#[non_exhaustive]
+pub struct ConsoleSettings {
+    /// How long a sign-in lasts. Roles from a provider are as old as the sign-in
+    #[arg(long, env = "MACP_CONSOLE_SIGN_IN_SECS", value_name = "SECS", default_value = "28800")]
+    pub console_sign_in_secs: NonZeroU32,
+
+    /// Let people sign in through this OpenID Connect provider
+    #[arg(long, env = "MACP_OIDC_ISSUER", value_name = "URL")]
+    pub oidc_issuer: Option<String>,
+
+    /// The console's client id there
+    #[arg(long, env = "MACP_OIDC_CLIENT_ID", value_name = "ID")]
+    pub oidc_client_id: Option<String>,
+
+    /// Its secret, unless it is a public client
+    #[arg(
+        long,
+        env = "MACP_OIDC_CLIENT_SECRET",
+        value_name = "SECRET",
+        allow_hyphen_values = true
+    )]
+    pub oidc_client_secret: Option<String>,
+
+    /// Scopes to ask for, beside `openid`
+    #[arg(long, env = "MACP_OIDC_SCOPES", value_name = "LIST", value_delimiter = ',')]
+    pub oidc_scopes: Vec<String>,
+
+    /// The ID token's claim that names the person, as `acts_for` does. A claim is a name or a JSON Pointer
+    #[arg(long, env = "MACP_OIDC_NAME_CLAIM", value_name = "CLAIM", default_value = "sub")]
+    pub oidc_name_claim: String,
+
+    /// The claim that lists the person's roles
+    #[arg(long, env = "MACP_OIDC_ROLES_CLAIM", value_name = "CLAIM", default_value = "roles")]
+    pub oidc_roles_claim: String,
+
+    /// The claim that lists the person's tenants
+    #[arg(long, env = "MACP_OIDC_TENANTS_CLAIM", value_name = "CLAIM", default_value = "tenants")]
+    pub oidc_tenants_claim: String,
+
+    /// Tenants of everyone who signs in there
+    #[arg(long, env = "MACP_OIDC_TENANTS", value_name = "LIST", value_delimiter = ',')]
+    pub oidc_tenants: Vec<String>,
+
+    /// Holders of this role are observers, who read every session
+    #[arg(long, env = "MACP_OIDC_OBSERVER_ROLE", value_name = "ROLE")]
+    pub oidc_observer_role: Option<String>,
+
+    /// Those observers read only the sessions begun by credentials of their tenants
+    #[arg(long, env = "MACP_OIDC_CONFINE_TO_TENANTS", switch = ())]
+    pub oidc_confine_to_tenants: bool,
+}

@@ -1,0 +1,49 @@
+//! A decision as a stream.
+
+use macp_modes::Modes;
+use macp_policy::gate::{Decision, Entry, grants};
+use macp_types::gate::DecisionEvent;
+
+use super::index;
+use crate::{
+    kernel::{Aggregate, Effects},
+    log::{Event, Fault},
+};
+
+/// As JSON, which is also their form in evidence.
+impl Event for DecisionEvent {
+    fn to_bytes(&self) -> Vec<u8> {
+        serde_json::to_vec(self).unwrap_or_default()
+    }
+
+    fn from_bytes(bytes: &[u8]) -> Result<Self, Fault> {
+        // Sound JSON in a shape that this release does not know is a later release's.
+        serde_json::from_slice(bytes)
+            .map_err(|error| if error.is_data() { Fault::NewerRelease } else { Fault::Undecodable })
+    }
+}
+
+impl Aggregate for Decision {
+    type Event = DecisionEvent;
+
+    fn apply(state: &mut Option<Self>, _: u64, entry: &Entry, _: &Modes) -> Result<(), Fault> {
+        Ok(Self::apply(state, entry)?)
+    }
+
+    fn effects(before: Option<&Self>, entries: &[Entry]) -> Result<Effects, Fault> {
+        let mut after = before.cloned();
+        for entry in entries {
+            Self::apply(&mut after, entry)?;
+        }
+        let after = after.ok_or(Fault::Missing)?;
+        let is_refusal = |entry: &Entry| matches!(entry.event, DecisionEvent::Refused { .. });
+        let announced = !entries.iter().all(is_refusal);
+        Ok(Effects {
+            index: announced.then(|| index::update(before, &after)),
+            announced,
+            replaces_history: false,
+            // This node's clock may be behind, or it may have stalled since it judged.
+            valid_until: entries.iter().any(grants).then(|| after.terms().expires()),
+        })
+    }
+}

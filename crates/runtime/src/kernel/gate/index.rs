@@ -1,0 +1,66 @@
+//! How decisions are indexed.
+
+use macp_policy::gate::{Decision, person_key};
+use macp_types::gate::Status;
+
+use crate::log::{IndexEntry, IndexUpdate};
+
+pub(crate) fn status(status: Status) -> IndexEntry {
+    IndexEntry::new("decision-status", status.as_str())
+}
+
+pub(crate) fn tenant(tenant: &str) -> IndexEntry {
+    IndexEntry::new("decision-tenant", tenant)
+}
+
+pub(crate) fn requested_for(person: &str) -> IndexEntry {
+    IndexEntry::new("decision-requester", person)
+}
+
+/// Holders of `role` read it.
+pub(crate) fn role(role: &str) -> IndexEntry {
+    IndexEntry::new("decision-role", role)
+}
+
+pub(crate) fn session(id: &str) -> IndexEntry {
+    IndexEntry::new("decision-session", id)
+}
+
+pub(crate) fn in_review() -> IndexEntry {
+    IndexEntry::new("decision-review", "open")
+}
+
+/// It is pending, and counts towards the limit of the person behind its requester.
+pub(crate) fn pending_for(person: &str) -> IndexEntry {
+    IndexEntry::new("decision-pending-for", &person_key(person))
+}
+
+/// It is pending under the policy version with this digest. Searching by the active versions passes
+/// over superseded decisions without reading them.
+pub(crate) fn pending_under(digest: &str) -> IndexEntry {
+    IndexEntry::new("decision-pending-under", digest)
+}
+
+/// For a decision that has changed, or is new.
+pub(super) fn update(before: Option<&Decision>, after: &Decision) -> IndexUpdate {
+    let terms = after.terms();
+    let changing = |decision: &Decision| {
+        let mut entries = vec![status(decision.status())];
+        entries.extend(decision.open_review().map(|_| in_review()));
+        if decision.status() == Status::Pending {
+            entries.push(pending_for(&terms.requester.person));
+            entries.extend(terms.policy.as_ref().map(|origin| pending_under(&origin.digest)));
+        }
+        entries
+    };
+    let began = terms.record.issued_utc.0;
+    let mut update = IndexUpdate { began, due: after.next_due(), ..IndexUpdate::default() };
+    update.replace(&before.map(changing).unwrap_or_default(), &changing(after));
+    if before.is_none() {
+        let added = &mut update.added;
+        added.extend([tenant(&terms.action.tenant_ref), requested_for(&terms.requester.person)]);
+        added.extend(terms.reader_roles.iter().map(|name| role(name)));
+        added.extend(terms.session.as_ref().map(|binding| session(&binding.session_id)));
+    }
+    update
+}

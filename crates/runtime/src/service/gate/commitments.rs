@@ -1,0 +1,142 @@
+//! The gate's part in the transaction that ends a session.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use macp_policy::gate::{Admission, Admitted, Commitment, Decision, Linked, PolicySet};
+use macp_types::{
+    Refusal,
+    gate::DecisionEvent,
+    refuse,
+    wire::{CommitmentPayload, SessionState, decode_payload},
+};
+
+use super::{PendingLimit, named, policies::compile};
+use crate::{
+    auth::Identity,
+    kernel::{Session, SessionEvent},
+    keys::Keys,
+    log::{Record, StreamId},
+    store::Store,
+    transaction::{Error, Read, Txn, unless_damaged},
+};
+
+pub(crate) struct Commitments {
+    pub(crate) store: Arc<dyn Store>,
+    pub(crate) keys: Arc<Keys>,
+    pub(crate) pending: Arc<PendingLimit>,
+}
+
+/// A decision that a session asked for, and the one that overrides it.
+pub(super) type LinkedRead = (Read<Decision>, Option<Read<Decision>>);
+
+impl Commitments {
+    /// Judges a record that would end `session`, and appends what follows for its decisions. It gives
+    /// what the session is to record, which is another record, or none, if the gate refuses.
+    pub(in crate::service) async fn admit(
+        &self,
+        txn: &Txn,
+        session: &Session,
+        sender: Option<&Identity>,
+        mut ending: Record<SessionEvent>,
+    ) -> Result<(Option<Record<SessionEvent>>, Result<(), Refusal>), Error> {
+        let (payload, now) = (positive_commitment(&ending.event), ending.at);
+        let mut reads = Vec::new();
+        for id in session.asked() {
+            let read = read_linked(txn, id).await.map(Some);
+            // A damaged decision permits nothing, but must not keep its session from ending otherwise.
+            reads.extend(if payload.is_some() { read? } else { unless_damaged(read)? });
+        }
+        let mut linked = Vec::new();
+        for (original, overriding) in &reads {
+            let overriding = overriding.as_ref().map(named).transpose()?;
+            linked.push(Linked { original: named(original)?, overriding });
+        }
+
+        let mut admission = Admission::ungated(&linked, now);
+        if let Some(payload) = payload {
+            let sender =
+                sender.ok_or_else(|| refuse!(InternalError, "a Commitment has no sender"))?;
+            let policies = txn.registry::<PolicySet>()?;
+            let commitment = Commitment {
+                session_id: session.id(),
+                payload,
+                sender: sender.at_gate(),
+                subject: session.subject(sender.sender(), now),
+                candidates: session.candidate_subjects(),
+                participants: session.everyone_involved(),
+                linked: &linked,
+                policies: &policies,
+                key: &*self.keys,
+                runtime_id: self.store.runtime_id(),
+                now,
+            };
+            if let Some(request) = commitment.request()? {
+                compile(request.policy).await?;
+                admission = commitment.judge(&request)?;
+            }
+        }
+
+        self.append(txn, &reads, admission.entries).await?;
+        Ok(match admission.outcome {
+            Admitted::Yes { redeemed } => {
+                if let SessionEvent::Accepted(accepted) = &mut ending.event {
+                    accepted.decision_id = redeemed;
+                }
+                (Some(ending), Ok(()))
+            }
+            Admitted::No { refusal, asked } => {
+                let asked = asked.map(|id| Record { event: SessionEvent::GateAsked(id), ..ending });
+                (asked, Err(refusal))
+            }
+        })
+    }
+
+    async fn append(
+        &self,
+        txn: &Txn,
+        reads: &[LinkedRead],
+        entries: Vec<(String, Record<DecisionEvent>)>,
+    ) -> Result<(), Error> {
+        let mut by_decision = BTreeMap::<_, Vec<_>>::new();
+        for (id, entry) in entries {
+            by_decision.entry(StreamId::decision(&id)).or_default().push(entry);
+        }
+        for (stream, entries) in by_decision {
+            if let Some(read) = find(reads, &stream) {
+                txn.append(read, entries)?;
+                continue;
+            }
+            let (read, mut made) = (txn.read_new::<Decision>(stream).await?, None);
+            for entry in &entries {
+                Decision::apply(&mut made, entry)
+                    .map_err(|error| read.head().fault_ahead(error.into()))?;
+            }
+            txn.append(&read, entries)?;
+            if let Some(made) = &made {
+                self.pending.apply(txn, &*self.store, made).await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+pub(super) async fn read_linked(txn: &Txn, id: &str) -> Result<LinkedRead, Error> {
+    let original = txn.read(StreamId::decision(id)).await?;
+    let Some(id) = named(&original)?.overridden_by() else { return Ok((original, None)) };
+    let overriding = txn.read(StreamId::decision(id)).await?;
+    named(&overriding)?;
+    Ok((original, Some(overriding)))
+}
+
+fn find<'a>(reads: &'a [LinkedRead], stream: &StreamId) -> Option<&'a Read<Decision>> {
+    let mut all =
+        reads.iter().flat_map(|(original, overriding)| overriding.iter().chain([original]));
+    all.find(|read| read.head().stream() == stream)
+}
+
+fn positive_commitment(event: &SessionEvent) -> Option<&[u8]> {
+    let (_, envelope) = event.envelope().filter(|_| event.state() == SessionState::Resolved)?;
+    let payload = decode_payload::<CommitmentPayload>(&envelope.payload);
+    let is_negative = payload.is_ok_and(|commitment| !commitment.outcome_positive);
+    (!is_negative).then_some(&envelope.payload)
+}

@@ -1,0 +1,168 @@
+//! Finding the decisions that a caller may read.
+
+use std::sync::Arc;
+
+use futures_util::{StreamExt, stream};
+use macp_policy::gate::{Caller, Decision, PolicySet, open_review};
+use macp_types::{
+    Timestamp,
+    gate::{DecisionPage, GateError, PolicyScope, Status, View},
+};
+
+use super::{Decisions, decisions::current};
+use crate::{
+    auth::Identity,
+    budget::parsed_bytes,
+    kernel::gate::index,
+    log::{IndexEntry, StreamId},
+    query::DecisionQuery,
+    service::paging::{LOOKUPS, PAGE_BYTES, Paging},
+    store::{Search, SearchHit},
+    transaction::{Error, unless_unreadable},
+};
+
+/// The most entries of the index that a queue is picked from, the newest first.
+const QUEUE_SCAN: u32 = 100_000;
+/// How many pending decisions a page looks past, such as those that its caller may not approve.
+const PASSED_OVER: u32 = 2000;
+/// A page also ends once its decisions take about this much memory.
+const PAGE_PARSED_BYTES: usize = 32 * PAGE_BYTES;
+
+pub(crate) struct DecisionListing {
+    pub(crate) decisions: Arc<Decisions>,
+}
+
+impl DecisionListing {
+    /// The newest first.
+    pub(crate) async fn list(
+        &self,
+        caller: &Identity,
+        query: &DecisionQuery,
+    ) -> Result<DecisionPage, GateError> {
+        let Paging { size, after } = Paging::new(query.page_size, &query.page_token)?;
+        let read_at_most = size + if query.awaiting_me { PASSED_OVER } else { 0 };
+        let (policies, hits) = self.search(caller, query, after, read_at_most + 1).await?;
+        let candidates = hits.get(..read_at_most as usize).unwrap_or(&hits);
+        let (decisions, read) = self.page(caller, query, &policies, candidates, size).await?;
+        Ok(DecisionPage { decisions, next_page_token: Paging::token(&hits, read) })
+    }
+
+    /// One page of a queue: what is overdue, and then the nearest deadlines. It also says whether
+    /// there may be more.
+    pub(crate) async fn most_urgent(
+        &self,
+        caller: &Identity,
+        query: &DecisionQuery,
+    ) -> Result<(Vec<View>, bool), GateError> {
+        let size = Paging::new(query.page_size, "")?.size;
+        let (policies, mut hits) = self.search(caller, query, None, QUEUE_SCAN).await?;
+        hits.sort_by_key(|hit| (hit.due, hit.place));
+        let (mut views, read) = self.page(caller, query, &policies, &hits, size).await?;
+        views.sort_by_key(|view| match open_review(&view.reviews).filter(|_| query.in_review) {
+            Some(review) => Some(review.due_utc),
+            None => view.record.expires_utc,
+        });
+        Ok((views, read < hits.len()))
+    }
+
+    async fn search(
+        &self,
+        caller: &Identity,
+        query: &DecisionQuery,
+        after: Option<(Timestamp, i64)>,
+        limit: u32,
+    ) -> Result<(Arc<PolicySet>, Vec<SearchHit>), Error> {
+        let transactions = &self.decisions.transactions;
+        let policies = transactions.registry::<PolicySet>().await?;
+        let all_of = index_entries(query, caller.at_gate(), &policies);
+        let search = Search { all_of, began: Timestamp::MIN..Timestamp::MAX, after, limit };
+        Ok((policies, transactions.store.search(search).await?))
+    }
+
+    /// Reads candidates until a page is full. It also says how many it read.
+    async fn page(
+        &self,
+        caller: &Identity,
+        query: &DecisionQuery,
+        policies: &PolicySet,
+        candidates: &[SearchHit],
+        size: u32,
+    ) -> Result<(Vec<View>, usize), Error> {
+        let streams: Vec<_> = candidates.iter().map(|hit| hit.stream.clone()).collect();
+        let lookups = stream::iter(streams).map(|stream| self.listed(caller, query, stream));
+        let mut lookups = lookups.buffered(LOOKUPS);
+        let (mut views, mut read, mut bytes, mut parsed) = (Vec::new(), 0, 0, 0);
+        while views.len() < size as usize
+            && bytes < PAGE_BYTES
+            && parsed < PAGE_PARSED_BYTES
+            && let Some(listed) = lookups.next().await
+        {
+            read += 1;
+            if let Some(decision) = unless_unreadable(listed)? {
+                let superseded = policies.supersedes(decision.terms());
+                let view = decision.into_view(superseded);
+                let json = serde_json::to_vec(&view).unwrap_or_default();
+                (bytes, parsed) = (bytes + json.len(), parsed + parsed_bytes(&json));
+                views.push(view);
+            }
+        }
+        Ok((views, read))
+    }
+
+    /// The decision, if it matches. The index only narrows the search, and it may have changed since.
+    async fn listed(
+        &self,
+        caller: &Identity,
+        query: &DecisionQuery,
+        stream: StreamId,
+    ) -> Result<Option<Decision>, Error> {
+        let (decisions, stream) = (&*self.decisions, &stream);
+        let matches = |decision: &&Decision| {
+            let session = decision.terms().session.as_ref().map(|binding| &binding.session_id);
+            decision.is_readable_by(caller.at_gate())
+                && query.status.is_none_or(|status| status == decision.status())
+                && query.session.as_ref().is_none_or(|id| session == Some(id))
+                && (!query.in_review || decision.open_review().is_some())
+        };
+        let listed = decisions.transactions.run(|txn| async move {
+            let read = current(&txn, stream.clone()).await?;
+            let Some(decision) = read.state().filter(matches) else { return Ok(None) };
+            if query.awaiting_me {
+                let surroundings = decisions.surroundings(&txn, decision).await?;
+                if !decision.awaits(decisions.context(&surroundings, caller, read.now)) {
+                    return Ok(None);
+                }
+            }
+            Ok(Some(decision.clone()))
+        });
+        listed.await
+    }
+}
+
+/// A decision that matches has an entry from each of these lists.
+fn index_entries(
+    query: &DecisionQuery,
+    caller: Caller<'_>,
+    policies: &PolicySet,
+) -> Vec<Vec<IndexEntry>> {
+    let roles = || caller.roles.iter().map(|role| index::role(role));
+    let mut all_of = Vec::new();
+    all_of.extend(query.session.as_ref().map(|id| vec![index::session(id)]));
+    all_of.extend(query.in_review.then(|| vec![index::in_review()]));
+    all_of.extend(query.status.map(|status| vec![index::status(status)]));
+    if query.awaiting_me {
+        let active = policies.active().map(|policy| &policy.version.summary);
+        let relevant = active.filter(|policy| caller.shares_tenant_with(&policy.scope));
+        all_of.push(relevant.map(|policy| index::pending_under(&policy.digest)).collect());
+        all_of.push(roles().collect());
+    } else if !caller.is_executor && !caller.is_observer {
+        all_of.push(roles().chain([index::requested_for(&caller.actor.person)]).collect());
+    }
+    if !caller.has_tenant(PolicyScope::ANY) {
+        all_of.push(caller.tenants.iter().map(|tenant| index::tenant(tenant)).collect());
+    }
+    if all_of.is_empty() {
+        all_of.push(Status::ALL.iter().copied().map(index::status).collect());
+    }
+    all_of
+}

@@ -1,0 +1,60 @@
+//! Checking a store, and repairing its indexes.
+
+use async_trait::async_trait;
+use macp_types::Timestamp;
+
+use super::StoreError;
+use crate::log::{IndexEntry, StreamId};
+
+#[async_trait]
+pub trait Maintenance {
+    /// Faults that reading each stream would not show, such as records that belong to none.
+    async fn check_tables(&self) -> Result<Vec<String>, StoreError>;
+
+    /// What the indexes hold of the streams whose keys follow `after`, in order of key, from one
+    /// snapshot. Each call scans all index entries, so `limit` should be large.
+    async fn scan_indexes(
+        &self,
+        after: i64,
+        scope: Scan,
+        limit: u32,
+    ) -> Result<Vec<IndexedStream>, StoreError>;
+
+    /// Gives each stream the index beside it, unless the stream has grown since it was scanned.
+    /// Returns how many were left alone for that reason.
+    async fn replace_indexes(
+        &self,
+        repairs: Vec<(IndexedStream, StreamIndex)>,
+    ) -> Result<usize, StoreError>;
+
+    /// Removes the index entries that belong to no stream.
+    async fn remove_stray_entries(&self) -> Result<(), StoreError>;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scan {
+    All,
+    /// Only streams with a deadline: sessions that have not ended, and open decisions and reviews.
+    Live,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct IndexedStream {
+    pub key: i64,
+    pub stream: StreamId,
+    /// The position that `index` is as of.
+    pub position: u64,
+    pub index: StreamIndex,
+}
+
+/// All that the indexes hold of one stream. Both lists are sorted.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct StreamIndex {
+    pub began: Timestamp,
+    pub due: Option<Timestamp>,
+    pub active_until: Option<Timestamp>,
+    /// Each with the time of beginning that it is filed under.
+    pub entries: Vec<(IndexEntry, Timestamp)>,
+    /// The positions of the records that are in the feed.
+    pub announced: Vec<u64>,
+}

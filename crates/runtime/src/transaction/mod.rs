@@ -1,0 +1,264 @@
+//! The one path by which a stream is read or changed: read, decide, append, apply, publish.
+//!
+//! A transaction remembers each stream that it reads, and its commit asserts that none has grown.
+//! If one has, it runs again. That is all the coordination there is, on one node or many.
+
+mod cache;
+mod error;
+mod feed;
+mod finish;
+mod reader;
+mod replica;
+mod topics;
+mod txn;
+
+use std::{any::Any, sync::Arc, time::Instant};
+
+use futures_util::Stream;
+use macp_modes::Modes;
+use macp_types::{Refusal, refuse};
+use tokio::sync::{Semaphore, watch};
+
+use cache::Cache;
+pub(crate) use error::{Error, unless_damaged, unless_unreadable};
+pub(crate) use feed::FeedFollower;
+use finish::finish;
+pub(crate) use reader::Reader;
+pub(crate) use replica::{AnyReplica, Replica};
+pub(crate) use topics::{Listener, Topics};
+pub(crate) use txn::{Admit, Read, Txn, anyone};
+use txn::{Attempt, Cached, Entry};
+
+use crate::{
+    clock::NodeClock,
+    kernel::{Registry, SessionEvent},
+    log::{StreamId, Unreadable},
+    metrics::Metrics,
+    store::{Store, StoreError, Write},
+};
+
+/// How often a transaction meets a conflict before its caller is told to retry.
+const MAX_CONFLICTS: usize = 64;
+
+/// How many sessions of more than a page load at once. They hold memory that the cache cannot count yet.
+const LONG_LOADS: usize = 2;
+
+pub(crate) struct Transactions {
+    pub(crate) store: Arc<dyn Store>,
+    pub(crate) modes: Modes,
+    pub(crate) clock: Arc<NodeClock>,
+    pub(crate) metrics: Arc<Metrics>,
+    pub(crate) topics: Topics,
+    /// Says that the store's feed may have grown.
+    pub(crate) announcements: watch::Sender<()>,
+    pub(crate) long_loads: Semaphore,
+    large_reads: Arc<Semaphore>,
+    cache: Cache<StreamId, Cached>,
+    locks: Cache<StreamId, ()>,
+    replicas: Vec<Box<dyn AnyReplica>>,
+}
+
+/// How much memory cached streams may keep.
+#[derive(Clone, Copy)]
+pub(crate) struct CacheSize {
+    pub(crate) idle_bytes: usize,
+    /// Beside that, for long streams that are in use.
+    pub(crate) busy_bytes: usize,
+}
+
+impl Transactions {
+    /// Replays the registries and nothing else.
+    pub(crate) async fn open(
+        store: Arc<dyn Store>,
+        modes: Modes,
+        clock: Arc<NodeClock>,
+        cache: CacheSize,
+        replicas: Vec<Box<dyn AnyReplica>>,
+    ) -> Result<Arc<Self>, Error> {
+        for replica in &replicas {
+            replica.refresh(&*store, &modes).await?;
+        }
+        Ok(Arc::new(Self {
+            store,
+            modes,
+            clock,
+            metrics: Arc::new(Metrics::new()),
+            topics: Topics::default(),
+            announcements: watch::Sender::default(),
+            long_loads: Semaphore::new(LONG_LOADS),
+            large_reads: Arc::new(Semaphore::new(1)),
+            cache: Cache::new(cache.idle_bytes, cache.busy_bytes),
+            locks: Cache::new(0, 0),
+            replicas,
+        }))
+    }
+
+    /// Runs `body` until all that it read turns out to have been current, and returns what it did.
+    ///
+    /// After `Ok`, what it appended is stored, all or nothing. After `Err` nothing is, so a refusal
+    /// that leaves a record is `Ok(Err(..))`.
+    pub(crate) async fn run<T, E: From<Error>, Body: Future<Output = Result<T, E>>>(
+        self: &Arc<Self>,
+        body: impl Fn(Txn) -> Body,
+    ) -> Result<T, E> {
+        let (mut is_first, mut conflicts) = (true, 0);
+        while conflicts < MAX_CONFLICTS {
+            let txn = Txn::new(self.clone(), std::mem::take(&mut is_first));
+            let outcome = body(txn.clone()).await;
+            let attempt = txn.end();
+            let restarts = attempt.restarts;
+            let appends = (outcome.is_ok() || restarts)
+                && attempt.read_set.iter().any(|entry| !entry.write.records.is_empty());
+            let was_current = if attempt.is_torn {
+                false
+            } else if appends {
+                finish(self.clone().commit(attempt)).await?
+            } else {
+                self.confirm(attempt).await? && !restarts
+            };
+            if was_current && !restarts {
+                return outcome;
+            }
+            conflicts += usize::from(!was_current);
+        }
+        let busy =
+            refuse!(InternalError, "what the request depends on kept changing while it was judged");
+        Err(Error::from(busy).into())
+    }
+
+    /// Makes those who change one stream take turns on this node. Transactions are safe without it,
+    /// but of fifty that race, the last would run fifty times.
+    pub(crate) async fn lock(&self, stream: &StreamId) -> impl Send + use<> {
+        self.locks.lease(stream).await
+    }
+
+    /// A registry as it is now.
+    pub(crate) async fn registry<R: Registry>(self: &Arc<Self>) -> Result<Arc<R>, Error> {
+        self.run(|txn| async move { txn.registry() }).await
+    }
+
+    /// A registry as this node knows it, and again after each change.
+    pub(crate) fn watch<R: Registry>(
+        &self,
+    ) -> impl Stream<Item = Result<Arc<R>, Unreadable>> + Send + use<R> {
+        let watched = self.replica::<R>().map(Replica::watch).ok();
+        futures_util::StreamExt::flatten(futures_util::stream::iter(watched))
+    }
+
+    /// Catches up with what other nodes have done to the registries.
+    pub(crate) async fn refresh_registries(&self) -> Result<(), Error> {
+        let heads: Vec<_> = self.replicas.iter().map(|replica| replica.head()).collect();
+        let streams: Vec<_> = heads.iter().map(|head| head.stream().clone()).collect();
+        for (head, end) in heads.iter().zip(self.store.ends(&streams).await?) {
+            if head.position() != end {
+                self.refresh_replica(head.stream()).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// An attempt that appends nothing has no commit to assert its reads, yet its answer may come
+    /// from a stale cache. So the store is asked where the streams in doubt end.
+    async fn confirm(&self, mut attempt: Attempt) -> Result<bool, Error> {
+        attempt.read_set.retain(|entry| !entry.is_confirmed);
+        if attempt.read_set.is_empty() {
+            return Ok(true);
+        }
+        let streams: Vec<_> =
+            attempt.read_set.iter().map(|entry| entry.write.stream.clone()).collect();
+        let mut was_current = true;
+        for (entry, end) in attempt.read_set.iter_mut().zip(self.store.ends(&streams).await?) {
+            if entry.write.expected != end {
+                was_current = false;
+                self.invalidate(entry).await?;
+            }
+        }
+        Ok(was_current)
+    }
+
+    /// False if a stream had grown, and nothing was written.
+    async fn commit(self: Arc<Self>, mut attempt: Attempt) -> Result<bool, Error> {
+        // What stays behind in each entry is an assertion that remembers whether it had records.
+        let mut written = Vec::with_capacity(attempt.read_set.len());
+        let mut writes = Vec::with_capacity(attempt.read_set.len());
+        for entry in &mut attempt.read_set {
+            written.push(!entry.write.records.is_empty());
+            let records = std::mem::take(&mut entry.write.records);
+            writes.push(Write { records, index: entry.write.index.take(), ..entry.write.clone() });
+        }
+        let (announced, started) = (writes.iter().any(|write| write.announced), Instant::now());
+        let outcome = self.store.append(writes).await;
+        let label = match &outcome {
+            Ok(()) => "synced",
+            Err(StoreError::Failed(_)) => "failed",
+            Err(_) => "conflict",
+        };
+        self.metrics.append(label, started.elapsed());
+        let failure = match outcome {
+            Ok(()) => None,
+            Err(StoreError::Conflict(stream)) => {
+                for entry in
+                    attempt.read_set.iter_mut().filter(|entry| entry.write.stream == stream)
+                {
+                    self.invalidate(entry).await?;
+                }
+                return Ok(false);
+            }
+            Err(StoreError::Lapsed(now)) => {
+                self.clock.correct_to(now);
+                return Ok(false);
+            }
+            Err(error @ StoreError::QuotaReached(_)) => {
+                return Err(attempt.over_quota.map_or(error.into(), Error::Refused));
+            }
+            Err(error @ StoreError::Failed(_)) => Some(error),
+        };
+
+        // After a failure the records may be there or not, so everyone is sent to the log.
+        if announced {
+            self.announcements.send_replace(());
+        }
+        let mut settled = Ok(true);
+        for (entry, _) in attempt.read_set.iter_mut().zip(written).filter(|(_, written)| *written) {
+            let outcome = match (&failure, entry.on_commit.take(), &mut entry.lease) {
+                (None, Some(apply), Some(lease)) => {
+                    apply(&self, &mut lease.state).map_err(Error::from)
+                }
+                _ => {
+                    self.topics.wake(&entry.write.stream);
+                    self.invalidate(entry).await
+                }
+            };
+            settled = outcome.and(settled);
+        }
+        failure.map_or(settled, |error| Err(error.into()))
+    }
+
+    /// Makes this node's copy of a stream, if it has one, catch up with the log before its next use.
+    async fn invalidate(&self, entry: &mut Entry) -> Result<(), Error> {
+        if let Some(cached) = entry.lease.as_mut().and_then(|lease| lease.state.as_mut()) {
+            cached.needs_refresh = true;
+        }
+        self.refresh_replica(&entry.write.stream).await
+    }
+
+    async fn refresh_replica(&self, stream: &StreamId) -> Result<(), Error> {
+        match self.replicas.iter().find(|replica| replica.stream() == stream.as_str()) {
+            Some(replica) => replica.refresh(&*self.store, &self.modes).await,
+            None => Ok(()),
+        }
+    }
+
+    fn publish(&self, stream: &StreamId, position: u64, event: SessionEvent, changes_state: bool) {
+        if changes_state {
+            self.metrics.session_became(event.state());
+        }
+        self.topics.publish(stream, position, event);
+    }
+
+    fn replica<R: Registry>(&self) -> Result<&Replica<R>, Refusal> {
+        let found =
+            self.replicas.iter().find_map(|replica| (&**replica as &dyn Any).downcast_ref());
+        found.ok_or_else(|| refuse!(InternalError, "this node keeps no copy of {}", R::STREAM))
+    }
+}

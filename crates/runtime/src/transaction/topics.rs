@@ -1,0 +1,137 @@
+//! Tells those who follow a session, or wait for a decision, that its stream has grown.
+//!
+//! A subscriber is only a cursor into the log. The last few events are kept here, once for all
+//! subscribers, to spare those who keep up a read. One who falls behind costs no memory.
+
+use std::{
+    collections::{HashMap, HashSet, VecDeque},
+    sync::Arc,
+};
+
+use parking_lot::Mutex;
+use prost::Message;
+use tokio::sync::watch;
+
+use crate::{kernel::SessionEvent, log::StreamId};
+
+/// The tail holds the latest events up to this size. Subscribers read a larger one from the log.
+const TAIL_BYTES: usize = 64 * 1024;
+
+#[derive(Clone, Default)]
+pub(crate) struct Topics(Arc<Mutex<HashMap<StreamId, watch::Sender<Tail>>>>);
+
+/// A stream's latest events, without gaps.
+#[derive(Default)]
+pub(crate) struct Tail {
+    events: VecDeque<Arc<SessionEvent>>,
+    bytes: usize,
+    /// The position of the last of them.
+    end: u64,
+    /// The highest ordinal published.
+    pub(crate) ordinal: u64,
+}
+
+pub(crate) struct Listener {
+    pub(crate) tail: watch::Receiver<Tail>,
+    id: StreamId,
+    topics: Topics,
+}
+
+impl Topics {
+    pub(crate) fn listen(&self, id: &StreamId) -> Listener {
+        let tail = self.0.lock().entry(id.clone()).or_default().subscribe();
+        Listener { tail, id: id.clone(), topics: self.clone() }
+    }
+
+    pub(crate) fn publish(&self, id: &StreamId, position: u64, event: SessionEvent) {
+        self.advance(id, position, |tail| tail.push(position, event));
+    }
+
+    /// Sends subscribers to the log, which may hold records that were not published.
+    pub(super) fn wake(&self, id: &StreamId) {
+        if let Some(topic) = self.topic(id) {
+            topic.send_modify(Tail::clear);
+        }
+    }
+
+    /// Tells listeners that the stream has grown to `end`, unless they know.
+    pub(crate) fn skip_to(&self, id: &StreamId, end: u64) {
+        self.advance(id, end, |tail| {
+            tail.clear();
+            tail.end = end;
+        });
+    }
+
+    /// How far the stream's listeners have been told that it goes, if it has any.
+    pub(crate) fn end(&self, id: &StreamId) -> Option<u64> {
+        Some(self.topic(id)?.borrow().end)
+    }
+
+    /// The streams that have listeners: all, or those among some.
+    pub(crate) fn listened(&self, among: Option<Vec<StreamId>>) -> Vec<StreamId> {
+        let topics = self.0.lock();
+        match among {
+            Some(some) => some
+                .into_iter()
+                .filter(|it| topics.contains_key(it))
+                .collect::<HashSet<_>>()
+                .into_iter()
+                .collect(),
+            None => topics.keys().cloned().collect(),
+        }
+    }
+
+    /// On a shared store, a record can be heard of twice.
+    fn advance(&self, id: &StreamId, end: u64, change: impl FnOnce(&mut Tail)) {
+        if let Some(topic) = self.topic(id) {
+            topic.send_if_modified(|tail| (end > tail.end).then(|| change(tail)).is_some());
+        }
+    }
+
+    fn topic(&self, id: &StreamId) -> Option<watch::Sender<Tail>> {
+        self.0.lock().get(id).cloned()
+    }
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        let mut topics = self.topics.0.lock();
+        // Let go under the lock, or two listeners leaving together could each count the other.
+        self.tail = watch::Sender::default().subscribe();
+        if topics.get(&self.id).is_some_and(watch::Sender::is_closed) {
+            topics.remove(&self.id);
+        }
+    }
+}
+
+impl Tail {
+    /// The events after `position`, if the tail has some and none is missing.
+    pub(crate) fn after(&self, position: u64) -> Option<impl Iterator<Item = &Arc<SessionEvent>>> {
+        let wanted = usize::try_from(self.end.checked_sub(position)?).ok().filter(|n| *n > 0)?;
+        Some(self.events.range(self.events.len().checked_sub(wanted)?..))
+    }
+
+    fn push(&mut self, position: u64, event: SessionEvent) {
+        if position != self.end + 1 {
+            self.clear();
+        }
+        self.end = position;
+        self.ordinal = event.envelope().map_or(self.ordinal, |(ordinal, _)| ordinal);
+        self.bytes += size(&event);
+        self.events.push_back(Arc::new(event));
+        while self.bytes > TAIL_BYTES
+            && let Some(oldest) = self.events.pop_front()
+        {
+            self.bytes -= size(&oldest);
+        }
+    }
+
+    fn clear(&mut self) {
+        self.events.clear();
+        self.bytes = 0;
+    }
+}
+
+fn size(event: &SessionEvent) -> usize {
+    256 + event.envelope().map_or(0, |(_, envelope)| envelope.encoded_len())
+}

@@ -1,0 +1,111 @@
+//! The file that says where notifications go.
+
+use std::collections::HashSet;
+
+use anyhow::{Context, ensure};
+use base64::{Engine as _, engine::general_purpose::STANDARD_PAD_INDIFFERENT};
+use hmac::{Hmac, KeyInit};
+use macp_types::{Quoted, json};
+use serde::Deserialize;
+use serde_json::Value;
+use sha2::Sha256;
+use url::Url;
+
+use super::notice::{Format, Kind, Notice};
+use crate::{config::WebhookSettings, files, outbound};
+
+/// The least that Standard Webhooks allows.
+const MIN_SECRET_BYTES: usize = 24;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "an object with `webhooks`")]
+struct File {
+    webhooks: Vec<Entry>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "an object with `name` and `url`")]
+struct Entry {
+    name: String,
+    url: String,
+    #[serde(default)]
+    format: Format,
+    secret: Option<String>,
+    old_secret: Option<String>,
+    events: Option<Vec<Kind>>,
+    tenants: Option<Vec<String>>,
+}
+
+pub(crate) struct Target {
+    /// Its place in the log is kept under this name.
+    pub(super) name: String,
+    pub(super) url: Url,
+    pub(super) format: Format,
+    pub(super) secrets: Vec<Hmac<Sha256>>,
+    events: Option<Vec<Kind>>,
+    tenants: Option<Vec<String>>,
+}
+
+impl WebhookSettings {
+    pub(crate) fn targets(&self, insecure: bool) -> anyhow::Result<Vec<Target>> {
+        let Some(path) = &self.webhooks_file else { return Ok(Vec::new()) };
+        files::read_text(path).and_then(|text| parse(&text, insecure)).context("MACP_WEBHOOKS_FILE")
+    }
+}
+
+fn parse(text: &str, insecure: bool) -> anyhow::Result<Vec<Target>> {
+    let file: File = serde_path_to_error::deserialize(
+        json::parse_file::<Value>(text).context("it is not JSON")?,
+    )?;
+    let mut names = HashSet::new();
+    let read = |entry: Entry| {
+        let name = Quoted(&entry.name).to_string();
+        ensure!(names.insert(entry.name.clone()), "two webhooks are named {name}");
+        Target::new(entry, insecure).with_context(|| format!("webhook {name}"))
+    };
+    file.webhooks.into_iter().map(read).collect()
+}
+
+impl Target {
+    fn new(entry: Entry, insecure: bool) -> anyhow::Result<Self> {
+        let Entry { name, url, format, secret, old_secret, events, tenants } = entry;
+        let is_plain = name.bytes().all(|it| it.is_ascii_alphanumeric() || b"-_.".contains(&it));
+        ensure!(
+            is_plain && (1..=64).contains(&name.len()),
+            "`name` must be 1 to 64 letters, digits, `-`, `_` and `.`"
+        );
+        let url = Url::parse(&url).context("`url`")?;
+        outbound::check_url(&url, insecure).context("`url`")?;
+        ensure!(
+            secret.is_some() || format == Format::Slack,
+            "it needs a `secret`; make one with: echo whsec_$(openssl rand -base64 32)"
+        );
+        ensure!(
+            events.as_ref().is_none_or(|it| !it.is_empty())
+                && tenants.as_ref().is_none_or(|it| !it.is_empty()),
+            "an empty `events` or `tenants` matches nothing; leave it out to match all"
+        );
+        let secrets = secret.iter().chain(&old_secret).map(|text| {
+            let key =
+                text.strip_prefix("whsec_").and_then(|it| STANDARD_PAD_INDIFFERENT.decode(it).ok());
+            let key = key.filter(|it| it.len() >= MIN_SECRET_BYTES);
+            Ok(Hmac::new_from_slice(&key.with_context(|| {
+                format!("a secret must be `whsec_` and at least {MIN_SECRET_BYTES} bytes in base64")
+            })?)?)
+        });
+        Ok(Self {
+            name,
+            url,
+            format,
+            secrets: secrets.collect::<anyhow::Result<_>>()?,
+            events,
+            tenants,
+        })
+    }
+
+    pub(super) fn wants(&self, notice: &Notice) -> bool {
+        let covers = |tenant: &String| tenant == "*" || *tenant == notice.view.action.tenant_ref;
+        self.events.as_ref().is_none_or(|it| it.contains(&notice.kind))
+            && self.tenants.as_ref().is_none_or(|it| it.iter().any(covers))
+    }
+}
