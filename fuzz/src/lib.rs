@@ -97,10 +97,12 @@ fn governance(text: &str) -> anyhow::Result<bool> {
     }
     MODES.check_rules(&policy)?;
     let parties = Parties::new(AgentId::new("a"), ["a", "b"]);
-    for bound in MODES.iter().filter(|it| mode == "*" || mode == it.name()) {
+    for bound in MODES.iter().filter(|definition| mode == "*" || mode == definition.name()) {
         let refusal = bound.check_start(&parties, rules).err();
         ensure!(
-            refusal.as_ref().is_none_or(|it| it.code != ErrorCode::InvalidPolicyDefinition),
+            refusal
+                .as_ref()
+                .is_none_or(|refusal| refusal.code != ErrorCode::InvalidPolicyDefinition),
             "{refusal:?}"
         );
     }
@@ -138,9 +140,9 @@ fn contract<T: Contract + Serialize + PartialEq>(text: &str) -> anyhow::Result<b
 fn receipt(text: &str) -> anyhow::Result<bool> {
     let Ok(receipt) = json::parse::<Map<String, Value>>(text) else { return Ok(false) };
     let is_attested = receipt::verify(&receipt, &KEYS).verdict == Verdict::Attested;
-    let claims = |mut it: Map<String, Value>| {
-        it.remove("attestations");
-        json::canonical(&it.into())
+    let claims = |mut members: Map<String, Value>| {
+        members.remove("attestations");
+        json::canonical(&members.into())
     };
     ensure!(
         !is_attested || claims(receipt) == claims(json::parse(&RECEIPT)?),
@@ -160,12 +162,18 @@ fn bundle(text: &str) -> anyhow::Result<bool> {
     }
     bundle.sign(&SIGNER);
     let opened = Bundle::open(&serde_json::to_string(&bundle)?, &KEYS);
-    let Ok(views) = opened.and_then(|it| macp_policy::gate::verify(&it)) else { return Ok(false) };
-    for view in views.iter().filter(|it| it.status == Status::Redeemed) {
-        let in_time = view.redemption.as_ref().map(|it| it.utc) < view.record.expires_utc;
-        let people: BTreeSet<_> =
-            view.approvals.iter().filter_map(|it| Some(&it.by.as_ref()?.person)).collect();
-        let seats: u64 = view.record.required_approvals.iter().map(|it| u64::from(it.count)).sum();
+    let Ok(views) = opened.and_then(|bundle| macp_policy::gate::verify(&bundle)) else {
+        return Ok(false);
+    };
+    for view in views.iter().filter(|view| view.status == Status::Redeemed) {
+        let in_time = view.redemption.as_ref().map(|deed| deed.utc) < view.record.expires_utc;
+        let people: BTreeSet<_> = view
+            .approvals
+            .iter()
+            .filter_map(|approval| Some(&approval.by.as_ref()?.person))
+            .collect();
+        let seats: u64 =
+            view.record.required_approvals.iter().map(|required| u64::from(required.count)).sum();
         let is_seated = people.len() as u64 >= seats
             && (seats > 0 || view.record.decision == gate::Verdict::Allow);
         ensure!(in_time && is_seated && view.rejection.is_none(), "this verifies: {view:?}");

@@ -15,5 +15,5 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
     pytest::require("playwright")?;
     let folder = args.screenshots.as_ref().map(path::absolute).transpose()?;
     let mut pytest = pytest::command(&cargo::build_macp()?);
-    cargo::run(pytest.arg("interop/browser").envs(folder.map(|it| ("MACP_SCREENSHOTS", it))))
+    cargo::run(pytest.arg("interop/browser").envs(folder.map(|path| ("MACP_SCREENSHOTS", path))))
 }

@@ -83,7 +83,8 @@ impl Contender {
         variables: &[(&str, &str)],
     ) -> anyhow::Result<Running> {
         let sockets = [TcpListener::bind("127.0.0.1:0")?, TcpListener::bind("127.0.0.1:0")?];
-        let [grpc, http] = sockets.map(|it| it.local_addr().map(|it| it.to_string()));
+        let [grpc, http] =
+            sockets.map(|socket| socket.local_addr().map(|address| address.to_string()));
         let (grpc, http) = (grpc?, http?);
         let mut command = Command::new(&self.binary);
         command
@@ -93,6 +94,8 @@ impl Contender {
             .stdout(Stdio::null())
             .stderr(Stdio::null());
         command.envs(ServerProcess::UNRESTRICTED).env("MACP_BIND_ADDR", &grpc);
+        // The gate's benchmark leaves all its decisions pending.
+        command.env("MACP_MAX_PENDING_DECISIONS", "1000000000");
         command.env(TOKENS, refunds::token_file(&refunds::cast()));
         command.envs(self.serves_http.then_some(("MACP_HTTP_BIND_ADDR", &http)));
         for (name, value) in variables {

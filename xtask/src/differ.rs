@@ -62,8 +62,8 @@ fn meant(mode: &str, Difference { agreed, last }: &Difference) -> Option<&'stati
     const RESOLVED: &str = Exchange::RESOLVED;
     const INVALID: &str = "INVALID_ENVELOPE";
     let Exchange { about, details, answers, words: [ours, theirs] } = last;
-    let accepted = || agreed.iter().chain([last]).filter(|it| it.was_accepted());
-    let has = |name| accepted().any(|it| it.about == name);
+    let accepted = || agreed.iter().chain([last]).filter(|exchange| exchange.was_accepted());
+    let has = |name| accepted().any(|exchange| exchange.about == name);
     let contradicts_handoff = match ours.as_str() {
         "no offer has been accepted" => has("HandoffDecline") && !has("HandoffAccept"),
         _ if ours.ends_with("is pending") => has("HandoffDecline"),
@@ -80,7 +80,7 @@ fn meant(mode: &str, Difference { agreed, last }: &Difference) -> Option<&'stati
         }
         (TASK, _, [_, INVALID])
             if theirs == "InvalidModeState"
-                && accepted().any(|it| it.details.contains("Infinity")) =>
+                && accepted().any(|exchange| exchange.details.contains("Infinity")) =>
         {
             "A TaskUpdate whose `progress` is not finite"
         }

@@ -35,7 +35,7 @@ pub(crate) fn run() -> anyhow::Result<()> {
     let tracked =
         cargo::output(Command::new("git").arg("ls-files").args(FILES).current_dir(cargo::root()))?;
     let mut files = vec![(format!("bin/{program}"), target.join("release").join(&program))];
-    files.extend(tracked.lines().map(|it| (it.to_owned(), cargo::root().join(it))));
+    files.extend(tracked.lines().map(|path| (path.to_owned(), cargo::root().join(path))));
     files.extend(licences()?);
     for (path, source) in files {
         let path = folder.join(path);
@@ -79,25 +79,25 @@ fn licences() -> anyhow::Result<Vec<(String, PathBuf)>> {
         metadata.get("packages").and_then(Value::as_array).context("cargo lists no packages")?
     {
         let [name, version, manifest] = ["name", "version", "manifest_path"]
-            .map(|it| package.get(it).and_then(Value::as_str).unwrap_or_default());
+            .map(|key| package.get(key).and_then(Value::as_str).unwrap_or_default());
         // Our own crates have a path after their version, and so do not match.
         if !used.contains(format!("{name} v{version}").as_str()) {
             continue;
         }
         let manifest = Path::new(manifest);
         let all = fs::read_dir(manifest.with_file_name(""))?
-            .map(|it| Ok(it?.file_name().display().to_string()));
+            .map(|entry| Ok(entry?.file_name().display().to_string()));
         let mut names = all.collect::<anyhow::Result<Vec<_>>>()?;
-        names.retain(|it| {
-            ["LICEN", "COPYING", "NOTICE"].iter().any(|start| it.to_uppercase().starts_with(start))
-                && manifest.with_file_name(it).is_file()
+        names.retain(|file| {
+            ["LICEN", "COPYING", "NOTICE"]
+                .iter()
+                .any(|start| file.to_uppercase().starts_with(start))
+                && manifest.with_file_name(file).is_file()
         });
         names.extend(names.is_empty().then(|| "Cargo.toml".to_owned()));
-        files.extend(
-            names
-                .iter()
-                .map(|it| (format!("licenses/{name}-{version}/{it}"), manifest.with_file_name(it))),
-        );
+        files.extend(names.iter().map(|file| {
+            (format!("licenses/{name}-{version}/{file}"), manifest.with_file_name(file))
+        }));
     }
     Ok(files)
 }

@@ -88,19 +88,23 @@ async fn seeds() -> anyhow::Result<Vec<(&'static str, Vec<u8>)>> {
     }
     let (modes, envelopes) = (Modes::built_in(), DecisionSession::random().whole());
     let codec = Codec::new(&modes);
-    for message in PROTOS.all_messages().filter(|it| !it.is_map_entry()) {
+    for message in PROTOS.all_messages().filter(|descriptor| !descriptor.is_map_entry()) {
         seeds.extend(
             codec
                 .to_json(&message, &[])
-                .map(|it| ("canonical", format!("{}\n{it}", message.full_name()))),
+                .map(|json| ("canonical", format!("{}\n{json}", message.full_name()))),
         );
     }
     seeds.extend(
-        envelopes.iter().map(|it| ("canonical", format!("macp.v1.Envelope\n{}", codec.render(it)))),
+        envelopes
+            .iter()
+            .map(|envelope| ("canonical", format!("macp.v1.Envelope\n{}", codec.render(envelope)))),
     );
     seeds.extend(gate_seeds().await?);
     let texts = seeds.into_iter().map(|(target, text)| (target, text.into_bytes()));
-    Ok(texts.chain(envelopes.iter().map(|it| ("protobuf", it.encode_to_vec()))).collect())
+    Ok(texts
+        .chain(envelopes.iter().map(|envelope| ("protobuf", envelope.encode_to_vec())))
+        .collect())
 }
 
 /// Requests, records and bundles of an approval, an override and a gated Commitment.

@@ -96,18 +96,19 @@ fn stage(public: Option<&Path>, folder: &Path) -> anyhow::Result<u64> {
             let steps = json.get("messages").and_then(Value::as_array).into_iter().flatten();
             let replaces_ids = steps
                 .filter_map(|step| step.get("envelope"))
-                .any(|it| it.get("message_id").or(it.get("sender")).is_some());
+                .any(|envelope| envelope.get("message_id").or(envelope.get("sender")).is_some());
             if Some(source) != public
-                && (replaces_ids || OUR_ADDITIONS.iter().any(|it| text.contains(it)))
+                && (replaces_ids || OUR_ADDITIONS.iter().any(|addition| text.contains(addition)))
             {
                 continue;
             }
-            if let Some(payload) = UNKNOWN_TO_RUNNER.iter().find(|it| text.contains(**it)) {
+            if let Some(payload) = UNKNOWN_TO_RUNNER.iter().find(|unknown| text.contains(**unknown))
+            {
                 println!("{RUNNER} cannot send a {payload}, so it does not run {}", path.display());
                 continue;
             }
             let mode =
-                json.get("mode").and_then(Value::as_str).and_then(|it| it.rsplit('.').nth(1));
+                json.get("mode").and_then(Value::as_str).and_then(|mode| mode.rsplit('.').nth(1));
             let mode =
                 mode.with_context(|| format!("{} is not a session fixture", path.display()))?;
             let name = path.file_name().unwrap_or_default().display().to_string();

@@ -10,7 +10,7 @@ use crate::cargo;
 pub(crate) fn require(module: &str) -> anyhow::Result<()> {
     let found = Command::new("python3").args(["-c", &format!("import {module}, pytest")]).output();
     ensure!(
-        found.is_ok_and(|it| it.status.success()),
+        found.is_ok_and(|output| output.status.success()),
         "python3 lacks {module} or pytest. In a virtual environment, run: pip install -r interop/requirements.txt"
     );
     Ok(())

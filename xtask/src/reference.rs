@@ -32,9 +32,10 @@ pub(crate) fn configuration() -> Result<String, fmt::Error> {
         let (help, described) = help.split_once(" [default").unwrap_or((&help, ""));
         let default = match arg.get_default_values().first() {
             Some(value) => format!("`{}`", value.display()),
-            None => {
-                described.split_once(": ").map_or("", |(_, it)| it.trim_end_matches(']')).to_owned()
-            }
+            None => described
+                .split_once(": ")
+                .map_or("", |(_, default)| default.trim_end_matches(']'))
+                .to_owned(),
         };
         writeln!(
             page,
@@ -74,8 +75,12 @@ pub(crate) fn errors() -> Result<String, fmt::Error> {
 fn meanings(schema: &Value) -> Vec<String> {
     let variants = schema.get("oneOf").and_then(Value::as_array).into_iter().flatten();
     variants
-        .map(|it| {
-            it.get("description").and_then(Value::as_str).unwrap_or_default().replace('\n', " ")
+        .map(|variant| {
+            variant
+                .get("description")
+                .and_then(Value::as_str)
+                .unwrap_or_default()
+                .replace('\n', " ")
         })
         .collect()
 }

@@ -14,7 +14,7 @@ pub(crate) fn run(check: bool) -> anyhow::Result<()> {
     {
         let mut json = schema.to_value();
         jsonschema::meta::validate(&json)
-            .map_err(|it| anyhow::anyhow!("{stem} is not a schema: {it}"))?;
+            .map_err(|error| anyhow::anyhow!("{stem} is not a schema: {error}"))?;
         json.sort_all_objects();
         wanted.insert(folder.join(format!("{stem}.schema.json")), format!("{json:#}\n"));
     }

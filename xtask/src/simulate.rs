@@ -35,9 +35,11 @@ pub(crate) fn run(&Args { from, seeds, steps }: &Args) -> anyhow::Result<()> {
             .inspect_err(|_| failed.store(true, Ordering::Relaxed))
     };
     let shares = thread::scope(|scope| {
-        let running: Vec<_> = (0..threads).map(|it| scope.spawn(move || share(it))).collect();
-        let ended =
-            running.into_iter().map(|it| it.join().map_err(|_| anyhow!("a run panicked"))?);
+        let running: Vec<_> =
+            (0..threads).map(|thread| scope.spawn(move || share(thread))).collect();
+        let ended = running
+            .into_iter()
+            .map(|thread| thread.join().map_err(|_| anyhow!("a run panicked"))?);
         ended.collect::<anyhow::Result<Vec<_>>>()
     })?;
     println!("The model held in {seeds} runs of {steps} steps.");

@@ -28,7 +28,7 @@ pub(crate) async fn run(args: &Args) -> anyhow::Result<()> {
     let mut dump = Command::new(Postgres::programs()?.join("pg_dump"));
     let dump = cargo::output(dump.args(["--inserts", "--no-owner", &database.url()]))?;
     // Only psql knows the commands that start with a backslash.
-    let statements: Vec<_> = dump.lines().filter(|it| !it.starts_with(['\\', '-'])).collect();
+    let statements: Vec<_> = dump.lines().filter(|line| !line.starts_with(['\\', '-'])).collect();
 
     fs::create_dir_all(&folder)?;
     fs::write(folder.join("postgres.sql"), statements.join("\n").trim().to_owned() + "\n")?;

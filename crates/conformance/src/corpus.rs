@@ -125,8 +125,8 @@ impl Report {
     /// Whether nothing failed, and something ran.
     pub fn is_success(&self) -> bool {
         let outcomes = || self.0.values().flatten().map(|(_, run)| &run.outcome);
-        outcomes().any(|it| matches!(it, Outcome::Passed(_)))
-            && !outcomes().any(|it| matches!(it, Outcome::Failed(_)))
+        outcomes().any(|outcome| matches!(outcome, Outcome::Passed(_)))
+            && !outcomes().any(|outcome| matches!(outcome, Outcome::Failed(_)))
     }
 }
 
@@ -134,16 +134,17 @@ impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let row = |f: &mut fmt::Formatter<'_>, group: &str, runs: &[&(String, Run)]| {
             let count = |test: &dyn Fn(&Outcome) -> bool| {
-                runs.iter().filter(|it| test(&it.1.outcome)).count()
+                runs.iter().filter(|run| test(&run.1.outcome)).count()
             };
-            let lacking =
-                |what| count(&|it| matches!(it, Outcome::Passed(all) if all.contains(&what)));
+            let lacking = |what| {
+                count(&|outcome| matches!(outcome, Outcome::Passed(all) if all.contains(&what)))
+            };
             writeln!(
                 f,
                 "{group:<18}{:>7}{:>8}{:>22}{:>23}{:>19}",
-                count(&|it| matches!(it, Outcome::Passed(_))),
-                count(&|it| matches!(it, Outcome::Failed(_))),
-                count(&|it| *it == Outcome::NeedsClock),
+                count(&|outcome| matches!(outcome, Outcome::Passed(_))),
+                count(&|outcome| matches!(outcome, Outcome::Failed(_))),
+                count(&|outcome| *outcome == Outcome::NeedsClock),
                 lacking(Unverified::ModeState),
                 lacking(Unverified::Replay),
             )

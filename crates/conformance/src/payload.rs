@@ -34,14 +34,14 @@ pub(crate) fn check(
 pub(crate) fn check_subset(expected: &Value, actual: &Value) -> anyhow::Result<()> {
     match (expected, actual) {
         (Value::Object(expected), Value::Object(actual)) => {
-            expected.iter().try_for_each(|(key, it)| {
+            expected.iter().try_for_each(|(key, member)| {
                 let actual = actual.get(key).with_context(|| format!("{key:?} is missing"))?;
-                check_subset(it, actual).with_context(|| format!("{key:?}"))
+                check_subset(member, actual).with_context(|| format!("{key:?}"))
             })
         }
         (Value::Array(expected), Value::Array(actual)) if expected.len() <= actual.len() => {
             let mut pairs = expected.iter().zip(actual).enumerate();
-            pairs.try_for_each(|(index, (it, actual))| check_subset(it, actual).context(index))
+            pairs.try_for_each(|(index, (item, actual))| check_subset(item, actual).context(index))
         }
         (Value::Number(expected), Value::Number(actual))
             if actual.is_f64() && expected.as_f64() == actual.as_f64() =>
@@ -62,11 +62,12 @@ fn to_canonical(message: &MessageDescriptor, fields: &Value) -> anyhow::Result<V
         let value = match (field.kind(), value) {
             (Kind::Message(entry), Value::Object(entries)) if field.is_map() => {
                 let kind = entry.map_entry_value_field().kind();
-                let entries = entries.iter().map(|(key, it)| Ok((key.clone(), one(&kind, it)?)));
+                let entries =
+                    entries.iter().map(|(key, entry)| Ok((key.clone(), one(&kind, entry)?)));
                 entries.collect::<anyhow::Result<_>>()
             }
             (kind, Value::Array(items)) if field.is_list() => {
-                items.iter().map(|it| one(&kind, it)).collect()
+                items.iter().map(|item| one(&kind, item)).collect()
             }
             (kind, value) => one(&kind, value),
         };

@@ -32,12 +32,12 @@ impl Postgres {
             .into_iter()
             .flatten()
             .flatten()
-            .map(|it| it.path().join("bin"));
+            .map(|entry| entry.path().join("bin"));
         let path = std::env::var_os("PATH").unwrap_or_default();
         let mut folders = std::env::split_paths(&path).chain(debian);
         // It may be a link, with no other programs beside it.
-        let initdb = folders.find_map(|it| it.join("initdb").canonicalize().ok());
-        let found = initdb.and_then(|it| it.parent().map(Path::to_owned));
+        let initdb = folders.find_map(|folder| folder.join("initdb").canonicalize().ok());
+        let found = initdb.and_then(|program| program.parent().map(Path::to_owned));
         found.context(
             "PostgreSQL's `initdb` is not on the PATH; on Debian, install the package postgresql",
         )

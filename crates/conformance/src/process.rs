@@ -84,7 +84,8 @@ impl ServerProcess {
 /// The most that a process has had resident, as Linux tells it.
 pub fn peak_kib(process: &Child) -> anyhow::Result<u32> {
     let status = fs::read_to_string(format!("/proc/{}/status", process.id()))?;
-    let kib = status.lines().find_map(|it| it.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB"));
+    let kib =
+        status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB"));
     Ok(kib.context("no VmHWM")?.parse()?)
 }
 

@@ -112,7 +112,8 @@ pub fn token_file(senders: &Value) -> String {
 ///
 /// `owner` is the person behind the requester, and never counts.
 pub fn suffice(approvers: &BTreeSet<&str>, amount: u32) -> bool {
-    let holders = |names: &'static [&str]| approvers.iter().filter(move |it| names.contains(it));
+    let holders =
+        |names: &'static [&str]| approvers.iter().filter(move |approver| names.contains(approver));
     let mut leads = holders(&["admin", "lead", "peer", "both"]);
     match amount {
         ..=50 => true,

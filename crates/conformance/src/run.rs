@@ -162,7 +162,8 @@ impl Runner<'_> {
         ensure!(state == expected, "the session ends {}, not {}", state.word(), expected.word());
 
         let history = self.target.history(reader, &self.session_id).await?;
-        let resolution = history.last().filter(|it| it.message_type == message_type::COMMITMENT);
+        let resolution =
+            history.last().filter(|envelope| envelope.message_type == message_type::COMMITMENT);
         if let Some(expected) = scenario.expect_resolution_present {
             ensure!(
                 resolution.is_some() == expected,
@@ -255,7 +256,8 @@ impl Runner<'_> {
     }
 
     fn envelope(&self, number: u32, sender: &str, message_type: &str) -> Envelope {
-        let now = self.target.in_process().map_or_else(|| SystemClock.now(), |it| it.clock.now());
+        let now =
+            self.target.in_process().map_or_else(|| SystemClock.now(), |local| local.clock.now());
         Envelope {
             macp_version: PROTOCOL_VERSION.into(),
             mode: self.scenario.mode.clone(),

@@ -157,7 +157,8 @@ impl Scenario {
         }
         let scenario: Self = serde_path_to_error::deserialize(json)?;
 
-        let times: Vec<_> = scenario.messages.iter().filter_map(|it| it.accepted_at_ms).collect();
+        let times: Vec<_> =
+            scenario.messages.iter().filter_map(|message| message.accepted_at_ms).collect();
         ensure!(
             times.is_empty() || (times.len() == scenario.messages.len() && times.is_sorted()),
             "`accepted_at_ms` must be on every step or on none, and never decrease"

@@ -258,7 +258,7 @@ impl Mode for Decision {
     fn scores(&self, _: &Parties, _: &NoRules) -> Vec<Score> {
         let score = |(id, proposal): (&String, &Proposal)| {
             let votes = || self.votes.get(id).into_iter().flat_map(BTreeMap::values);
-            let count = |choice| votes().filter(|it| it.choice == choice).count();
+            let count = |choice| votes().filter(|vote| vote.choice == choice).count();
             Score {
                 option: format!("{id}: {}", proposal.option),
                 approvals: count(Choice::Approve),

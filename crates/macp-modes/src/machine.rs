@@ -91,7 +91,8 @@ struct Typed<M: Mode> {
 
 impl<M: Mode> Typed<M> {
     fn decode(&self, envelope: &Envelope) -> Result<M::Message, Refusal> {
-        let decoder = self.decoders.iter().find(|it| it.message_type == envelope.message_type);
+        let decoder =
+            self.decoders.iter().find(|decoder| decoder.message_type == envelope.message_type);
         (decoder.ok_or_else(|| unknown_type(envelope))?.decode)(&envelope.payload)
     }
 }

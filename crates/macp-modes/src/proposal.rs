@@ -225,20 +225,24 @@ impl Mode for Negotiation {
     }
 
     fn scores(&self, _: &Parties, _: &ProposalRules) -> Vec<Score> {
-        let live = self.proposals.iter().filter(|(_, it)| it.disposition == Disposition::Live);
-        let blank = |it: &Proposal| Score {
-            option: format!("{}: {}", it.proposal_id, it.title),
+        let live =
+            self.proposals.iter().filter(|(_, proposal)| proposal.disposition == Disposition::Live);
+        let blank = |proposal: &Proposal| Score {
+            option: format!("{}: {}", proposal.proposal_id, proposal.title),
             ..Score::default()
         };
-        let mut scores: BTreeMap<_, _> = live.map(|(id, it)| (id, blank(it))).collect();
+        let mut scores: BTreeMap<_, _> = live.map(|(id, proposal)| (id, blank(proposal))).collect();
         for id in self.accepts.values() {
-            scores.entry(id).and_modify(|it| it.approvals += 1);
+            scores.entry(id).and_modify(|score| score.approvals += 1);
         }
         // A participant may reject a proposal again, or go on to accept it.
-        let rejections: BTreeSet<_> =
-            self.rejections.iter().map(|it| (&it.proposal_id, &it.sender)).collect();
+        let rejections: BTreeSet<_> = self
+            .rejections
+            .iter()
+            .map(|rejection| (&rejection.proposal_id, &rejection.sender))
+            .collect();
         for (id, _) in rejections.into_iter().filter(|(id, by)| self.accepts.get(*by) != Some(id)) {
-            scores.entry(id).and_modify(|it| it.rejections += 1);
+            scores.entry(id).and_modify(|score| score.rejections += 1);
         }
         scores.into_values().collect()
     }
@@ -252,8 +256,8 @@ impl Mode for Negotiation {
             "Converged"
         };
         let standing = (self.rejections.iter())
-            .filter(|it| it.terminal && self.deadlocked.contains(&it.proposal_id))
-            .map(|it| json!({ "proposal_id": it.proposal_id, "sender": it.sender, "reason": it.reason }));
+            .filter(|rejection| rejection.terminal && self.deadlocked.contains(&rejection.proposal_id))
+            .map(|rejection| json!({ "proposal_id": rejection.proposal_id, "sender": rejection.sender, "reason": rejection.reason }));
         members([("phase", phase.into()), ("terminal_rejections", standing.collect())])
     }
 }

@@ -130,7 +130,7 @@ impl Mode for Quorum {
         let policy_bar = turn.rules.threshold.bar(members);
         let bar = policy_bar.unwrap_or(request.required_approvals.into());
         let approvals =
-            self.ballots.values().filter(|it| it.choice == Choice::Approve).count() as u64;
+            self.ballots.values().filter(|ballot| ballot.choice == Choice::Approve).count() as u64;
         let undecided = members.saturating_sub(self.ballots.len() as u64);
 
         if approvals < bar {
@@ -150,7 +150,7 @@ impl Mode for Quorum {
     }
 
     fn scores(&self, parties: &Parties, rules: &QuorumRules) -> Vec<Score> {
-        let count = |choice| self.ballots.values().filter(|it| it.choice == choice).count();
+        let count = |choice| self.ballots.values().filter(|ballot| ballot.choice == choice).count();
         let policy_bar = rules.threshold.bar(parties.roster().len() as u64);
         let score = |request: &Request| Score {
             option: format!("{}: {}", request.request_id, request.action),

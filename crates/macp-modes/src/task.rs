@@ -109,8 +109,8 @@ impl Task {
 
     fn named_assignee_declined(&self) -> bool {
         self.request.as_ref().is_some_and(|request| {
-            let named = |it: &Rejection| it.assignee == request.requested_assignee;
-            self.rejections.iter().any(|it| named(it) && !it.while_assigned)
+            let named = |rejection: &Rejection| rejection.assignee == request.requested_assignee;
+            self.rejections.iter().any(|rejection| named(rejection) && !rejection.while_assigned)
         })
     }
 }

@@ -134,16 +134,21 @@ impl Keywords {
             problems.extend(
                 then.problems(value, path)
                     .into_iter()
-                    .map(|it| Problem { message: it.message + &since, ..it }),
+                    .map(|problem| Problem { message: problem.message + &since, ..problem }),
             );
         }
     }
 
     /// What `value` itself should have been, if it is not.
     fn unmet(&self, value: &Value) -> Option<String> {
-        let constants =
-            self.one_of.iter().chain([self]).flat_map(|it| it.r#enum.iter().chain(&it.r#const));
-        if constants.clone().next().is_some() && !constants.clone().any(|it| it == value) {
+        let constants = self
+            .one_of
+            .iter()
+            .chain([self])
+            .flat_map(|variant| variant.r#enum.iter().chain(&variant.r#const));
+        if constants.clone().next().is_some()
+            && !constants.clone().any(|constant| constant == value)
+        {
             return Some(choice(constants));
         }
         let types =
@@ -172,7 +177,7 @@ impl Keywords {
                     .or_else(|| {
                         self.pattern
                             .as_ref()
-                            .filter(|it| !it.0.is_match(text))
+                            .filter(|pattern| !pattern.0.is_match(text))
                             .map(|_| self.pattern_error_message.clone())
                     })
                     .or_else(|| {
@@ -217,16 +222,17 @@ impl Keywords {
             let misnamed = self
                 .property_names
                 .as_ref()
-                .map(|it| it.problems(&key.as_str().into(), &at))
+                .map(|names| names.problems(&key.as_str().into(), &at))
                 .unwrap_or_default();
             match (self.properties.get(key), &self.additional_properties) {
                 _ if !misnamed.is_empty() => {
-                    problems.extend(misnamed.into_iter().map(|it| Problem {
-                        message: format!("has a name that {}", it.message),
-                        ..it
+                    problems.extend(misnamed.into_iter().map(|problem| Problem {
+                        message: format!("has a name that {}", problem.message),
+                        ..problem
                     }));
                 }
-                (None, _) if self.pattern_properties.iter().any(|it| it.0.is_match(key)) => {}
+                (None, _)
+                    if self.pattern_properties.iter().any(|pattern| pattern.0.is_match(key)) => {}
                 (None, Some(Node::Constant(false))) => problems.add(at, self.unknown(key)),
                 (Some(schema), _) | (None, Some(schema)) => schema.check(value, &at, problems),
                 (None, None) => {}
@@ -242,7 +248,7 @@ impl Keywords {
         match self
             .one_of
             .iter()
-            .find(|it| it.tag().is_some_and(|(_, name)| value.get(key) == Some(name)))
+            .find(|variant| variant.tag().is_some_and(|(_, name)| value.get(key) == Some(name)))
         {
             Some(alternative) => alternative.check(value, path, problems),
             None if !value.is_object() => problems.add(path.clone(), "must be an object"),

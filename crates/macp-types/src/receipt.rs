@@ -139,19 +139,19 @@ fn integrity(receipt: &Map<String, Value>) -> Option<Integrity> {
 /// Reads a [projection](CommitmentPayload::projection), in which a missing member is a default.
 pub fn from_projection(projection: &Value) -> Option<CommitmentPayload> {
     let text = |value: &Value| value.as_str().map(str::to_owned);
-    let mut it = CommitmentPayload::default();
+    let mut payload = CommitmentPayload::default();
     for (name, value) in projection.as_object()? {
         match name.as_str() {
-            "action" => it.action = text(value)?,
-            "authority_scope" => it.authority_scope = text(value)?,
-            "commitment_id" => it.commitment_id = text(value)?,
-            "configuration_version" => it.configuration_version = text(value)?,
-            "mode_version" => it.mode_version = text(value)?,
-            "outcome_positive" => it.outcome_positive = value.as_bool()?,
-            "policy_version" => it.policy_version = text(value)?,
-            "reason" => it.reason = text(value)?,
+            "action" => payload.action = text(value)?,
+            "authority_scope" => payload.authority_scope = text(value)?,
+            "commitment_id" => payload.commitment_id = text(value)?,
+            "configuration_version" => payload.configuration_version = text(value)?,
+            "mode_version" => payload.mode_version = text(value)?,
+            "outcome_positive" => payload.outcome_positive = value.as_bool()?,
+            "policy_version" => payload.policy_version = text(value)?,
+            "reason" => payload.reason = text(value)?,
             "supersedes" => {
-                let earlier = it.supersedes.insert(CommitmentRef::default());
+                let earlier = payload.supersedes.insert(CommitmentRef::default());
                 for (name, value) in value.as_object()? {
                     match name.as_str() {
                         "commitment_hash" => earlier.commitment_hash = text(value)?,
@@ -163,5 +163,5 @@ pub fn from_projection(projection: &Value) -> Option<CommitmentPayload> {
             _ => return None,
         }
     }
-    Some(it)
+    Some(payload)
 }

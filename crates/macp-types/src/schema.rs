@@ -40,8 +40,11 @@ pub fn all() -> Vec<(String, Schema)> {
     ];
     all.extend(gate::schemas().map(|(stem, schema)| (stem.to_owned(), schema)));
     all.extend(rules::schemas().map(|(mode, schema)| (format!("rules/{mode}"), schema)));
-    let payloads = wire::PROTOS.all_messages().filter(|it| it.name().ends_with("Payload"));
-    all.extend(payloads.map(|it| (format!("payloads/{}", it.full_name()), for_message(&it))));
+    let payloads =
+        wire::PROTOS.all_messages().filter(|descriptor| descriptor.name().ends_with("Payload"));
+    all.extend(payloads.map(|descriptor| {
+        (format!("payloads/{}", descriptor.full_name()), for_message(&descriptor))
+    }));
     all
 }
 

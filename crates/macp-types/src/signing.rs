@@ -128,7 +128,7 @@ impl TrustedKeys {
         };
         let input = signing_input(encoded_header, body);
         match Signature::from_slice(&signature)
-            .and_then(|it| key.verify_strict(input.as_bytes(), &it))
+            .and_then(|parsed| key.verify_strict(input.as_bytes(), &parsed))
         {
             Ok(()) => SignatureCheck::Valid,
             Err(_) => SignatureCheck::Invalid,

@@ -109,7 +109,7 @@ impl std::str::FromStr for SessionState {
 
     /// The reverse of [`SessionState::word`].
     fn from_str(word: &str) -> Result<Self, String> {
-        let found = Self::ALL.into_iter().find(|it| it.word() == word);
+        let found = Self::ALL.into_iter().find(|state| state.word() == word);
         found.ok_or_else(|| format!("must be one of {}", Self::ALL.map(Self::word).join(", ")))
     }
 }

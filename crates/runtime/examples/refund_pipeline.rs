@@ -103,7 +103,7 @@ async fn run() -> anyhow::Result<Value> {
     server.shutdown().await;
 
     Ok(json!({
-        "malformedRequest": malformed.map(|it| ErrorBody::from(GateError::from(it))),
+        "malformedRequest": malformed.map(|problems| ErrorBody::from(GateError::from(problems))),
         "modelRoute": route,
         "toolCall": summary(&asked),
         "afterApproval": approved.status,
@@ -158,7 +158,7 @@ fn summary(view: &View) -> Value {
 
 fn events(bundle: &Bundle) -> Vec<Value> {
     let events = bundle.decisions.iter().flat_map(|chain| &chain.events);
-    events.map(|it| json!({ "type": it.get("event").and_then(|it| it.get("type")), "approverRef": it.get("approverRef") })).collect()
+    events.map(|entry| json!({ "type": entry.get("event").and_then(|event| event.get("type")), "approverRef": entry.get("approverRef") })).collect()
 }
 
 #[cfg(test)]

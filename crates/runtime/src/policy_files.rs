@@ -17,11 +17,13 @@ pub(crate) struct PolicyFiles(Vec<(PathBuf, anyhow::Result<PolicyDescriptor>)>);
 
 impl PolicyFiles {
     pub(crate) fn read(folder: &Path, modes: &Modes) -> anyhow::Result<Self> {
-        let paths =
-            fs::read_dir(folder).and_then(|entries| entries.map(|it| Ok(it?.path())).collect());
+        let paths = fs::read_dir(folder)
+            .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
         let mut paths: Vec<PathBuf> =
             paths.with_context(|| format!("cannot read the folder {}", folder.display()))?;
-        paths.retain(|path| !path.is_dir() && path.extension().is_some_and(|it| it == "json"));
+        paths.retain(|path| {
+            !path.is_dir() && path.extension().is_some_and(|extension| extension == "json")
+        });
         paths.sort();
         if paths.is_empty() {
             tracing::warn!("{} holds no *.json file, and so no policy", folder.display());

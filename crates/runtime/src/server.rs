@@ -60,7 +60,7 @@ impl Server {
         let keys = load_keys(config, &*store).await?;
         let engine = Engine::open(store, Arc::new(keys), options)
             .await
-            .map_err(|it| anyhow::anyhow!(it.message))?;
+            .map_err(|refusal| anyhow::anyhow!(refusal.message))?;
         let api = Api::new(engine.clone(), auth, config.clone());
         let stop = api.stopping.clone().drop_guard();
         let server =
@@ -203,7 +203,9 @@ async fn bind_if(
     address: Option<SocketAddr>,
     setting: &str,
 ) -> anyhow::Result<Option<(TcpListener, SocketAddr)>> {
-    futures_util::future::OptionFuture::from(address.map(|it| bind(it, setting))).await.transpose()
+    futures_util::future::OptionFuture::from(address.map(|address| bind(address, setting)))
+        .await
+        .transpose()
 }
 
 async fn open_store(config: &Config) -> anyhow::Result<Arc<dyn Store>> {

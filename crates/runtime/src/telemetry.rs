@@ -98,7 +98,7 @@ impl Request {
         let (status, headers) = (response.status(), response.headers());
         let protocol =
             headers.get(CODE_HEADER).and_then(|code| ErrorCode::parse(code.to_str().ok()?));
-        let gate = response.extensions().get::<GateCode>().map(|it| it.as_str());
+        let gate = response.extensions().get::<GateCode>().map(|code| code.as_str());
         let code = match protocol.map(ErrorCode::as_str).or(gate) {
             Some(code) => code,
             None if headers.contains_key("grpc-status") => "TRANSPORT_ERROR",

@@ -13,8 +13,12 @@ pub(crate) struct Visible<'a>(pub(crate) &'a str);
 
 impl fmt::Display for Visible<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.chars().try_for_each(|it| {
-            if is_hidden(it) { write!(f, "<U+{:04X}>", u32::from(it)) } else { f.write_char(it) }
+        self.0.chars().try_for_each(|character| {
+            if is_hidden(character) {
+                write!(f, "<U+{:04X}>", u32::from(character))
+            } else {
+                f.write_char(character)
+            }
         })
     }
 }

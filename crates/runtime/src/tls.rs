@@ -28,7 +28,10 @@ impl Tls {
 fn configure(texts: &[String; 2]) -> anyhow::Result<ServerConfig> {
     let [chain, key] = texts.each_ref().map(|text| text.trim_start_matches('\u{feff}').as_bytes());
     let chain = CertificateDer::pem_slice_iter(chain).collect::<Result<Vec<_>, _>>();
-    let chain = chain.ok().filter(|it| !it.is_empty()).context("the certificate is not in PEM")?;
+    let chain = chain
+        .ok()
+        .filter(|certificates| !certificates.is_empty())
+        .context("the certificate is not in PEM")?;
     let key = PrivateKeyDer::from_pem_slice(key)
         .ok()
         .context("the key is not in PEM, or is encrypted")?;

@@ -117,8 +117,8 @@ impl Mode for Auction {
                     "{} has already bid",
                     sender
                 );
-                let is_hash =
-                    hex::decode(seal).is_ok_and(|it| it.len() == 32 && hex::encode(it) == *seal);
+                let is_hash = hex::decode(seal)
+                    .is_ok_and(|bytes| bytes.len() == 32 && hex::encode(bytes) == *seal);
                 ensure!(is_hash, InvalidEnvelope, "`seal` is not a SHA-256 in lowercase hex");
             }
             Message::Close(_) => ensure!(is_open, InvalidEnvelope, "bidding is not open"),
@@ -128,8 +128,8 @@ impl Mode for Auction {
                     InvalidEnvelope,
                     "it is not the time to reveal"
                 );
-                let sealed = self.bids.get(sender).filter(|it| it.amount.is_none());
-                let matches = sealed.is_some_and(|it| it.seal == seal(sender, *amount, salt));
+                let sealed = self.bids.get(sender).filter(|bid| bid.amount.is_none());
+                let matches = sealed.is_some_and(|bid| bid.seal == seal(sender, *amount, salt));
                 ensure!(matches, InvalidEnvelope, "{} has no sealed bid that this opens", sender);
             }
             Message::Lapse(_) => return Err(refuse!(Forbidden, "only the server sends a Lapse")),
@@ -157,7 +157,7 @@ impl Mode for Auction {
             Message::Reveal(reveal) => {
                 self.bids
                     .entry(turn.sender.clone())
-                    .and_modify(|it| it.amount = Some(reveal.amount));
+                    .and_modify(|bid| bid.amount = Some(reveal.amount));
             }
             Message::Lapse(_) => self.phase = Phase::Lapsed,
             Message::Award(AwardPayload { winner, price }) => {
@@ -174,7 +174,7 @@ impl Mode for Auction {
     fn timer(turn: &Turn<'_, Rules>, message: &Message) -> Option<TimerChange> {
         match message {
             Message::Close(_) => Some(TimerChange::Set(Timer {
-                after_ms: turn.rules.reveal_ms.map_or(60_000, |it| it.get().into()),
+                after_ms: turn.rules.reveal_ms.map_or(60_000, |millis| millis.get().into()),
                 sender: turn.sender.clone(),
                 message_type: "Lapse",
                 message_id: LAPSE_ID.into(),
@@ -208,14 +208,14 @@ impl Auction {
     /// Who wins and what they pay, once that can no longer change.
     fn sale(&self, rules: &Rules) -> Result<Option<(&AgentId, u64)>, Refusal> {
         let all_revealed =
-            self.phase == Phase::Revealing && self.bids.values().all(|it| it.amount.is_some());
+            self.phase == Phase::Revealing && self.bids.values().all(|bid| bid.amount.is_some());
         ensure!(
             all_revealed || self.phase == Phase::Lapsed,
             InvalidEnvelope,
             "some bids are yet to be made or revealed"
         );
         let good = |(bidder, bid): (_, &Bid)| {
-            Some((bid.amount.filter(|it| *it >= self.reserve)?, Reverse(bid.place), bidder))
+            Some((bid.amount.filter(|amount| *amount >= self.reserve)?, Reverse(bid.place), bidder))
         };
         let mut ranked: Vec<_> = self.bids.iter().filter_map(good).collect();
         ranked.sort();

@@ -41,8 +41,9 @@ async fn the_server_speaks_it_in_protobuf_and_in_json() {
 
 #[test]
 fn what_holds_in_every_mode_holds_in_this_one() {
-    let bids = select(&["a", "b"])
-        .prop_map(|it| ("Bid".to_owned(), BidPayload { seal: seal(it, 20, "") }.encode_to_vec()));
+    let bids = select(&["a", "b"]).prop_map(|bidder| {
+        ("Bid".to_owned(), BidPayload { seal: seal(bidder, 20, "") }.encode_to_vec())
+    });
     let others = json!({
         "Lot": { "item": ["x"], "reserve": [10, 10, 10, 30] },
         "Close": {},

@@ -35,8 +35,8 @@ pub(super) async fn run(bench: &Bench, sessions: u32) -> anyhow::Result<()> {
         [("archive", filled(sessions).await?), ("1,000 sessions", filled(FEW).await?)],
     );
     for ((name, data), count) in stores.iter().zip([sessions, FEW]) {
-        let sizes =
-            fs::read_dir(data.path())?.map(|it| Ok(u32::try_from(it?.metadata()?.len() / 1024)?));
+        let sizes = fs::read_dir(data.path())?
+            .map(|entry| Ok(u32::try_from(entry?.metadata()?.len() / 1024)?));
         table.note(
             "KiB of disk for each session",
             name,

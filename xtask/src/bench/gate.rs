@@ -48,7 +48,7 @@ fn evaluate() -> anyhow::Result<[f64; 2]> {
             number * 10 + 10
         )
     };
-    let rules = (0..RULES).map(|it| json!({ "id": format!("r{it}"), "when": condition(it), "decision": "allow", "reasonCodes": ["fine"] }));
+    let rules = (0..RULES).map(|number| json!({ "id": format!("r{number}"), "when": condition(number), "decision": "allow", "reasonCodes": ["fine"] }));
     let document = json!({
         "policyId": "p", "policyVersion": "1", "expiresAfterSeconds": 60, "rules": rules.collect::<Vec<_>>(),
         "scope": { "taskTypes": ["*"], "tenantRefs": ["*"], "toolRefs": ["*"] },
@@ -68,8 +68,8 @@ fn evaluate() -> anyhow::Result<[f64; 2]> {
     );
 
     let mut source = String::new();
-    (0..RULES).try_for_each(|it| {
-        writeln!(source, "permit(principal, action, resource) when {{ {} }};", condition(it))
+    (0..RULES).try_for_each(|number| {
+        writeln!(source, "permit(principal, action, resource) when {{ {} }};", condition(number))
     })?;
     let (conditions, anyone): (PolicySet, EntityUid) = (source.parse()?, r#"Any::"one""#.parse()?);
     let inputs = [
@@ -87,7 +87,9 @@ fn evaluate() -> anyhow::Result<[f64; 2]> {
     };
     Ok([
         micros(&|| {
-            policy.answer(&action, &held, &keys).is_ok_and(|it| it.verdict == Verdict::Allow)
+            policy
+                .answer(&action, &held, &keys)
+                .is_ok_and(|ruling| ruling.verdict == Verdict::Allow)
         })?,
         micros(&|| {
             authorizer.is_authorized(&request, &conditions, &entities).decision()

@@ -26,7 +26,7 @@ impl fmt::Display for Table {
         let ratios = others.iter().map(|other| format!("{first} / {other}"));
         let heading: Vec<_> =
             self.contenders.iter().map(ToString::to_string).chain(ratios).collect();
-        let width = self.figures.iter().map(|it| it.len()).max().unwrap_or(0);
+        let width = self.figures.iter().map(|figure| figure.len()).max().unwrap_or(0);
         writeln!(
             f,
             "| {:width$} | {} |\n|---|{}",
@@ -39,16 +39,17 @@ impl fmt::Display for Table {
             let cells = self
                 .contenders
                 .iter()
-                .map(|it| of(it))
+                .map(|contender| of(contender))
                 .chain(others.iter().map(|other| Some(of(first)? / of(other)?)));
             write!(f, "| {figure:width$} |")?;
             for (cell, title) in cells.zip(&heading) {
-                let digits =
-                    |value: f64| [100.0, 10.0, 0.1].iter().take_while(|it| value < **it).count();
+                let digits = |value: f64| {
+                    [100.0, 10.0, 0.1].iter().take_while(|bound| value < **bound).count()
+                };
                 write!(
                     f,
                     " {:>1$} |",
-                    cell.map(|it| format!("{it:.*}", digits(it))).unwrap_or_default(),
+                    cell.map(|value| format!("{value:.*}", digits(value))).unwrap_or_default(),
                     title.len()
                 )?;
             }

@@ -47,7 +47,7 @@ impl Stopwatch {
         self,
         clients: JoinSet<anyhow::Result<Self>>,
     ) -> anyhow::Result<Load> {
-        let latencies = clients.join_all().await.into_iter().map(|it| Ok(it?.latencies));
+        let latencies = clients.join_all().await.into_iter().map(|client| Ok(client?.latencies));
         let latencies = latencies.collect::<anyhow::Result<Vec<_>>>()?.concat();
         let per_second = f64::from(u32::try_from(latencies.len())?) / self.duration.as_secs_f64();
         Ok(Load {
@@ -68,7 +68,7 @@ pub(super) async fn sessions(
     let (stopwatch, mut tasks) = (Stopwatch::new(duration), JoinSet::new());
     for _ in 0..clients {
         let (remotes, mut stopwatch) = (
-            try_join_all(nodes.iter().map(|it| Remote::connect(&it.url))).await?,
+            try_join_all(nodes.iter().map(|node| Remote::connect(&node.url))).await?,
             stopwatch.clone(),
         );
         tasks.spawn(async move {
@@ -116,7 +116,7 @@ pub(super) async fn fan_out(server: &Running, subscribers: usize) -> anyhow::Res
             tasks.spawn(async move {
                 let mut is_well = true;
                 while is_well {
-                    is_well = matches!(frames.try_next().await, Ok(Some(it)) if matches!(it.response, Some(Response::Envelope(_))));
+                    is_well = matches!(frames.try_next().await, Ok(Some(frame)) if matches!(frame.response, Some(Response::Envelope(_))));
                     let _ = heard.send(is_well);
                 }
             });

@@ -63,8 +63,8 @@ fn task() -> anyhow::Result<Suite> {
 }
 
 fn handoff() -> anyhow::Result<Suite> {
-    let rules =
-        [1, 1500, u64::MAX].map(|it| json!({"acceptance": {"implicit_accept_timeout_ms": it}}));
+    let rules = [1, 1500, u64::MAX]
+        .map(|timeout| json!({"acceptance": {"implicit_accept_timeout_ms": timeout}}));
     let choices = json!({
         "HandoffOffer": {"handoff_id": ["h1", "h2"], "target_participant": ["a", "b", "lead"]},
         "HandoffContext": {"handoff_id": ["h1", "h2"], "context": ["notes"]},

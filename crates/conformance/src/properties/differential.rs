@@ -90,19 +90,20 @@ impl Suite {
         let version =
             &self.modes.get(&self.mode).context("no such mode")?.descriptor().mode_version;
         let timeless: Vec<_> =
-            self.rules.iter().filter(|it| !it.contains("timeout_ms")).cloned().collect();
+            self.rules.iter().filter(|rules| !rules.contains("timeout_ms")).cloned().collect();
         let (strategy, mut runner) =
             ((select(timeless), vec(self.actions(version), 1..120)), TestRunner::deterministic());
         let mut comparison = Comparison::default();
         for _ in 0..sessions {
             let (rules, actions) =
-                strategy.new_tree(&mut runner).map_err(|it| anyhow!("{it}"))?.current();
+                strategy.new_tree(&mut runner).map_err(|error| anyhow!("{error}"))?.current();
             let mut pair = Pair { targets, agreed: Vec::new() };
             let differing = self.play_on_both(&mut pair, version, rules, &actions).await.err();
             let Pair { agreed, .. } = pair;
             comparison.answers += agreed.len() + usize::from(differing.is_some());
-            comparison.resolved +=
-                usize::from(agreed.iter().any(|it| it.answers == [Exchange::RESOLVED; 2]));
+            comparison.resolved += usize::from(
+                agreed.iter().any(|exchange| exchange.answers == [Exchange::RESOLVED; 2]),
+            );
             comparison.differences.extend(differing.map(|last| Difference { agreed, last: *last }));
         }
         Ok(comparison)
@@ -118,8 +119,8 @@ impl Suite {
         let id = uuid::Uuid::new_v4().to_string();
         let (policy, start) = self.opening(version, &format!("policy.{id}"), rules, TTL_MS);
         let done = |()| ("done".to_owned(), String::new());
-        pair.ask("RegisterPolicy", &policy.rules, async |it| {
-            it.register_policy(INITIATOR, policy.clone()).await.map(done)
+        pair.ask("RegisterPolicy", &policy.rules, async |server| {
+            server.register_policy(INITIATOR, policy.clone()).await.map(done)
         })
         .await?;
 
@@ -127,14 +128,15 @@ impl Suite {
         for step in [Step::Send(start.clone())].into_iter().chain(self.steps(start, actions)) {
             match step {
                 Step::Send(envelope) => {
-                    let deliver = async |it: &dyn Target| {
-                        it.send(&envelope.sender, envelope.clone()).await.map(acked)
+                    let deliver = async |server: &dyn Target| {
+                        server.send(&envelope.sender, envelope.clone()).await.map(acked)
                     };
                     pair.ask(&envelope.message_type, &self.describe(&envelope), deliver).await?;
                 }
                 Step::Control(sender, control) => {
-                    let ask =
-                        async |it: &dyn Target| it.control(sender, &id, control).await.map(acked);
+                    let ask = async |server: &dyn Target| {
+                        server.control(sender, &id, control).await.map(acked)
+                    };
                     pair.ask(&format!("{control:?}"), sender, ask).await?;
                 }
                 Step::Wait(_) => {}
@@ -142,13 +144,19 @@ impl Suite {
         }
 
         let plain = |text: String| (text, String::new());
-        pair.ask("GetSession", "", async |it| {
-            Ok(plain(it.state(INITIATOR, &id).await?.word().into()))
+        pair.ask("GetSession", "", async |server| {
+            Ok(plain(server.state(INITIATOR, &id).await?.word().into()))
         })
         .await?;
-        pair.ask("history", "", async |it| {
-            let history = it.history(INITIATOR, &id).await?;
-            Ok(plain(history.iter().map(|it| self.describe(it)).collect::<Vec<_>>().join("; ")))
+        pair.ask("history", "", async |server| {
+            let history = server.history(INITIATOR, &id).await?;
+            Ok(plain(
+                history
+                    .iter()
+                    .map(|envelope| self.describe(envelope))
+                    .collect::<Vec<_>>()
+                    .join("; "),
+            ))
         })
         .await
     }
@@ -158,8 +166,9 @@ impl Suite {
         Envelope { mode, message_type, message_id, sender, payload, .. }: &Envelope,
     ) -> String {
         let codec = Codec::new(&self.modes);
-        let json =
-            codec.payload_type(mode, message_type).and_then(|it| codec.to_json(&it, payload));
+        let json = codec
+            .payload_type(mode, message_type)
+            .and_then(|descriptor| codec.to_json(&descriptor, payload));
         format!("{message_id} of {sender}: {} ({})", json.unwrap_or_default(), hex::encode(payload))
     }
 }
@@ -197,7 +206,7 @@ impl Pair<'_> {
 fn acked(ack: Ack) -> Answer {
     let kind = if ack.duplicate { "duplicate" } else { "accepted" };
     let accepted = (format!("{kind}, {}", ack.session_state().word()), String::new());
-    ack.error.map_or(accepted, |it| (it.code, it.message))
+    ack.error.map_or(accepted, |error| (error.code, error.message))
 }
 
 fn refused(refusal: Refusal) -> Answer {

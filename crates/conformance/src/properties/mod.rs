@@ -105,12 +105,12 @@ impl Suite {
             let mut payloads = vec![Map::new()];
             for (field, values) in fields.as_object().context("fields are an object")? {
                 let values = values.as_array().context("a field's values are an array")?;
-                let with = |(it, value): (&Map<_, _>, &Value)| {
-                    it.clone().into_iter().chain([(field.clone(), value.clone())]).collect()
+                let with = |(payload, value): (&Map<_, _>, &Value)| {
+                    payload.clone().into_iter().chain([(field.clone(), value.clone())]).collect()
                 };
                 payloads = payloads
                     .iter()
-                    .flat_map(|it| values.iter().map(move |value| (it, value)))
+                    .flat_map(|payload| values.iter().map(move |value| (payload, value)))
                     .map(with)
                     .collect();
             }
@@ -220,7 +220,7 @@ impl Suite {
             before = after;
         }
         let history = server.history(INITIATOR, SESSION_ID).await?;
-        let mut ids: Vec<_> = history.iter().map(|it| it.message_id.clone()).collect();
+        let mut ids: Vec<_> = history.iter().map(|envelope| envelope.message_id.clone()).collect();
         ids.sort();
         ensure!(
             ids == before.message_ids,
@@ -303,7 +303,7 @@ async fn send(
 ) -> anyhow::Result<bool> {
     let known = before.message_ids.contains(&envelope.message_id);
     let ack = server.send(&envelope.sender.clone(), envelope).await?;
-    let broke = refusal_in(&ack)?.is_some_and(|it| it.code == ErrorCode::InternalError);
+    let broke = refusal_in(&ack)?.is_some_and(|refusal| refusal.code == ErrorCode::InternalError);
     ensure!(ack.duplicate == known && !broke, "the answer is {ack:?}");
     Ok(ack.ok && !ack.duplicate)
 }

@@ -154,14 +154,14 @@ impl Faults for Link {
                     write.stream.session_id().is_some() && !write.records.is_empty()
                 }) =>
             {
-                writes.retain(|it| it.stream.decision_id().is_none() || it.expected == 0);
+                writes.retain(|write| write.stream.decision_id().is_none() || write.expected == 0);
             }
-            Some(Bug::IgnoresAssertions) => writes.retain(|it| !it.records.is_empty()),
+            Some(Bug::IgnoresAssertions) => writes.retain(|write| !write.records.is_empty()),
             _ => {}
         }
-        let records = writes
-            .iter()
-            .flat_map(|write| write.records.iter().map(|it| (write.stream.clone(), it.position)));
+        let records = writes.iter().flat_map(|write| {
+            write.records.iter().map(|record| (write.stream.clone(), record.position))
+        });
         self.chaos.state().appending = records.collect();
     }
 }

@@ -52,7 +52,7 @@ pub(super) fn amount(world: &World) -> u32 {
 
 pub(super) async fn publish(world: &World) -> anyhow::Result<()> {
     let Some(node) = world.node() else { return Ok(()) };
-    world.ledger.version.update(|it| it + 1);
+    world.ledger.version.update(|version| version + 1);
     let publication =
         Publication::check(&refunds::policy_version(world.ledger.version.get()), Format::Yaml)?;
     if node.engine().publish_checked(&*identity("admin")?, publication).await.is_ok() {
@@ -132,8 +132,8 @@ pub(super) async fn act(world: &World) -> anyhow::Result<()> {
             let mut hopes = case.hopes.borrow_mut();
             let refused = hopes
                 .iter()
-                .position(|it| *it == (who, aim) && error.code != GateCode::Unavailable);
-            refused.map(|it| hopes.remove(it));
+                .position(|hope| *hope == (who, aim) && error.code != GateCode::Unavailable);
+            refused.map(|index| hopes.remove(index));
             return Ok(());
         }
     };
@@ -159,9 +159,9 @@ pub(super) async fn act(world: &World) -> anyhow::Result<()> {
 impl Ledger {
     fn learn(&self, view: View, amount: u32) {
         let mut cases = self.cases.borrow_mut();
-        let known = cases.iter().rposition(|it| it.id() == view.record.decision_id);
+        let known = cases.iter().rposition(|case| case.id() == view.record.decision_id);
         // One that comes up again is of interest again.
-        let known = known.map(|it| cases.remove(it));
+        let known = known.map(|index| cases.remove(index));
         let case = known.unwrap_or_else(|| {
             Rc::new(Case {
                 first_view: view,
@@ -197,14 +197,16 @@ impl Case {
     ) -> anyhow::Result<()> {
         let id = self.id();
         ensure!(
-            self.winner.replace(Some(attempt)).is_none_or(|it| it == attempt),
+            self.winner.replace(Some(attempt)).is_none_or(|winner| winner == attempt),
             "{id} was redeemed by two attempts"
         );
         if after.replayed == Some(false) {
             world.chaos.count("redemptions");
             ensure!(!self.was_granted.replace(true), "{id} was granted twice");
-            let in_time =
-                after.record.expires_utc.is_some_and(|it| world.earliest_since(began) < it.0);
+            let in_time = after
+                .record
+                .expires_utc
+                .is_some_and(|expiry| world.earliest_since(began) < expiry.0);
             ensure!(in_time, "{id} was redeemed after it had expired");
         }
         self.seal(Status::Redeemed)
@@ -219,7 +221,7 @@ impl Case {
         let recorded = approvers(&view);
         ensure!(view.record == self.first_view.record, "its record has changed");
         ensure!(
-            self.fate.get().is_none_or(|it| it == view.status),
+            self.fate.get().is_none_or(|fate| fate == view.status),
             "it was {:?}, and is {}",
             self.fate.get(),
             view.status
@@ -228,7 +230,7 @@ impl Case {
             self.approvers.borrow().is_subset(&recorded),
             "an approval was acknowledged, and is lost"
         );
-        let approvals = view.approvals.iter().map(|it| (Some(it), Status::Approved));
+        let approvals = view.approvals.iter().map(|approval| (Some(approval), Status::Approved));
         // A Commitment redeems a session's decision, and the session's end cancels it.
         let redemption = view.redemption.as_ref().filter(|_| view.session.is_none());
         let ends = [
@@ -249,7 +251,7 @@ impl Case {
 }
 
 fn approvers(view: &View) -> BTreeSet<&str> {
-    view.approvals.iter().filter_map(|it| Some(it.by.as_ref()?.sender.as_str())).collect()
+    view.approvals.iter().filter_map(|deed| Some(deed.by.as_ref()?.sender.as_str())).collect()
 }
 
 /// If it was redeemed, that was with leave of people who are not `barred`, under the policy that decided it.
@@ -267,16 +269,19 @@ async fn check_permitted(
         return Ok(());
     }
     let mut approvers = approvers(view);
-    approvers.retain(|it| !barred.contains(it));
+    approvers.retain(|approver| !barred.contains(approver));
     let is_permitted = match &view.overrides {
         Some(overriding) => overriding.by.sender.as_str() == "controller",
         None => refunds::suffice(&approvers, amount),
     };
     ensure!(is_permitted, "{id} was redeemed unapproved");
 
-    let events = bundle.decisions.last().into_iter().flat_map(|it| &it.events);
-    let redemption = (1..).zip(events).find(|(_, it)| {
-        it.get("event").and_then(|it| it.get("type")).is_some_and(|it| it == "redeemed")
+    let events = bundle.decisions.last().into_iter().flat_map(|chain| &chain.events);
+    let redemption = (1..).zip(events).find(|(_, entry)| {
+        entry
+            .get("event")
+            .and_then(|event| event.get("type"))
+            .is_some_and(|kind| kind == "redeemed")
     });
     let era = |position| {
         world.chaos.era(StreamId::decision(id), position).context("a record was never appended")
@@ -298,18 +303,18 @@ pub(super) async fn check_session(
 ) -> anyhow::Result<()> {
     let query = DecisionQuery::of_session(&talk.session.id);
     let views = witness.engine.decisions(&*identity("observer")?, &query).await?.decisions;
-    let redeemed = views.iter().filter(|it| it.status == Status::Redeemed).count();
+    let redeemed = views.iter().filter(|view| view.status == Status::Redeemed).count();
     ensure!(
         redeemed == usize::from(state == SessionState::Resolved),
         "it is {state:?}, with {redeemed} decisions redeemed"
     );
     ensure!(
-        !state.is_final() || !views.iter().any(|it| it.status.is_open()),
+        !state.is_final() || !views.iter().any(|view| view.status.is_open()),
         "it is {state:?}, with a decision open"
     );
 
     // `peer` is the person behind this agent.
-    let barred = history.iter().any(|it| it.sender == VOTERS[0]).then_some("peer");
+    let barred = history.iter().any(|envelope| envelope.sender == VOTERS[0]).then_some("peer");
     for view in &views {
         check_permitted(world, witness, view, talk.amount, barred.as_slice()).await?;
         if view.status == Status::Redeemed && !view.approvals.is_empty() {

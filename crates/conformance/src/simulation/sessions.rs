@@ -104,7 +104,7 @@ pub(super) async fn control(world: &World) -> anyhow::Result<()> {
     };
     for control in controls {
         let answer = node.server.control(LEAD, &talk.session.id, *control).await;
-        if let Some(ack) = answer.ok().filter(|it| it.ok && node.is_alive()) {
+        if let Some(ack) = answer.ok().filter(|ack| ack.ok && node.is_alive()) {
             talk.told(ack.session_state())?;
         }
     }
@@ -128,8 +128,8 @@ pub(super) async fn read(world: &World) -> anyhow::Result<()> {
     };
     let state = view.lifecycle.state();
     ensure!(
-        acknowledged.iter().all(|it| view.message_ids.contains(it))
-            && ended.is_none_or(|it| it == state),
+        acknowledged.iter().all(|id| view.message_ids.contains(id))
+            && ended.is_none_or(|last| last == state),
         "a read of {} is stale: it lacks some of {acknowledged:?}, or the end {ended:?}",
         talk.session.id
     );
@@ -191,7 +191,7 @@ impl Talk {
         let Some(node) = world.node() else { return Ok(()) };
         let (envelope, was_acknowledged) =
             (letter.envelope.clone(), letter.acknowledged.get().is_some());
-        letter.chances.update(|it| it + 1);
+        letter.chances.update(|chances| chances + 1);
         let ack = node.engine().send(Ok(identity(&envelope.sender)?), envelope).await;
         match ack.error.clone().map(Refusal::from) {
             _ if !node.is_alive() => {}
@@ -201,7 +201,7 @@ impl Talk {
             }
             Some(refusal) => {
                 world.chaos.count("messages refused");
-                letter.chances.update(|it| it - 1);
+                letter.chances.update(|chances| chances - 1);
                 let details: Value = serde_json::from_slice(&refusal.details).unwrap_or_default();
                 if let Some(id) = details.get("decision_id").and_then(Value::as_str) {
                     gate::look_up(world, &node, id, self.amount).await?;
@@ -210,7 +210,7 @@ impl Talk {
             None => {
                 world.chaos.count(if ack.duplicate { "duplicates" } else { "messages accepted" });
                 ensure!(ack.duplicate || !letter.was_new.replace(true), "accepted twice: {ack:?}");
-                letter.acknowledged.update(|it| it.or(Some(world.tick())));
+                letter.acknowledged.update(|earlier| earlier.or(Some(world.tick())));
                 self.told(ack.session_state())?;
             }
         }
@@ -230,8 +230,8 @@ impl Talk {
         let letters = self.letters.borrow();
         letters
             .iter()
-            .filter(|it| it.acknowledged.get().is_some())
-            .map(|it| it.envelope.message_id.clone())
+            .filter(|letter| letter.acknowledged.get().is_some())
+            .map(|letter| letter.envelope.message_id.clone())
             .collect()
     }
 
@@ -242,7 +242,7 @@ impl Talk {
             let id = &envelope.message_id;
             let letter = letters
                 .iter()
-                .find(|it| it.envelope == *envelope)
+                .find(|letter| letter.envelope == *envelope)
                 .with_context(|| format!("{id} was never sent"))?;
             ensure!(letter.chances.get() > 0, "{id} was refused, and is in the history");
             ensure!(ids.insert(id), "{id} is in the history twice");
@@ -257,12 +257,12 @@ impl Talk {
                 "something follows the Commitment"
             );
             ensure!(
-                letter.acknowledged.get().is_none_or(|it| it > latest_sent),
+                letter.acknowledged.get().is_none_or(|tick| tick > latest_sent),
                 "{id} comes after a message that was sent once it had been acknowledged"
             );
             latest_sent = latest_sent.max(letter.first_sent);
         }
-        match self.acknowledged().iter().find(|it| !ids.contains(it)) {
+        match self.acknowledged().iter().find(|id| !ids.contains(id)) {
             Some(id) => bail!("{id} was acknowledged, and is lost"),
             None => Ok(()),
         }
@@ -279,7 +279,7 @@ impl Talk {
         let (history, state) = (witness.history(LEAD, id).await?, view.lifecycle.state());
         self.check_history(&history)?;
         ensure!(
-            self.ended.get().is_none_or(|it| it == state),
+            self.ended.get().is_none_or(|last| last == state),
             "it ended {:?}, and is {state:?}",
             self.ended.get()
         );

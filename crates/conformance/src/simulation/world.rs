@@ -94,7 +94,8 @@ impl World {
         });
         // Room for one session, for two or three, or for all.
         let cache_bytes = self.chaos.pick(&[0, 8000, usize::MAX]).unwrap_or_default();
-        let server = self.founder.beside(store.clone(), |it| it.cache_bytes = cache_bytes).await?;
+        let server =
+            self.founder.beside(store.clone(), |options| options.cache_bytes = cache_bytes).await?;
         Ok(Rc::new(Node { server, store }))
     }
 
@@ -128,19 +129,19 @@ impl World {
     pub(super) async fn restart(self: &Rc<Self>) -> anyhow::Result<()> {
         let Some(node) = self.node() else { return Ok(()) };
         node.store.faults.is_cut.store(true, Ordering::Relaxed);
-        self.nodes.borrow_mut().retain(|it| it.is_alive());
+        self.nodes.borrow_mut().retain(|node| node.is_alive());
         self.chaos.count("restarts");
         // A supervisor does not go away, as a client may.
         let world = self.clone();
-        self.restarting.update(|it| it + 1);
+        self.restarting.update(|count| count + 1);
         let supervisor = tokio::task::spawn_local(async move {
             let mut node = world.boot().await;
             for _ in 1..MAX_BOOTS {
                 let Err(_) = node else { break };
                 node = world.boot().await;
             }
-            world.restarting.update(|it| it - 1);
-            node.map(|it| world.nodes.borrow_mut().push(it))
+            world.restarting.update(|count| count - 1);
+            node.map(|booted| world.nodes.borrow_mut().push(booted))
         });
         supervisor.await?.context("a node cannot start")
     }
@@ -164,7 +165,7 @@ impl World {
     }
 
     pub(super) fn tick(&self) -> Tick {
-        self.tick.update(|it| it + 1);
+        self.tick.update(|tick| tick + 1);
         self.tick.get()
     }
 

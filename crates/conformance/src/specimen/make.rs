@@ -46,7 +46,7 @@ pub async fn make(folder: &Path) -> anyhow::Result<()> {
         .publish_gate_policy(&*identity("admin")?, refunds::policy_version(2), Format::Yaml)
         .await?;
     for mode in &modes {
-        for state in SessionState::ALL.into_iter().filter(|it| *it != SessionState::Expired) {
+        for state in SessionState::ALL.into_iter().filter(|state| *state != SessionState::Expired) {
             session(&server, mode, state).await?;
         }
     }
@@ -59,7 +59,7 @@ pub async fn make(folder: &Path) -> anyhow::Result<()> {
     }
     decide(&server).await?;
 
-    let statuses: BTreeSet<_> = decisions(&server).await?.iter().map(|it| it.status).collect();
+    let statuses: BTreeSet<_> = decisions(&server).await?.iter().map(|view| view.status).collect();
     ensure!(statuses.len() == Status::ALL.len(), "only {statuses:?} were made");
     let lines: Vec<_> = contents(&server).await?.iter().map(ToString::to_string).collect();
     Ok(fs::write(folder.join(CONTENTS), lines.join("\n") + "\n")?)

@@ -66,7 +66,7 @@ pub async fn check(specimen: &Path, store: Arc<dyn Store>) -> anyhow::Result<()>
         server.engine.publish_gate_policy(&admin, serde_json::to_string(&document)?, Format::Json);
     ensure!(!again.await?.1, "the stored policy counts as new");
 
-    for view in decisions(&server).await?.iter().filter(|it| it.session.is_none()) {
+    for view in decisions(&server).await?.iter().filter(|view| view.session.is_none()) {
         continue_decision(&server, view).await.with_context(|| view.record.decision_id.clone())?;
     }
     for session in sessions(&server).await? {
@@ -92,10 +92,13 @@ async fn contents(server: &InProcess) -> anyhow::Result<Vec<Value>> {
     ];
     for session in sessions(server).await? {
         let id = &session.session_id;
-        let history = server.history(LEAD, id).await.ok().map(|it| {
+        let history = server.history(LEAD, id).await.ok().map(|envelopes| {
             json::digest(
                 "",
-                &it.iter().map(|it| hex::encode(prost::Message::encode_to_vec(it))).collect(),
+                &envelopes
+                    .iter()
+                    .map(|envelope| hex::encode(prost::Message::encode_to_vec(envelope)))
+                    .collect(),
             )
         });
         let receipt = engine.receipt(&observer, id).await.ok();
@@ -106,7 +109,7 @@ async fn contents(server: &InProcess) -> anyhow::Result<Vec<Value>> {
             );
         }
         verified(engine.session_evidence(&observer, id).await?)?;
-        let receipt = receipt.map(|it| json::digest("", &it.into()));
+        let receipt = receipt.map(|text| json::digest("", &text.into()));
         contents.push(
             json!({ "session": codec.render(&session), "history": history, "receipt": receipt }),
         );
@@ -147,23 +150,26 @@ async fn continue_decision(server: &InProcess, view: &View) -> anyhow::Result<()
 }
 
 /// What was live can still resolve, and knows what it has had. What had ended stays so.
-async fn continue_session(server: &InProcess, it: &SessionMetadata) -> anyhow::Result<()> {
-    let session =
-        DecisionSession { id: it.session_id.clone(), policy: it.policy_version.clone(), ttl_ms: 1 };
-    if it.state().is_final() {
-        let late = Envelope { message_id: "late".into(), ..commitment(&session, &it.mode) };
+async fn continue_session(server: &InProcess, metadata: &SessionMetadata) -> anyhow::Result<()> {
+    let session = DecisionSession {
+        id: metadata.session_id.clone(),
+        policy: metadata.policy_version.clone(),
+        ttl_ms: 1,
+    };
+    if metadata.state().is_final() {
+        let late = Envelope { message_id: "late".into(), ..commitment(&session, &metadata.mode) };
         ensure!(!send(server, late).await?.ok, "it has opened again");
         return Ok(());
     }
-    if it.state() == SessionState::Suspended {
+    if metadata.state() == SessionState::Suspended {
         server.control(LEAD, &session.id, Control::Resume).await?;
     }
     let stored = server.history(LEAD, &session.id).await?.len();
-    for (place, envelope) in agreement(&session, &it.mode)?.into_iter().enumerate() {
+    for (place, envelope) in agreement(&session, &metadata.mode)?.into_iter().enumerate() {
         let ack = send(server, envelope).await?;
         ensure!(ack.ok && ack.duplicate == (place < stored), "{ack:?}");
     }
-    resolve(server, &session, &it.mode).await
+    resolve(server, &session, &metadata.mode).await
 }
 
 fn agreement(session: &DecisionSession, mode: &str) -> anyhow::Result<Vec<Envelope>> {

@@ -77,9 +77,10 @@ impl Target for Remote {
         if !reply.ok {
             let found =
                 self.call(agent, GetPolicyRequest { policy_id: policy.policy_id.clone() }).await;
-            let meaning =
-                |it: PolicyDescriptor| (it.schema_version, it.rules.parse::<Value>().ok());
-            let found = found.ok().and_then(|it| it.policy_descriptor);
+            let meaning = |descriptor: PolicyDescriptor| {
+                (descriptor.schema_version, descriptor.rules.parse::<Value>().ok())
+            };
+            let found = found.ok().and_then(|response| response.policy_descriptor);
             ensure!(found.map(meaning) == Some(meaning(policy)), "{}", reply.error);
         }
         Ok(())
@@ -125,7 +126,7 @@ impl Target for Remote {
                 .await?
                 .participant_activity
                 .iter()
-                .map(|it| it.message_count as usize)
+                .map(|activity| activity.message_count as usize)
                 .sum()
         };
         let subscribe = StreamSessionRequest {
@@ -144,8 +145,8 @@ impl Target for Remote {
                 Ok(Some(StreamSessionResponse {
                     response: Some(Response::Envelope(envelope)),
                 })) => history.push(envelope),
-                Err(ClientError::Refused(it))
-                    if it.code == macp_types::ErrorCode::SessionNotOpen =>
+                Err(ClientError::Refused(refusal))
+                    if refusal.code == macp_types::ErrorCode::SessionNotOpen =>
                 {
                     return Ok(history);
                 }

@@ -65,13 +65,14 @@ fn every_problem_is_reported_with_its_path() {
             ..policy(mode_id::ANY, "{}")
         });
     }
-    let shown = policies.iter().map(|it| {
-        let problems = admit(it).err().into_iter().flat_map(|problems| problems.0);
-        let lines: Vec<_> = problems.map(|it| format!("  {}: {}", it.path, it.message)).collect();
+    let shown = policies.iter().map(|policy| {
+        let problems = admit(policy).err().into_iter().flat_map(|problems| problems.0);
+        let lines: Vec<_> =
+            problems.map(|problem| format!("  {}: {}", problem.path, problem.message)).collect();
         format!(
             "{} {}\n{}",
-            it.mode,
-            it.rules,
+            policy.mode,
+            policy.rules,
             if lines.is_empty() { "  admitted".into() } else { lines.join("\n") }
         )
     });

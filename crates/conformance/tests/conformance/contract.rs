@@ -26,11 +26,12 @@ fn places(value: &Value, path: &Pointer, found: &mut Vec<Pointer>) {
     found.push(path.clone());
     match value {
         Value::Object(members) => {
-            members.iter().for_each(|(key, it)| places(it, &path.join(key), found))
+            members.iter().for_each(|(key, member)| places(member, &path.join(key), found))
         }
-        Value::Array(items) => {
-            items.iter().enumerate().for_each(|(index, it)| places(it, &path.join(index), found))
-        }
+        Value::Array(items) => items
+            .iter()
+            .enumerate()
+            .for_each(|(index, item)| places(item, &path.join(index), found)),
         _ => {}
     }
 }
@@ -78,9 +79,9 @@ fn agree<T: Contract>(sample: &Value) {
             if validator.is_valid(&document) {
                 valid.set(valid.get() + 1);
                 prop_assert!(
-                    problems
+                    problems.iter().all(|problem| BEYOND_SCHEMAS
                         .iter()
-                        .all(|it| BEYOND_SCHEMAS.iter().any(|words| it.message.contains(words))),
+                        .any(|words| problem.message.contains(words))),
                     "{problems} in {document}"
                 );
             } else {

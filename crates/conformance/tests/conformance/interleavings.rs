@@ -150,66 +150,70 @@ async fn play(steps: Vec<Step>) -> Vec<Told> {
             Step::Restart => server = server.restarted().await.unwrap(),
         }
     }
-    for it in &told {
+    for case in &told {
         let bundle = server
             .engine
-            .evidence(&identity("observer").unwrap(), &it.view.record.decision_id)
+            .evidence(&identity("observer").unwrap(), &case.view.record.decision_id)
             .await
             .unwrap();
         let verified = macp_policy::gate::verify(&bundle).unwrap();
-        assert_eq!(u32::from(verified.last().unwrap().redemption.is_some()), it.grants);
+        assert_eq!(u32::from(verified.last().unwrap().redemption.is_some()), case.grants);
     }
     told
 }
 
 async fn race(
     server: &InProcess,
-    it: &mut Told,
+    case: &mut Told,
     acts: &[(&'static str, Act)],
     version: u32,
 ) -> Option<Told> {
     let now = server.engine.now();
     let answers = join_all(acts.iter().map(async |(who, act)| {
         let command = match act {
-            Act::Approve => refunds::approve(&it.view),
-            Act::Reject => refunds::reject(&it.view),
+            Act::Approve => refunds::approve(&case.view),
+            Act::Reject => refunds::reject(&case.view),
             Act::Cancel => Command::Cancel(Remark::default()),
             Act::Override => refunds::overrule(now.plus(1000)),
             Act::Redeem { attempt, changed } => refunds::redeem(
-                refunds::refund(it.amount + u32::from(*changed)),
+                refunds::refund(case.amount + u32::from(*changed)),
                 &attempt.to_string(),
             ),
         };
-        server.engine.act(&identity(who).unwrap(), &it.view.record.decision_id, command).await.ok()
+        server
+            .engine
+            .act(&identity(who).unwrap(), &case.view.record.decision_id, command)
+            .await
+            .ok()
     }));
-    let (is_live, mut overriding) = (now < it.expires && version == it.version, None);
+    let (is_live, mut overriding) = (now < case.expires && version == case.version, None);
     for (&(who, act), answer) in acts.iter().zip(answers.await) {
         let Some(view) = answer else { continue };
         match act {
-            Act::Approve => drop(it.approvers.insert(who)),
-            Act::Reject => it.rejected = true,
-            Act::Cancel => it.cancelled = true,
+            Act::Approve => drop(case.approvers.insert(who)),
+            Act::Reject => case.rejected = true,
+            Act::Cancel => case.cancelled = true,
             Act::Override => {
                 assert!(
                     who == "controller"
                         && is_live
-                        && (it.rejected || (it.amount > 20_000 && !it.is_override))
+                        && (case.rejected || (case.amount > 20_000 && !case.is_override))
                 );
-                assert!(!std::mem::replace(&mut it.overridden, true));
-                overriding = Some(Told::new(view, it.amount, version, now.plus(1000), true));
+                assert!(!std::mem::replace(&mut case.overridden, true));
+                overriding = Some(Told::new(view, case.amount, version, now.plus(1000), true));
             }
             Act::Redeem { changed, .. } if view.replayed == Some(true) => {
-                assert!(it.grants == 1 && !changed)
+                assert!(case.grants == 1 && !changed)
             }
             Act::Redeem { changed, .. } => {
                 assert!(
-                    it.is_permitted()
+                    case.is_permitted()
                         && is_live
                         && !changed
-                        && it.grants == 0
+                        && case.grants == 0
                         && [LEAD, "executor"].contains(&who)
                 );
-                it.grants += 1;
+                case.grants += 1;
             }
         }
     }
@@ -230,7 +234,11 @@ fn no_interleaving_redeems_what_was_not_permitted_or_redeems_twice() {
     );
     let outcome = TestRunner::new(config).run(&steps(), |steps| {
         granted.borrow_mut().extend(
-            runtime.block_on(play(steps)).iter().filter(|it| it.grants > 0).map(|it| it.amount),
+            runtime
+                .block_on(play(steps))
+                .iter()
+                .filter(|case| case.grants > 0)
+                .map(|case| case.amount),
         );
         Ok(())
     });

@@ -21,7 +21,7 @@ fn nothing_is_lost_and_nothing_is_redeemed_twice_or_unapproved() {
         "overrides",
         "Commitments approved",
     ] {
-        assert!(census.get(what).is_some_and(|it| *it >= 5), "too few {what}: {census:#?}");
+        assert!(census.get(what).is_some_and(|count| *count >= 5), "too few {what}: {census:#?}");
     }
 }
 
@@ -43,8 +43,8 @@ fn each_planted_bug_is_found_and_its_seed_is_named() {
         let failures =
             (0..64).filter_map(|seed| Some((seed, simulation(seed, Some(bug)).run().err()?)));
         let found = failures
-            .map(|(seed, it)| (seed, format!("{it:#}")))
-            .find(|(_, it)| it.contains(finding));
+            .map(|(seed, error)| (seed, format!("{error:#}")))
+            .find(|(_, message)| message.contains(finding));
         let (seed, message) = found.unwrap_or_else(|| panic!("{bug:?} was not found"));
         assert!(message.contains(&format!("--from {seed} ")), "{message}");
     }

@@ -15,7 +15,8 @@ pub trait Contract: DeserializeOwned + JsonSchema {
     fn check(&self, _problems: &mut Problems) {}
 
     fn schema() -> Schema {
-        let settings = SchemaSettings::draft2020_12().with(|it| it.inline_subschemas = true);
+        let settings =
+            SchemaSettings::draft2020_12().with(|settings| settings.inline_subschemas = true);
         settings
             .with_transform(RecursiveTransform(absent_is_not_null))
             .into_generator()
@@ -30,7 +31,9 @@ pub trait Contract: DeserializeOwned + JsonSchema {
     fn from_json(value: &Value) -> Result<Self, Problems> {
         let mut problems = Self::checker().check(value);
         // In a document of another version, nothing else can be judged.
-        if let Some(version) = problems.iter().find(|it| it.path.as_str() == "/contractVersion") {
+        if let Some(version) =
+            problems.iter().find(|problem| problem.path.as_str() == "/contractVersion")
+        {
             return Err(version.clone().into());
         }
         problems.clone().or(())?;
@@ -76,16 +79,16 @@ pub(super) use contract;
 fn absent_is_not_null(schema: &mut Schema) {
     let required = schema.get("required").and_then(Value::as_array).cloned().unwrap_or_default();
     let members = schema.get_mut("properties").and_then(Value::as_object_mut).into_iter().flatten();
-    for (_, member) in members.filter(|(name, _)| !required.iter().any(|it| it == *name)) {
+    for (_, member) in members.filter(|(name, _)| !required.iter().any(|needed| needed == *name)) {
         if let Some(Value::Array(constants)) = member.get_mut("enum") {
-            constants.retain(|it| !it.is_null());
+            constants.retain(|constant| !constant.is_null());
         }
-        if let Some(types) = member.get_mut("type").filter(|it| it.is_array()) {
+        if let Some(types) = member.get_mut("type").filter(|types| types.is_array()) {
             let rest: Vec<_> = types
                 .as_array()
                 .into_iter()
                 .flatten()
-                .filter(|it| *it != "null")
+                .filter(|kind| *kind != "null")
                 .cloned()
                 .collect();
             *types = <[Value; 1]>::try_from(rest).map_or_else(Value::from, |[only]| only);

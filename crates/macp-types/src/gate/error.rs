@@ -113,7 +113,7 @@ impl GateError {
 
     /// The JSON Pointer of the first problem, or an empty one.
     pub fn path(&self) -> &str {
-        self.problems.first().map_or("", |it| it.path.as_str())
+        self.problems.first().map_or("", |problem| problem.path.as_str())
     }
 }
 

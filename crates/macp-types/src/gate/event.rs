@@ -119,7 +119,7 @@ impl Terms {
             "expiresUtc": record.expires_utc,
             "fingerprint": self.fingerprint,
             "requester": self.requester,
-            "session": self.session.as_ref().map(|it| json!([it.session_id, it.commitment])),
+            "session": self.session.as_ref().map(|binding| json!([binding.session_id, binding.commitment])),
         });
         json::digest("macp-action-digest/1:", &covered)
     }

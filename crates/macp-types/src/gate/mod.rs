@@ -72,7 +72,7 @@ macro_rules! words {
             type Err = String;
 
             fn from_str(word: &str) -> Result<Self, String> {
-                let found = Self::ALL.iter().copied().find(|it| it.as_str() == word);
+                let found = Self::ALL.iter().copied().find(|variant| variant.as_str() == word);
                 found.ok_or_else(|| format!("must be one of {}", [$($word),*].join(", ")))
             }
         }

@@ -48,7 +48,7 @@ contract!(
     DecisionRecord,
     fn check(&self, problems: &mut Problems) {
         problems.require(
-            self.expires_utc.is_none_or(|it| it > self.issued_utc),
+            self.expires_utc.is_none_or(|expiry| expiry > self.issued_utc),
             "/expiresUtc",
             "must be later than `issuedUtc`",
         );
@@ -117,7 +117,7 @@ pub struct OverridePolicy {
 
 impl OverridePolicy {
     pub fn roles(&self) -> impl Iterator<Item = &str> {
-        self.authority_refs.iter().filter_map(|it| it.strip_prefix("role:"))
+        self.authority_refs.iter().filter_map(|reference| reference.strip_prefix("role:"))
     }
 }
 
@@ -172,7 +172,7 @@ pub(super) fn approvals_if_required(schema: &mut Schema) {
 /// It may be null, but not absent.
 fn expiry_is_required(schema: &mut Schema) {
     if let Some(Value::Array(required)) = schema.get_mut("required")
-        && !required.iter().any(|it| it == "expiresUtc")
+        && !required.iter().any(|name| name == "expiresUtc")
     {
         required.push("expiresUtc".into());
     }

@@ -106,7 +106,8 @@ impl FromStr for Decimal {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let (sign, unsigned) = text.strip_prefix('-').map_or((1, text), |rest| (-1, rest));
         let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, "0"));
-        let is_digits = |part: &str| !part.is_empty() && part.bytes().all(|it| it.is_ascii_digit());
+        let is_digits =
+            |part: &str| !part.is_empty() && part.bytes().all(|digit| digit.is_ascii_digit());
         let (kept_whole, kept_fraction) =
             (whole.trim_start_matches('0'), fraction.trim_end_matches('0'));
         let read = || {
@@ -150,7 +151,7 @@ mod tests {
 
     #[test]
     fn a_decimal_has_one_form_and_is_never_rounded() {
-        let shown = |value: Value| Decimal::from_json(&value).map(|it| it.to_string());
+        let shown = |value: Value| Decimal::from_json(&value).map(|decimal| decimal.to_string());
         for value in [json!(250), json!(250.0), json!("250.00"), json!("0250"), json!(2.5e2)] {
             assert_eq!(shown(value).as_deref(), Some("250"));
         }

@@ -78,7 +78,8 @@ pub fn check_portable(value: &Value, path: &Pointer, problems: &mut Problems) {
 fn is_exact(number: &Number, literal: &str) -> bool {
     let double = number.as_f64().filter(|_| number.is_f64());
     double.is_none_or(|double| {
-        significand(literal).is_some_and(|it| Some(it) == significand(&format!("{double:e}")))
+        significand(literal)
+            .is_some_and(|digits| Some(digits) == significand(&format!("{double:e}")))
     })
 }
 
@@ -120,7 +121,8 @@ impl Reader<'_> {
             !in_string && (byte == b'-' || byte.is_ascii_digit())
         })?;
         let from = self.rest.get(start..)?;
-        self.rest = from.trim_start_matches(|it: char| it.is_ascii_digit() || "+-.eE".contains(it));
+        self.rest = from
+            .trim_start_matches(|letter: char| letter.is_ascii_digit() || "+-.eE".contains(letter));
         from.get(..from.len() - self.rest.len())
     }
 

@@ -79,7 +79,7 @@ pub(crate) fn whole<'de, D: Deserializer<'de>, T: TryFrom<u64>>(
     let number = serde_json::Number::deserialize(deserializer)?;
     #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "it saturates")]
     let from_float = || number.as_f64().filter(|n| *n >= 0.0 && n.fract() == 0.0).map(|n| n as u64);
-    let whole = number.as_u64().or_else(from_float).and_then(|it| it.try_into().ok());
+    let whole = number.as_u64().or_else(from_float).and_then(|number| number.try_into().ok());
     whole.ok_or_else(|| Error::custom("must be a whole number"))
 }
 

@@ -26,7 +26,8 @@ pub fn read<R: DeserializeOwned + Default>(rules: &str) -> serde_json::Result<R>
 /// The modes that have rules of their own, with the schema of each.
 pub fn schemas() -> impl Iterator<Item = (&'static str, Schema)> {
     fn of<R: JsonSchema>() -> Schema {
-        let settings = SchemaSettings::draft2020_12().with(|it| it.inline_subschemas = true);
+        let settings =
+            SchemaSettings::draft2020_12().with(|settings| settings.inline_subschemas = true);
         settings.into_generator().into_root_schema_for::<R>()
     }
     [

@@ -33,8 +33,9 @@ pub(super) fn normalized(kind: ParameterType, value: &Value) -> Result<Cow<'_, V
         ParameterType::Decimal => digits(Decimal::from_json(value), Decimal::EXPECTED),
         ParameterType::Integer => {
             // A string is only for what many languages cannot send as a number.
-            let fits =
-                |it: &Decimal| it.to_integer().is_some_and(|it| value.is_number() || is_wide(it));
+            let fits = |decimal: &Decimal| {
+                decimal.to_integer().is_some_and(|integer| value.is_number() || is_wide(integer))
+            };
             digits(Decimal::from_json(value).filter(fits), "an integer of up to 64 bits")
         }
         _ => Err(format!("is of the type {kind}, which this release cannot check")),
@@ -55,13 +56,15 @@ pub(super) fn check(declarations: &Declarations, given: &Map<String, Value>) -> 
             None => (!declared.optional).then(|| Problem::new("", "is required")),
         };
         // The keys inside a redacted value are part of it.
-        let conceal =
-            |it: Problem| if declared.redact.is_some() { Problem::new("", it.message) } else { it };
-        problems.extend(fault.map(|it| conceal(it).under(root.join(name).as_str())));
+        let conceal = |problem: Problem| {
+            if declared.redact.is_some() { Problem::new("", problem.message) } else { problem }
+        };
+        problems.extend(fault.map(|problem| conceal(problem).under(root.join(name).as_str())));
     }
     problems.extend(given.keys().filter(|name| !declarations.contains_key(*name)).map(|name| {
         let hint = intended(name, declarations.keys().map(String::as_str));
-        let hint = hint.map(|it| format!("; did you mean {}?", Quoted(it))).unwrap_or_default();
+        let hint =
+            hint.map(|meant| format!("; did you mean {}?", Quoted(meant))).unwrap_or_default();
         Problem::new(root.join(name), format!("is not declared by the policy{hint}"))
     }));
     problems
@@ -100,8 +103,10 @@ fn check_value(declared: &Parameter, value: &Value) -> Result<(), Problem> {
     }
     let Some(choices) = &declared.one_of else { return Ok(()) };
     let text = json::canonical(&normal);
-    let is_it =
-        |choice| normalized(declared.kind, choice).is_ok_and(|it| json::canonical(&it) == text);
+    let is_it = |choice| {
+        normalized(declared.kind, choice)
+            .is_ok_and(|normal_choice| json::canonical(&normal_choice) == text)
+    };
     if choices.iter().any(is_it) {
         return Ok(());
     }
@@ -162,7 +167,9 @@ pub(super) fn fingerprint(
                 let mut inexact = Problems::default();
                 json::check_portable(&normal, &root, &mut inexact);
                 problems.extend(
-                    inexact.into_iter().map(|it| Problem::new(root.join(name), it.message)),
+                    inexact
+                        .into_iter()
+                        .map(|problem| Problem::new(root.join(name), problem.message)),
                 );
                 parameters.insert(name.as_str(), normal);
             }

@@ -27,8 +27,9 @@ impl Caller<'_> {
         &self,
         wanted: impl IntoIterator<Item = impl AsRef<str>>,
     ) -> Vec<String> {
-        let held =
-            wanted.into_iter().filter_map(|role| self.roles.iter().find(|it| *it == role.as_ref()));
+        let held = wanted
+            .into_iter()
+            .filter_map(|role| self.roles.iter().find(|held| *held == role.as_ref()));
         held.cloned().collect()
     }
 }

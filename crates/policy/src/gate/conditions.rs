@@ -49,7 +49,7 @@ impl Conditions {
         for (number, rule) in rules.iter().enumerate() {
             let id = PolicyId::new(number.to_string());
             match permit_when(id.clone(), &rule.when)
-                .and_then(|it| policies.add(it).map_err(|it| explained(&it)))
+                .and_then(|policy| policies.add(policy).map_err(|error| explained(&error)))
             {
                 Ok(()) => drop(rule_numbers.insert(id, number)),
                 Err(cause) => {
@@ -58,7 +58,7 @@ impl Conditions {
             }
         }
         let entity = |text: &str| {
-            text.parse::<EntityUid>().map_err(|it| Problem::new("/rules", explained(&it)))
+            text.parse::<EntityUid>().map_err(|error| Problem::new("/rules", explained(&error)))
         };
         Ok(Self {
             inputs,
@@ -114,9 +114,11 @@ impl Conditions {
 
     /// Nothing, if an input is unavailable.
     pub(super) fn evaluate(&self, inputs: &Map<String, Value>) -> Option<Evaluated> {
-        let present = self.inputs.iter().filter(|it| !it.optional || inputs.contains_key(&it.name));
-        let pairs =
-            present.map(|it| Some((it.name.clone(), expression(it.kind, inputs.get(&it.name)?)?)));
+        let present =
+            self.inputs.iter().filter(|input| !input.optional || inputs.contains_key(&input.name));
+        let pairs = present.map(|input| {
+            Some((input.name.clone(), expression(input.kind, inputs.get(&input.name)?)?))
+        });
         let context = Context::from_pairs(pairs.collect::<Option<Vec<_>>>()?).ok()?;
         let request = Request::new(
             self.nobody.clone(),
@@ -137,9 +139,9 @@ impl Conditions {
 
 fn permit_when(id: PolicyId, condition: &str) -> Result<Policy, String> {
     // Alone first, or `true } unless { ...` would pass for an expression.
-    Expression::parse_with_depth_limit(condition, MAX_DEPTH).map_err(|it| explained(&it))?;
+    Expression::parse_with_depth_limit(condition, MAX_DEPTH).map_err(|error| explained(&error))?;
     let text = format!("permit (principal, action, resource) when {{\n{condition}\n}};");
-    Policy::parse_with_depth_limit(Some(id), text, MAX_DEPTH).map_err(|it| explained(&it))
+    Policy::parse_with_depth_limit(Some(id), text, MAX_DEPTH).map_err(|error| explained(&error))
 }
 
 /// A decimal with more than Cedar's four places fails later, when the context is made. It is never rounded.

@@ -55,7 +55,7 @@ fn field(decision: &Decision, name: &str) -> Value {
     let terms = decision.terms();
     match name {
         "actionDigest" => json!(terms.action_digest),
-        "approverRef" => json!(decision.approver().map(|it| &it.person)),
+        "approverRef" => json!(decision.approver().map(|approver| &approver.person)),
         "decisionUtc" => json!(terms.record.issued_utc),
         "requesterRef" => json!(terms.requester.person),
         "status" => json!(decision.status()),

@@ -47,14 +47,15 @@ pub(super) fn declared(document: &PolicyDocument) -> Vec<Declared> {
             Input::Tool { values } => (values.values().next().and_then(Kind::of), false),
             Input::Parameter { parameter, bands } => {
                 let parameter = document.parameters.get(parameter);
-                let as_it_is = parameter.filter(|it| bands.is_none() && it.redact.is_none());
-                let kind = as_it_is.and_then(|it| match it.kind {
+                let as_it_is =
+                    parameter.filter(|declared| bands.is_none() && declared.redact.is_none());
+                let kind = as_it_is.and_then(|declared| match declared.kind {
                     ParameterType::Integer => Some(Kind::Integer),
                     ParameterType::Decimal => Some(Kind::Decimal),
                     ParameterType::Boolean => Some(Kind::Boolean),
                     _ => None,
                 });
-                (kind, parameter.is_some_and(|it| it.optional))
+                (kind, parameter.is_some_and(|declared| declared.optional))
             }
             _ => (None, false),
         };
@@ -124,7 +125,7 @@ pub(super) fn work_out(
     let one = |input: &Input| match input {
         Input::Tool { values } => values.get(&action.tool_ref).cloned(),
         Input::Role { one_of } => {
-            one_of.iter().find(|it| roles.contains(it)).map(|it| it.as_str().into())
+            one_of.iter().find(|role| roles.contains(role)).map(|role| role.as_str().into())
         }
         Input::Parameter { parameter: name, bands } => {
             let (declared, value) =
@@ -137,10 +138,14 @@ pub(super) fn work_out(
                         bands.iter().find(|band| band.up_to.is_none_or(|bound| number <= bound));
                     Some(band?.name.as_str().into())
                 }),
-                (None, None, ParameterType::Decimal) => number().map(|it| it.to_string().into()),
-                (None, None, ParameterType::Integer) => number()
-                    .and_then(Decimal::to_integer)
-                    .map(|it| if is_wide(it) { it.to_string().into() } else { it.into() }),
+                (None, None, ParameterType::Decimal) => {
+                    number().map(|number| number.to_string().into())
+                }
+                (None, None, ParameterType::Integer) => {
+                    number().and_then(Decimal::to_integer).map(|integer| {
+                        if is_wide(integer) { integer.to_string().into() } else { integer.into() }
+                    })
+                }
                 (None, ..) => shown.parameters.get(name).cloned(),
             };
             worked_out.or(declared.optional.then_some(Value::Null))

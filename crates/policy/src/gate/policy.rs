@@ -88,7 +88,8 @@ impl Policy {
             held.filter(move |rule| rule.decision == verdict)
         };
         let by_strength = [Verdict::Deny, Verdict::ApprovalRequired, Verdict::Allow];
-        let ruling = match by_strength.into_iter().find(|it| saying(*it).next().is_some()) {
+        let ruling = match by_strength.into_iter().find(|verdict| saying(*verdict).next().is_some())
+        {
             // The rule that failed might have denied, or asked for more approvals.
             verdict if evaluated.any_failed && verdict != Some(Verdict::Deny) => {
                 Ruling::abstain("rule-error")
@@ -126,7 +127,7 @@ impl Ruling {
 fn merged<'a>(all: impl Iterator<Item = &'a RequiredApproval>) -> Vec<RequiredApproval> {
     let mut merged = Vec::<RequiredApproval>::new();
     for next in all {
-        match merged.iter_mut().find(|it| it.role == next.role) {
+        match merged.iter_mut().find(|known| known.role == next.role) {
             Some(known) => {
                 known.count = known.count.max(next.count);
                 known.separation_of_duties |= next.separation_of_duties;

@@ -158,7 +158,7 @@ impl PolicySet {
 
     /// Authority scopes that are gated although no active policy claims them.
     pub fn orphaned(&self) -> Vec<String> {
-        self.gated.iter().filter(|it| self.claiming(it).is_none()).cloned().collect()
+        self.gated.iter().filter(|key| self.claiming(key).is_none()).cloned().collect()
     }
 
     /// Whether the version that a decision was made under is no longer the active one.
@@ -173,7 +173,7 @@ impl PolicySet {
     }
 
     pub fn version(&self, id: &str, version: &str) -> Option<&Arc<PolicyVersion>> {
-        self.versions(id).iter().rfind(|it| it.summary.policy_version == version)
+        self.versions(id).iter().rfind(|known| known.summary.policy_version == version)
     }
 
     /// The last version of each policy, by id.
@@ -212,7 +212,7 @@ impl PolicySet {
         }
         let bytes = self.summary_bytes
             + published.encoded_len()
-            + others().map(|it| it.document.len()).sum::<usize>();
+            + others().map(|active| active.document.len()).sum::<usize>();
         if others().count() >= MAX_ACTIVE || bytes > MAX_REGISTRY_BYTES {
             let full = format!(
                 "does not fit: the registry is full at {MAX_ACTIVE} active policies or {MAX_REGISTRY_BYTES} bytes; retire some"
@@ -249,7 +249,7 @@ impl PolicySet {
     }
 
     fn is_active(&self, id: &str, version: &str) -> bool {
-        self.active.get(id).is_some_and(|it| it.version.summary.policy_version == version)
+        self.active.get(id).is_some_and(|active| active.version.summary.policy_version == version)
     }
 }
 
@@ -272,7 +272,7 @@ impl ActivePolicy {
         let compile = || {
             json::parse(&self.document)
                 .ok()
-                .and_then(|it| Policy::load(&it).ok())
+                .and_then(|document| Policy::load(&document).ok())
                 .ok_or_else(unusable)
         };
         let policy = self.compiled.get_or_init(compile).as_ref().map_err(Clone::clone)?;
@@ -303,7 +303,7 @@ impl ActivePolicy {
         }
         match authority_scopes
             .iter()
-            .position(|it| self.authority_keys.contains(&authority_key(it)))
+            .position(|scope| self.authority_keys.contains(&authority_key(scope)))
         {
             Some(index) => Err(gate_error!(
                 ScopeOverlap,

@@ -24,12 +24,12 @@ impl Policy {
     /// `original` is the policy that redacted it. With none, no parameter was kept.
     pub fn reconsider(&self, past: &View, original: Option<&PolicyDocument>) -> Reconsidered {
         let (document, action) = (&self.document, &past.action);
-        let before = |name: &str| original.and_then(|it| it.parameters.get(name));
+        let before = |name: &str| original.and_then(|document| document.parameters.get(name));
         let is_hidden = |name: &str| {
             original.is_none()
-                || before(name).is_some_and(|it| {
-                    it.redact == Some(Redact::Omit)
-                        || (it.redact.is_some() && action.parameters.contains_key(name))
+                || before(name).is_some_and(|then| {
+                    then.redact == Some(Redact::Omit)
+                        || (then.redact.is_some() && action.parameters.contains_key(name))
                 })
         };
         // A value that passed one declaration passes the same one again.
@@ -50,9 +50,10 @@ impl Policy {
             .parameters
             .iter()
             .filter(|(name, now)| is_checked_anew(name, now) || is_read(name));
-        let dropped = original.iter().flat_map(|it| it.parameters.keys()).filter(|name| {
-            !document.parameters.contains_key(*name) && !action.parameters.contains_key(*name)
-        });
+        let dropped =
+            original.iter().flat_map(|document| document.parameters.keys()).filter(|name| {
+                !document.parameters.contains_key(*name) && !action.parameters.contains_key(*name)
+            });
         let needed: Vec<_> = declared
             .map(|(name, _)| name)
             .chain(dropped)
@@ -87,5 +88,7 @@ impl Policy {
 }
 
 fn is_hashed_in_both(then: Option<&Parameter>, now: Option<&Parameter>) -> bool {
-    [then, now].iter().all(|it| it.is_some_and(|it| it.redact == Some(Redact::Hash)))
+    [then, now].iter().all(|declaration| {
+        declaration.is_some_and(|declared| declared.redact == Some(Redact::Hash))
+    })
 }

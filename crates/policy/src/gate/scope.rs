@@ -33,8 +33,11 @@ impl Named {
     /// action past the gate: it is gated, and then refused for what is wrong with it. So this looks
     /// only at strings and brackets, and passes over NaN, stray commas and the zeros of UTF-16.
     pub(super) fn in_subject(subject: &[u8]) -> Self {
-        let mut bytes =
-            subject.iter().copied().filter(|it| *it != 0).skip_while(|it| !it.is_ascii_graphic());
+        let mut bytes = subject
+            .iter()
+            .copied()
+            .filter(|byte| *byte != 0)
+            .skip_while(|byte| !byte.is_ascii_graphic());
         let (mut named, mut depth) = (Self::default(), usize::from(bytes.next() == Some(b'{')));
         let (mut last, mut key) = (None, None::<String>);
         while depth > 0

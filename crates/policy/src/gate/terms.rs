@@ -49,20 +49,21 @@ impl Question<'_> {
                 ruling: no_policy(),
             },
         };
-        let declared = document.iter().flat_map(|it| &it.parameters);
+        let declared = document.iter().flat_map(|document| &document.parameters);
         let numbers: BTreeMap<_, _> = declared
-            .filter(|(_, it)| it.kind.is_number())
-            .map(|(name, it)| (name.clone(), it.kind))
+            .filter(|(_, declared)| declared.kind.is_number())
+            .map(|(name, declared)| (name.clone(), declared.kind))
             .collect();
         let record = record(document, self.decision_id, &shown, inputs, ruling, self.now);
-        let reviewer_roles = document.map(|it| it.reviewer_roles.clone()).unwrap_or_default();
-        let approvers = record.required_approvals.iter().map(|it| it.role.as_str());
+        let reviewer_roles =
+            document.map(|document| document.reviewer_roles.clone()).unwrap_or_default();
+        let approvers = record.required_approvals.iter().map(|approval| approval.role.as_str());
         let overriders = record.override_policy.roles().filter(|_| record.override_policy.allowed);
         let reader_roles =
             approvers.chain(overriders).map(String::from).chain(reviewer_roles.clone()).collect();
 
         let reviewed = record.decision == Verdict::Abstain
-            && document.is_some_and(|it| it.on_abstain == OnAbstain::Review);
+            && document.is_some_and(|document| document.on_abstain == OnAbstain::Review);
         let review = reviewed.then(|| new_review(&record, "the policy abstained", self.now));
         let mut terms = Terms {
             fingerprint: Edition::fingerprint(&action::fingerprint(self.action, &numbers, key)?),
@@ -95,11 +96,13 @@ pub(super) fn record(
     ruling: Ruling,
     now: Timestamp,
 ) -> DecisionRecord {
-    let window = policy.map_or(DEFAULT_WINDOW_SECONDS, |it| it.expires_after_seconds);
+    let window = policy.map_or(DEFAULT_WINDOW_SECONDS, |document| document.expires_after_seconds);
     DecisionRecord {
         contract_version: CONTRACT_VERSION.to_owned(),
-        policy_id: policy.map_or(DEFAULT_POLICY_ID, |it| &it.policy_id).to_owned(),
-        policy_version: policy.map_or(DEFAULT_POLICY_VERSION, |it| &it.policy_version).to_owned(),
+        policy_id: policy.map_or(DEFAULT_POLICY_ID, |document| &document.policy_id).to_owned(),
+        policy_version: policy
+            .map_or(DEFAULT_POLICY_VERSION, |document| &document.policy_version)
+            .to_owned(),
         decision_id: decision_id.to_owned(),
         scope: RecordScope {
             task_types: vec![action.task_type.clone()],
@@ -118,9 +121,10 @@ pub(super) fn record(
         issued_utc: Utc(now),
         expires_utc: Some(Utc(now.plus(i64::from(window) * 1000))),
         override_policy: policy
-            .map_or_else(OverridePolicy::default, |it| it.override_policy.clone()),
-        evidence: policy.map_or_else(EvidencePolicy::default, |it| it.evidence.clone()),
-        redaction: policy.map_or_else(Redaction::default, |it| it.redaction.clone()),
-        review_path: policy.map_or_else(ReviewPath::default, |it| it.review_path.clone()),
+            .map_or_else(OverridePolicy::default, |document| document.override_policy.clone()),
+        evidence: policy.map_or_else(EvidencePolicy::default, |document| document.evidence.clone()),
+        redaction: policy.map_or_else(Redaction::default, |document| document.redaction.clone()),
+        review_path: policy
+            .map_or_else(ReviewPath::default, |document| document.review_path.clone()),
     }
 }

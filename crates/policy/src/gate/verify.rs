@@ -27,10 +27,10 @@ use super::{
 pub fn verify(bundle: &Bundle) -> Result<Vec<View>, Problems> {
     let mut verifier = Verifier { policies: BTreeMap::new(), verified: Vec::new() };
     for (index, document) in bundle.policies.iter().enumerate() {
-        let unusable = |it: Problems| {
+        let unusable = |problems: Problems| {
             Problem::new(
                 Pointer::new("/policies").join(index),
-                format!("cannot be evaluated: {it}"),
+                format!("cannot be evaluated: {problems}"),
             )
         };
         verifier
@@ -38,15 +38,16 @@ pub fn verify(bundle: &Bundle) -> Result<Vec<View>, Problems> {
             .insert(policy_digest(document), Policy::load(document).map_err(unusable)?);
     }
     for (index, chain) in bundle.decisions.iter().enumerate() {
-        let decision =
-            verifier.chain(chain).map_err(|it| it.under(&format!("/decisions/{index}")))?;
+        let decision = verifier
+            .chain(chain)
+            .map_err(|problem| problem.under(&format!("/decisions/{index}")))?;
         verifier.verified.push(decision);
     }
     match &bundle.session {
         Some(session) if session.id == bundle.about => {
-            verifier.session(session).map_err(|it| it.under("/session"))?
+            verifier.session(session).map_err(|problem| problem.under("/session"))?
         }
-        None if bundle.decisions.iter().any(|it| it.id == bundle.about) => {}
+        None if bundle.decisions.iter().any(|chain| chain.id == bundle.about) => {}
         _ => return Err(Problem::new("/about", "names nothing in the bundle").into()),
     }
     Ok(verifier.verified.into_iter().map(|verified| verified.decision.into_view(false)).collect())
@@ -107,11 +108,11 @@ impl Verifier {
             return self.overrides(terms, entry);
         }
         let record = &terms.record;
-        let policy = terms.policy.as_ref().map(|it| {
-            self.policies.get(&it.digest).ok_or("names a policy that is not in the bundle")
+        let policy = terms.policy.as_ref().map(|origin| {
+            self.policies.get(&origin.digest).ok_or("names a policy that is not in the bundle")
         });
         let policy = policy.transpose()?;
-        let ruling = policy.map_or_else(terms::no_policy, |it| it.rule_on(&record.inputs));
+        let ruling = policy.map_or_else(terms::no_policy, |policy| policy.rule_on(&record.inputs));
         let (document, inputs) = (policy.map(Policy::document), record.inputs.clone());
         let derived =
             terms::record(document, &record.decision_id, &terms.action, inputs, ruling, entry.at);
@@ -138,8 +139,8 @@ impl Verifier {
         let original = self
             .verified
             .iter()
-            .find(|it| it.decision.id() == by.decision_id)
-            .and_then(|it| it.overridden.as_ref());
+            .find(|verified| verified.decision.id() == by.decision_id)
+            .and_then(|verified| verified.overridden.as_ref());
         let (original, link) = original.ok_or(
             "overrides a decision that is not before it in the bundle, or does not name it",
         )?;
@@ -167,13 +168,16 @@ impl Verifier {
         let last = session
             .events
             .iter()
-            .filter_map(|it| it.get("event"))
-            .rfind(|it| it.get("commitment").is_some());
-        let member = |name| last.and_then(|it| it.get(name));
+            .filter_map(|entry| entry.get("event"))
+            .rfind(|event| event.get("commitment").is_some());
+        let member = |name| last.and_then(|event| event.get(name));
         let commitment = wording(member("commitment").cloned().unwrap_or_default());
         for Verified { decision, .. } in &self.verified {
-            let binding =
-                decision.terms().session.as_ref().filter(|it| it.session_id == session.id);
+            let binding = decision
+                .terms()
+                .session
+                .as_ref()
+                .filter(|binding| binding.session_id == session.id);
             let binding = binding
                 .ok_or_else(|| Problem::new("", "comes with a decision that is not bound to it"))?;
             let named = member("decisionId").and_then(Value::as_str) == Some(decision.id());
@@ -205,7 +209,7 @@ fn follows(decision: &Decision, entry: &Entry) -> Result<(), String> {
         DecisionEvent::Redeemed { .. } => {
             return decision
                 .check_redeemable(entry.at, false)
-                .map_err(|it| format!("was not permitted: {}", it.message));
+                .map_err(|error| format!("was not permitted: {}", error.message));
         }
         DecisionEvent::Cancelled { .. } => {
             return require(decision.status().is_open(), "cancels a decision that was not open");
@@ -273,7 +277,7 @@ fn judged(
     };
     decision
         .judge(command, context)
-        .map_err(|it| format!("should have been refused: {}", it.message))
+        .map_err(|error| format!("should have been refused: {}", error.message))
 }
 
 fn require(holds: bool, fault: &str) -> Result<(), String> {

@@ -88,8 +88,12 @@ pub fn passes_without_votes(policy: &PolicyDescriptor) -> bool {
 }
 
 fn is_profile(policy: &PolicyDescriptor) -> bool {
-    let meaning = |it: &PolicyDescriptor| {
-        (it.mode.clone(), it.schema_version, rules::read::<DecisionRules>(&it.rules).ok())
+    let meaning = |descriptor: &PolicyDescriptor| {
+        (
+            descriptor.mode.clone(),
+            descriptor.schema_version,
+            rules::read::<DecisionRules>(&descriptor.rules).ok(),
+        )
     };
     built_in(&policy.policy_id).is_some_and(|profile| meaning(profile) == meaning(policy))
 }
@@ -145,12 +149,13 @@ fn in_rules(
         } else {
             format!("{dotted}.{}", Quoted(&step))
         };
-        value = value.and_then(|it| it.get(&step));
+        value = value.and_then(|parent| parent.get(&step));
         if step.starts_with("x-") && message.starts_with("is not known") {
             "is a vendor extension, and this server implements none".clone_into(&mut message);
         }
     }
-    if let Some(number) = value.filter(|it| it.is_number() && message.starts_with("must be")) {
+    if let Some(number) = value.filter(|found| found.is_number() && message.starts_with("must be"))
+    {
         message = format!("is {number}, but {message}");
     }
     Problem { path: dotted, message }

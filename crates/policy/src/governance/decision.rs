@@ -119,8 +119,9 @@ impl Count<'_> {
                 (approving > rejecting, because)
             }
             Algorithm::Unanimous => {
-                let in_favour =
-                    |it: &&AgentId| self.tally.voters.get(*it).is_some_and(|it| it.approvals > 0);
+                let in_favour = |voter: &&AgentId| {
+                    self.tally.voters.get(*voter).is_some_and(|votes| votes.approvals > 0)
+                };
                 let members = self.parties.roster().len();
                 let approvers = self.parties.roster().iter().filter(in_favour).count();
                 let because =
@@ -153,8 +154,11 @@ mod tests {
         let rules = &macp_types::rules::read(rules).unwrap();
         let parties = &Parties::new(AgentId::new("lead"), (0..100).map(|n| n.to_string()));
         let denials = |turnout| {
-            let voters =
-                parties.roster().iter().take(turnout).map(|it| (it.clone(), Votes::default()));
+            let voters = parties
+                .roster()
+                .iter()
+                .take(turnout)
+                .map(|voter| (voter.clone(), Votes::default()));
             let tally = &mut Tally::default();
             tally.voters.extend(voters);
             Count { rules, schema_version: 3, tally, parties }.evaluate(Outcome::Positive)

@@ -143,7 +143,11 @@ mod tests {
         let policy = PolicyDescriptor { schema_version, rules: rules.into(), ..Default::default() };
         let parties = Parties::new(AgentId::new("lead"), ["a"]);
         let governance = Governance::bind(&policy, mode_id::DECISION);
-        governance.evaluate(&parties, facts, Outcome::Positive).iter().map(|it| it.code).collect()
+        governance
+            .evaluate(&parties, facts, Outcome::Positive)
+            .iter()
+            .map(|denial| denial.code)
+            .collect()
     }
 
     #[test]

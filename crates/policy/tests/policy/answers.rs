@@ -9,7 +9,7 @@ use crate::support::{Key, action, decide, policy};
 /// Each line is parameters, `=>`, and the verdict with its reasons or else the problems.
 #[track_caller]
 fn check(policy: &Policy, cases: &str) {
-    for (parameters, expected) in cases.trim().lines().map(|it| it.split_once("=>").unwrap()) {
+    for (parameters, expected) in cases.trim().lines().map(|line| line.split_once("=>").unwrap()) {
         let answer = decide(policy, parameters).map_or_else(
             |problems| problems.to_string(),
             |decision| {
@@ -151,7 +151,7 @@ fn a_candidate_judges_a_stored_action_unless_it_needs_what_was_redacted() {
         policy(&REDACTING.replace(old, new)).reconsider(&past, Some(original.document()))
     };
     assert!(
-        matches!(with("upTo: 300", "upTo: 200"), Reconsidered::Ruled(it) if it.verdict == Verdict::Abstain)
+        matches!(with("upTo: 300", "upTo: 200"), Reconsidered::Ruled(ruling) if ruling.verdict == Verdict::Abstain)
     );
     assert!(matches!(
         with("n: {type: decimal}", "n: {type: decimal, max: 1}"),

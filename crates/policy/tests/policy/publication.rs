@@ -3,11 +3,11 @@ use macp_policy::gate::{Format, Publication, line_of};
 use crate::support::text;
 
 fn report(text: &str, format: Format) -> String {
-    let problems =
-        Publication::check(text, format).map_or_else(|problems| problems, |it| it.warnings);
+    let problems = Publication::check(text, format)
+        .map_or_else(|problems| problems, |publication| publication.warnings);
     problems
         .iter()
-        .map(|it| format!("{}: {it}", line_of(text, &it.path)))
+        .map(|problem| format!("{}: {problem}", line_of(text, &problem.path)))
         .collect::<Vec<_>>()
         .join("\n")
 }
@@ -54,7 +54,9 @@ tests:
     let untested =
         text("rules: [{id: lonely, when: 'true', decision: deny, reasonCodes: [never]}]");
     insta::assert_snapshot!(
-        [malformed, &mistyped, &failing, &untested].map(|it| report(it, Format::Yaml)).join("\n\n")
+        [malformed, &mistyped, &failing, &untested]
+            .map(|text| report(text, Format::Yaml))
+            .join("\n\n")
     );
 }
 

@@ -97,7 +97,8 @@ pub(super) async fn receipt_keys(
 
 async fn supported_modes(api: &Api) -> Result<Vec<String>, Refusal> {
     let (listed, extensions) = api.engine.registries.modes().await?;
-    let mut names: Vec<_> = listed.into_iter().chain(extensions).map(|it| it.mode).collect();
+    let mut names: Vec<_> =
+        listed.into_iter().chain(extensions).map(|descriptor| descriptor.mode).collect();
     names.sort();
     Ok(names)
 }

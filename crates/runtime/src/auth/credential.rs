@@ -55,7 +55,7 @@ impl Authenticator {
         match credential {
             Credential::Token(hash) => self.tokens.as_ref()?.current().0.get(hash).cloned(),
             Credential::Vouched { issuer, sender, grants } => {
-                let trusted = [self.jwt.as_ref().map(|it| it.issuer.as_str()), oidc_issuer];
+                let trusted = [self.jwt.as_ref().map(|jwt| jwt.issuer.as_str()), oidc_issuer];
                 Identity::new(sender, grants.clone())
                     .ok()
                     .filter(|_| trusted.contains(&Some(issuer)))

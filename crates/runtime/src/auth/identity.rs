@@ -142,7 +142,8 @@ impl Identity {
             "{} lacks `can_start_sessions`",
             self.sender()
         );
-        let allowed = allowed_modes.as_ref().is_none_or(|modes| modes.iter().any(|it| it == mode));
+        let allowed =
+            allowed_modes.as_ref().is_none_or(|modes| modes.iter().any(|allowed| allowed == mode));
         ensure!(
             allowed,
             Forbidden,

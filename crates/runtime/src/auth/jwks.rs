@@ -115,7 +115,7 @@ pub(super) fn parse(text: &str) -> anyhow::Result<Arc<[Key]>> {
     let keys = listed.iter().filter_map(|json| {
         let jwk = Jwk::deserialize(json)
             .ok()
-            .filter(|it| it.common.public_key_use != Some(PublicKeyUse::Encryption))?;
+            .filter(|jwk| jwk.common.public_key_use != Some(PublicKeyUse::Encryption))?;
         let algorithm = json.get("alg").and_then(Value::as_str).map(String::from);
         Some(Key { key: DecodingKey::from_jwk(&jwk).ok()?, id: jwk.common.key_id, algorithm })
     });

@@ -79,17 +79,20 @@ impl Jwt {
             "the JWT has critical headers, and none is understood"
         );
         let keys = self.keys(header.kid.as_deref()).await?;
-        let named = keys.iter().any(|it| it.id.is_some() && it.id == header.kid);
-        let candidates = keys.iter().filter(|it| {
-            (!named || it.id == header.kid)
-                && it.key.family() == header.alg.family()
-                && it.algorithm.as_ref().is_none_or(|it| *it == algorithm)
+        let named = keys.iter().any(|key| key.id.is_some() && key.id == header.kid);
+        let candidates = keys.iter().filter(|key| {
+            (!named || key.id == header.kid)
+                && key.key.family() == header.alg.family()
+                && key
+                    .algorithm
+                    .as_ref()
+                    .is_none_or(|named_algorithm| *named_algorithm == algorithm)
         });
         let validation = self.validation(header.alg);
         let mut outcomes =
-            candidates.map(|it| jsonwebtoken::decode::<Value>(token, &it.key, &validation));
-        let outcome = outcomes.find(|it| {
-            !it.as_ref().is_err_and(|error| *error.kind() == ErrorKind::InvalidSignature)
+            candidates.map(|key| jsonwebtoken::decode::<Value>(token, &key.key, &validation));
+        let outcome = outcomes.find(|outcome| {
+            !outcome.as_ref().is_err_and(|error| *error.kind() == ErrorKind::InvalidSignature)
         });
         let outcome = outcome
             .ok_or_else(|| refuse!(Unauthenticated, "the JWT is not signed by a trusted key"))?;

@@ -74,8 +74,10 @@ impl Authenticator {
         if self.is_dev() {
             return identity::check_name("the token", token).map(|()| Identity::dev(token));
         }
-        let known =
-            self.tokens.as_ref().and_then(|it| it.current().0.get(&tokens::hash(token)).cloned());
+        let known = self
+            .tokens
+            .as_ref()
+            .and_then(|tokens| tokens.current().0.get(&tokens::hash(token)).cloned());
         known.ok_or_else(|| refuse!(Unauthenticated, "the token is not known"))
     }
 }

@@ -67,7 +67,7 @@ pub(crate) fn read_entry(entry: &Map<String, Value>) -> anyhow::Result<(TokenHas
     let text = |name| {
         entry
             .get(name)
-            .map(|it| it.as_str().with_context(|| format!("`{name}` is not a string")))
+            .map(|value| value.as_str().with_context(|| format!("`{name}` is not a string")))
             .transpose()
     };
     let hash = match (text("token")?, text("token_sha256")?) {

@@ -91,7 +91,7 @@ fn policies_as_json(files: &[PathBuf]) -> anyhow::Result<Exit> {
             problems
                 .iter()
                 .map(
-                    |it| json!({ "line": line(&text, it), "path": it.path, "message": it.message }),
+                    |problem| json!({ "line": line(&text, problem), "path": problem.path, "message": problem.message }),
                 )
                 .collect()
         };
@@ -99,8 +99,8 @@ fn policies_as_json(files: &[PathBuf]) -> anyhow::Result<Exit> {
         reports.push(json!({
             "file": file.display().to_string(),
             "valid": outcome.is_ok(),
-            "errors": located(outcome.as_ref().err().map_or(&[], |it| it)),
-            "warnings": located(outcome.as_ref().map_or(&[], |it| &it.warnings)),
+            "errors": located(outcome.as_ref().err().map_or(&[], |problems| problems)),
+            "warnings": located(outcome.as_ref().map_or(&[], |publication| &publication.warnings)),
         }));
     }
     super::output::json(&reports)?;
@@ -108,7 +108,7 @@ fn policies_as_json(files: &[PathBuf]) -> anyhow::Result<Exit> {
 }
 
 pub(super) fn format_of(file: &Path) -> Format {
-    if file.extension().is_some_and(|it| it.eq_ignore_ascii_case("json")) {
+    if file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json")) {
         Format::Json
     } else {
         Format::Yaml
@@ -123,7 +123,8 @@ pub(super) fn point_at(
     severity: &str,
     problems: &[Problem],
 ) -> io::Result<()> {
-    let mut located: Vec<_> = problems.iter().map(|it| (line(text, it), it.to_string())).collect();
+    let mut located: Vec<_> =
+        problems.iter().map(|problem| (line(text, problem), problem.to_string())).collect();
     located.sort_by_key(|(line, _)| *line);
     located.iter().try_for_each(|(line, problem)| {
         writeln!(out, "{}:{line}: {severity}: {}", file.display(), Visible(problem))

@@ -51,11 +51,14 @@ pub(super) struct Usage(pub(super) &'static str);
 
 /// Says what went wrong, and what to try next.
 pub(super) fn report(error: &anyhow::Error) -> Exit {
-    if error.downcast_ref::<io::Error>().is_some_and(|it| it.kind() == io::ErrorKind::BrokenPipe) {
+    if error
+        .downcast_ref::<io::Error>()
+        .is_some_and(|cause| cause.kind() == io::ErrorKind::BrokenPipe)
+    {
         return Exit::OutputClosed;
     }
     let lines: Vec<_> =
-        format!("error: {error:#}").lines().map(|it| Visible(it).to_string()).collect();
+        format!("error: {error:#}").lines().map(|line| Visible(line).to_string()).collect();
     eprintln!("{}", lines.join("\n"));
     let code = match (
         error.downcast_ref::<ClientError<GateError>>(),

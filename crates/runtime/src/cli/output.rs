@@ -44,14 +44,14 @@ pub(super) fn table<const N: usize>(
         eprintln!("{if_empty}");
         return Ok(());
     }
-    table.column_iter_mut().for_each(|it| _ = it.set_padding((0, 2)));
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
     writeln!(io::stdout(), "{}", table.trim_fmt())
 }
 
 /// Names and values, lined up and whole.
 pub(super) fn facts(out: &mut impl Write, indent: usize, facts: &[Fact]) -> io::Result<()> {
     let width =
-        facts.iter().map(|it| it.name.chars().count()).max().unwrap_or(0).min(MAX_CELL_CHARS);
+        facts.iter().map(|fact| fact.name.chars().count()).max().unwrap_or(0).min(MAX_CELL_CHARS);
     facts.iter().try_for_each(|Fact { name, value, remark }| {
         let remark = if remark.is_empty() { String::new() } else { format!("({remark})") };
         let text = format!(

@@ -109,16 +109,17 @@ fn state(policy: &PolicyView) -> &'static str {
 }
 
 fn list(all: &PolicyList) -> io::Result<()> {
-    let row = |it: &PolicyView| {
-        let (tools, tenants) = (it.scope.tool_refs.join(", "), it.scope.tenant_refs.join(", "));
+    let row = |policy: &PolicyView| {
+        let (tools, tenants) =
+            (policy.scope.tool_refs.join(", "), policy.scope.tenant_refs.join(", "));
         [
-            it.policy_id.clone(),
-            it.policy_version.clone(),
-            state(it).to_owned(),
+            policy.policy_id.clone(),
+            policy.policy_version.clone(),
+            state(policy).to_owned(),
             tools,
             tenants,
-            wording::moment(it.published.utc.0),
-            wording::doer(&it.published),
+            wording::moment(policy.published.utc.0),
+            wording::doer(&policy.published),
         ]
     };
     let heading = ["POLICY", "VERSION", "STATE", "TOOLS", "TENANTS", "PUBLISHED", "BY"];

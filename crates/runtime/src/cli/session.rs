@@ -92,15 +92,19 @@ pub(super) async fn run(Args { command, remote }: Args, modes: Modes) -> anyhow:
             let sessions = gather(limit.get(), async |page_size, page_token| {
                 let page =
                     gate.sessions(&SessionQuery { page_size, page_token, ..query.clone() }).await;
-                page.map(|it| (it.sessions, it.next_page_token))
+                page.map(|page| (page.sessions, page.next_page_token))
             });
             let sessions = sessions.await?;
             if remote.json { output::json(&sessions)? } else { list(&sessions)? }
         }
         Command::Show { id } => {
             let session = metadata(&client, &id).await?;
-            let events =
-                gate.session_evidence(&id).await?.session.into_iter().flat_map(|it| it.events);
+            let events = gate
+                .session_evidence(&id)
+                .await?
+                .session
+                .into_iter()
+                .flat_map(|chain| chain.events);
             let events: Vec<_> = events.map(Value::Object).collect();
             if remote.json {
                 output::json(
@@ -147,16 +151,18 @@ async fn metadata(client: &Client, id: &str) -> anyhow::Result<SessionMetadata> 
 
 fn list(sessions: &[Value]) -> anyhow::Result<()> {
     let row = |json: &Value| {
-        let it: SessionMetadata = Codec::new(&()).parse(&json.to_string())?;
-        let (state, started) =
-            (it.state().word().to_owned(), wording::moment(Timestamp(it.started_at_unix_ms)));
+        let session: SessionMetadata = Codec::new(&()).parse(&json.to_string())?;
+        let (state, started) = (
+            session.state().word().to_owned(),
+            wording::moment(Timestamp(session.started_at_unix_ms)),
+        );
         anyhow::Ok([
-            it.session_id,
+            session.session_id,
             state,
-            wording::mode(&it.mode).to_owned(),
+            wording::mode(&session.mode).to_owned(),
             started,
-            it.initiator,
-            it.participants.len().to_string(),
+            session.initiator,
+            session.participants.len().to_string(),
         ])
     };
     let rows = sessions.iter().map(row).collect::<Result<Vec<_>, _>>()?;
@@ -202,8 +208,8 @@ fn show(modes: &Modes, session: &SessionMetadata, events: &[Value]) -> io::Resul
         let details = [("reason", text("/event/reason")), ("decision", text("/event/decisionId"))];
         let details: Vec<_> = details
             .into_iter()
-            .filter(|(_, it)| !it.is_empty())
-            .map(|(name, it)| Fact::plain(name, it))
+            .filter(|(_, value)| !value.is_empty())
+            .map(|(name, value)| Fact::plain(name, value))
             .collect();
         output::facts(&mut io::stdout(), 4, &details)?;
     }
@@ -267,7 +273,7 @@ async fn watch(
                     && session
                         .participant_activity
                         .iter()
-                        .map(|it| u64::from(it.message_count))
+                        .map(|activity| u64::from(activity.message_count))
                         .sum::<u64>()
                         <= seen =>
             {
@@ -282,7 +288,7 @@ async fn watch(
 }
 
 fn is_passing(error: &anyhow::Error) -> bool {
-    error.downcast_ref::<ClientError>().is_some_and(|it| match it {
+    error.downcast_ref::<ClientError>().is_some_and(|client_error| match client_error {
         ClientError::Refused(refusal) => {
             matches!(refusal.code, ErrorCode::StreamLagged | ErrorCode::InternalError)
         }

@@ -101,8 +101,8 @@ impl Report {
         let in_scope = candidate.document().scope.covers(&past.action);
         let would_be = match in_scope.then(|| candidate.reconsider(past, original)) {
             None => Answer::new(Some(Verdict::Abstain), Vec::new(), vec!["out of scope".into()]),
-            Some(Reconsidered::Ruled(it)) => {
-                Answer::new(Some(it.verdict), it.required_approvals, it.reason_codes)
+            Some(Reconsidered::Ruled(ruling)) => {
+                Answer::new(Some(ruling.verdict), ruling.required_approvals, ruling.reason_codes)
             }
             Some(Reconsidered::Invalid(problems)) => {
                 Answer::new(None, Vec::new(), problems.iter().map(ToString::to_string).collect())
@@ -127,13 +127,13 @@ impl Report {
 
     pub(super) fn print(&self) -> io::Result<()> {
         if !self.different.is_empty() {
-            let row = |it: &Difference| {
+            let row = |difference: &Difference| {
                 [
-                    it.decision_id.clone(),
-                    it.resource.clone(),
-                    it.was.words(),
-                    it.would_be.words(),
-                    it.would_be.reasons.join("; "),
+                    difference.decision_id.clone(),
+                    difference.resource.clone(),
+                    difference.was.words(),
+                    difference.would_be.words(),
+                    difference.would_be.reasons.join("; "),
                 ]
             };
             output::table(
@@ -144,8 +144,12 @@ impl Report {
             output::line("")?;
         }
         if !self.unjudged.is_empty() {
-            let row = |it: &Unjudged| {
-                [it.decision_id.clone(), it.resource.clone(), it.redacted.join(", ")]
+            let row = |unjudged: &Unjudged| {
+                [
+                    unjudged.decision_id.clone(),
+                    unjudged.resource.clone(),
+                    unjudged.redacted.join(", "),
+                ]
             };
             output::table(
                 ["CANNOT BE JUDGED", "RESOURCE", "NEEDS WHAT WAS REDACTED"],
@@ -176,12 +180,12 @@ impl Answer {
     }
 
     fn words(&self) -> String {
-        let seat = |it: &RequiredApproval| {
+        let seat = |approval: &RequiredApproval| {
             format!(
                 "{} {}{}",
-                it.count,
-                it.role,
-                if it.separation_of_duties { "" } else { " (may be the requester)" }
+                approval.count,
+                approval.role,
+                if approval.separation_of_duties { "" } else { " (may be the requester)" }
             )
         };
         match self.decision {

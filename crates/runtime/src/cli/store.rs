@@ -54,7 +54,7 @@ pub(super) enum Command {
 pub(super) fn back_up(Backup { to, from: DataDir { data_dir } }: &Backup) -> anyhow::Result<Exit> {
     // A job left over from before a move would go on copying a dead store.
     ensure!(
-        std::env::var_os("MACP_DATABASE_URL").is_none_or(|it| it.is_empty()),
+        std::env::var_os("MACP_DATABASE_URL").is_none_or(|url| url.is_empty()),
         "MACP_DATABASE_URL is set, and this copies only a SQLite store; use PostgreSQL's own tools, or unset it"
     );
     SqliteStore::back_up(data_dir, to, copying())

@@ -147,11 +147,11 @@ pub(super) fn run(Args { command, file, json }: Args) -> anyhow::Result<Exit> {
         Command::Revoke { name, all } => {
             let gone = edit(file, |entries| {
                 let is_named = |entry: &mut Value| {
-                    listed(entry).is_ok_and(|it| it.id == name || it.sender == name)
+                    listed(entry).is_ok_and(|known| known.id == name || known.sender == name)
                 };
                 let gone = entries
                     .extract_if(.., is_named)
-                    .map(|it| listed(&it))
+                    .map(|entry| listed(&entry))
                     .collect::<anyhow::Result<Vec<_>>>()?;
                 ensure!(
                     !gone.is_empty(),
@@ -169,8 +169,8 @@ pub(super) fn run(Args { command, file, json }: Args) -> anyhow::Result<Exit> {
             if json {
                 output::json(&gone)?
             } else {
-                gone.iter().try_for_each(|it| {
-                    output::line(format!("Revoked token {} of {}", it.id, it.sender))
+                gone.iter().try_for_each(|token| {
+                    output::line(format!("Revoked token {} of {}", token.id, token.sender))
                 })?
             }
         }
@@ -197,7 +197,10 @@ impl New {
             "can_manage_policies": (self.manage_policies || self.manage_modes).then_some(self.manage_policies),
             "can_manage_mode_registry": self.manage_modes.then_some(true),
         });
-        entry.as_object_mut().into_iter().for_each(|it| it.retain(|_, value| !value.is_null()));
+        entry
+            .as_object_mut()
+            .into_iter()
+            .for_each(|members| members.retain(|_, value| !value.is_null()));
         entry
     }
 }

@@ -40,7 +40,7 @@ pub(super) struct Args {
 
 pub(super) async fn run(args: Args, modes: &Modes) -> anyhow::Result<Exit> {
     let out = &mut io::stdout();
-    let Some(file) = args.path.as_ref().filter(|it| !it.is_dir()) else {
+    let Some(file) = args.path.as_ref().filter(|path| !path.is_dir()) else {
         let opened: Box<dyn Store> = if let (None, Some(url)) = (&args.path, &args.database_url) {
             eprintln!("Reading the database at MACP_DATABASE_URL");
             Box::new(
@@ -105,11 +105,11 @@ pub(super) fn describe(
     for View { record, status, action, approvals, overrides, .. } in decisions {
         let approvers = approvals
             .iter()
-            .filter_map(|it| it.by.as_ref())
-            .map(|it| format!(", approved by {}", it.person));
+            .filter_map(|approval| approval.by.as_ref())
+            .map(|approver| format!(", approved by {}", approver.person));
         let answer = overrides.as_ref().map_or_else(
             || record.decision.to_string(),
-            |it| format!("by an override of {}", it.by.person),
+            |made| format!("by an override of {}", made.by.person),
         );
         let line = format!(
             "{} is {status}: {} on {}, {answer} under {} {}{}",

@@ -97,24 +97,24 @@ impl Gate {
     pub async fn decisions(&self, query: &DecisionQuery) -> Answer<DecisionPage> {
         let mut url = self.url(&[if query.in_review { "reviews" } else { "decisions" }]);
         url.query_pairs_mut()
-            .extend_pairs(query.status.map(|it| ("status", it.as_str())))
-            .extend_pairs(query.session.as_ref().map(|it| ("session", it)))
+            .extend_pairs(query.status.map(|status| ("status", status.as_str())))
+            .extend_pairs(query.session.as_ref().map(|id| ("session", id)))
             .extend_pairs(query.awaiting_me.then_some(("awaiting", "me")))
-            .extend_pairs(query.page_size.map(|it| ("pageSize", it.to_string())))
+            .extend_pairs(query.page_size.map(|size| ("pageSize", size.to_string())))
             .append_pair("pageToken", &query.page_token);
         self.send(self.client.get(url)).await
     }
 
     pub async fn act(&self, id: &str, command: &Command) -> Answer<View> {
         let (route, body): (&[&str], _) = match command {
-            Command::Approve(it) => (&["approve"], json::of(it)),
-            Command::Reject(it) => (&["reject"], json::of(it)),
-            Command::Cancel(it) => (&["cancel"], json::of(it)),
-            Command::Redeem(it) => (&["redeem"], json::of(it)),
-            Command::Report(it) => (&["outcome"], json::of(it)),
-            Command::Override(it) => (&["override"], json::of(it)),
-            Command::OpenReview(it) => (&["review"], json::of(it)),
-            Command::CloseReview(it) => (&["review", "close"], json::of(it)),
+            Command::Approve(ballot) => (&["approve"], json::of(ballot)),
+            Command::Reject(ballot) => (&["reject"], json::of(ballot)),
+            Command::Cancel(remark) => (&["cancel"], json::of(remark)),
+            Command::Redeem(request) => (&["redeem"], json::of(request)),
+            Command::Report(report) => (&["outcome"], json::of(report)),
+            Command::Override(request) => (&["override"], json::of(request)),
+            Command::OpenReview(remark) => (&["review"], json::of(remark)),
+            Command::CloseReview(finding) => (&["review", "close"], json::of(finding)),
             _ => return Err(transport(anyhow!("this client does not know that command"))),
         };
         self.post(&[&["decisions", id], route].concat(), &body).await
@@ -132,12 +132,12 @@ impl Gate {
     pub async fn sessions(&self, query: &SessionQuery) -> Answer<SessionPage> {
         let mut url = self.url(&["sessions"]);
         url.query_pairs_mut()
-            .extend_pairs(query.state.map(|it| ("state", it.word())))
-            .extend_pairs(query.mode.as_ref().map(|it| ("mode", it)))
-            .extend_pairs(query.participant.as_ref().map(|it| ("participant", it)))
-            .extend_pairs(query.from.map(|it| ("from", it.to_string())))
-            .extend_pairs(query.until.map(|it| ("until", it.to_string())))
-            .extend_pairs(query.page_size.map(|it| ("pageSize", it.to_string())))
+            .extend_pairs(query.state.map(|state| ("state", state.word())))
+            .extend_pairs(query.mode.as_ref().map(|mode| ("mode", mode)))
+            .extend_pairs(query.participant.as_ref().map(|name| ("participant", name)))
+            .extend_pairs(query.from.map(|time| ("from", time.to_string())))
+            .extend_pairs(query.until.map(|time| ("until", time.to_string())))
+            .extend_pairs(query.page_size.map(|size| ("pageSize", size.to_string())))
             .append_pair("pageToken", &query.page_token);
         self.send(self.client.get(url)).await
     }

@@ -61,7 +61,7 @@ pub(crate) fn check_environment(
 pub(crate) fn parse_with_environment<P: Parser>() -> P {
     let mut command = tidy(P::command());
     let matches = command.try_get_matches_from_mut(env::args_os());
-    matches.and_then(|it| P::from_arg_matches(&it)).unwrap_or_else(|mut error| {
+    matches.and_then(|matches| P::from_arg_matches(&matches)).unwrap_or_else(|mut error| {
         if let Some(variable) = variable_of(&error) {
             let tip = format!("this is the setting {variable}");
             error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));

@@ -81,8 +81,8 @@ impl Config {
     pub(crate) fn public_url(&self, bound: Option<SocketAddr>) -> Option<String> {
         let scheme = if self.listen.tls_cert_path.is_some() { "https" } else { "http" };
         let direct = bound
-            .filter(|it| !it.ip().is_unspecified() && !self.listen.behind_tls_proxy)
-            .map(|it| format!("{scheme}://{it}"));
+            .filter(|address| !address.ip().is_unspecified() && !self.listen.behind_tls_proxy)
+            .map(|address| format!("{scheme}://{address}"));
         self.http.http_public_url.as_ref().map(BaseUrl::to_string).or(direct)
     }
 
@@ -101,7 +101,7 @@ impl Config {
             ("MACP_METRICS_ADDR", *metrics_addr),
         ] {
             ensure!(
-                !dev || address.is_none_or(|it| it.ip().is_loopback()),
+                !dev || address.is_none_or(|bound| bound.ip().is_loopback()),
                 "--dev listens on loopback only, and {setting} is not"
             );
         }

@@ -121,8 +121,12 @@ fn command(form: &Visitor) -> Result<Command, GateError> {
         "override" => {
             let seconds: u32 = form.parsed("seconds")?.unwrap_or_default();
             let expires = Utc(form.engine().now().plus(i64::from(seconds) * 1000));
-            let evidence: Vec<_> =
-                form.field("evidence").lines().map(str::trim).filter(|it| !it.is_empty()).collect();
+            let evidence: Vec<_> = form
+                .field("evidence")
+                .lines()
+                .map(str::trim)
+                .filter(|line| !line.is_empty())
+                .collect();
 
             Command::Override(OverrideRequest::from_json(
                 &json!({ "reason": reason, "expiresUtc": expires, "evidenceRefs": evidence }),
@@ -146,7 +150,9 @@ async fn show(visitor: &Visitor, error: Option<&GateError>) -> Answer {
         .await
     {
         Err(error) if error.code == GateCode::NotFound => None,
-        policy => policy?.document.and_then(|it| PolicyDocument::from_checked(&it).ok()),
+        policy => {
+            policy?.document.and_then(|document| PolicyDocument::from_checked(&document).ok())
+        }
     };
     let reads_session = match &view.session {
         Some(session) => engine.sessions.read(identity, &session.session_id, |_| ()).await.is_ok(),
@@ -155,17 +161,17 @@ async fn show(visitor: &Visitor, error: Option<&GateError>) -> Answer {
     let parameters = wording::parameters(&view, policy.as_ref());
     let commitment = wording::commitment(&view);
     let action = &view.action;
-    let written = parameters.iter().chain(&commitment).map(|it| &it.value).chain([
+    let written = parameters.iter().chain(&commitment).map(|fact| &fact.value).chain([
         &action.resource,
         &action.tool_ref,
         &action.task_type,
     ]);
-    let has_hidden_characters = written.flat_map(|it| it.chars()).any(is_hidden);
+    let has_hidden_characters = written.flat_map(|text| text.chars()).any(is_hidden);
     page::show(&Page {
         frame: Frame::of(visitor, "Decisions"),
         has_hidden_characters,
         has_policy: policy.is_some(),
-        window_seconds: policy.map_or(0, |it| it.expires_after_seconds),
+        window_seconds: policy.map_or(0, |document| document.expires_after_seconds),
         offers: offers(visitor, &view).await?,
         now: engine.now(),
         visitor,
@@ -208,7 +214,7 @@ async fn offers(visitor: &Visitor, view: &View) -> Result<Offers, GateError> {
         .record
         .override_policy
         .roles()
-        .any(|role| identity.grants.roles.iter().any(|it| it == role));
+        .any(|role| identity.grants.roles.iter().any(|held| held == role));
     let in_review = macp_policy::gate::open_review(&view.reviews).is_some();
     Ok(Offers {
         approve: Offer::new(view.status == Status::Pending, approve),
@@ -239,17 +245,18 @@ impl Page<'_> {
 
     /// For how long an override can be given, in seconds and in words.
     fn durations(&self) -> Vec<(u32, String)> {
-        let shorter = [300, 900, 3600, 28_800].into_iter().filter(|it| *it < self.window_seconds);
+        let shorter =
+            [300, 900, 3600, 28_800].into_iter().filter(|seconds| *seconds < self.window_seconds);
         shorter
             .chain([self.window_seconds])
-            .map(|it| (it, wording::span(i64::from(it) * 1000)))
+            .map(|seconds| (seconds, wording::span(i64::from(seconds) * 1000)))
             .collect()
     }
 
     /// What was typed into a form that was then refused.
     fn typed(&self, verbs: &str, field: &str) -> &str {
         let is_that_form =
-            self.visitor.is_post && verbs.split(' ').any(|it| it == self.visitor.field("verb"));
+            self.visitor.is_post && verbs.split(' ').any(|verb| verb == self.visitor.field("verb"));
         if is_that_form { self.visitor.field(field) } else { "" }
     }
 }

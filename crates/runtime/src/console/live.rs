@@ -13,7 +13,7 @@ use crate::{http::sse, service::changes::changes};
 const LIFETIME: Duration = Duration::from_secs(25);
 
 pub(super) async fn ticks(visitor: Visitor) -> Answer {
-    let session = Some(visitor.field("session")).filter(|it| !it.is_empty());
+    let session = Some(visitor.field("session")).filter(|id| !id.is_empty());
     let changes =
         changes(visitor.engine().decisions.clone(), visitor.identity.clone(), session).await?;
     let ticks = changes.map_ok(|()| (None, Value::Null)).take_until(tokio::time::sleep(LIFETIME));

@@ -98,8 +98,9 @@ impl ConsoleSettings {
             format!("the ID token has no claim {}", Quoted(&self.oidc_name_claim))
         })?;
         // Otherwise anyone could take a second name, and approve their own request.
-        let is_verified =
-            claims.get("email_verified").is_some_and(|it| *it == true || *it == "true");
+        let is_verified = claims
+            .get("email_verified")
+            .is_some_and(|verified| *verified == true || *verified == "true");
         ensure!(
             is_verified || self.oidc_name_claim.trim_start_matches('/') != "email",
             "the provider has not verified the email address"
@@ -111,8 +112,8 @@ impl ConsoleSettings {
                 Quoted(name)
             );
         }
-        tenants.extend(self.oidc_tenants.iter().map(|it| it.trim().to_owned()));
-        let is_observer = self.oidc_observer_role.as_ref().is_some_and(|it| roles.contains(it));
+        tenants.extend(self.oidc_tenants.iter().map(|tenant| tenant.trim().to_owned()));
+        let is_observer = self.oidc_observer_role.as_ref().is_some_and(|role| roles.contains(role));
         Ok((
             name.to_owned(),
             Grants {
@@ -138,7 +139,8 @@ impl Provider {
         let challenge = PkceCodeChallenge::from_code_verifier_sha256(&PkceCodeVerifier::new(
             secrets.verifier.clone(),
         ));
-        let scopes = self.settings.oidc_scopes.iter().map(|it| Scope::new(it.trim().to_owned()));
+        let scopes =
+            self.settings.oidc_scopes.iter().map(|scope| Scope::new(scope.trim().to_owned()));
         let request = client.authorize_url(
             CoreAuthenticationFlow::AuthorizationCode,
             || CsrfToken::new(state),

@@ -47,10 +47,13 @@ pub(super) async fn one(visitor: Visitor) -> Answer {
     let policy =
         engine.policies.get(identity, id, visitor.parsed::<String>("version")?.as_deref()).await?;
     let versions = engine.policies.versions(identity, id).await?.policies;
-    let previous =
-        versions.iter().skip_while(|it| it.policy_version != policy.policy_version).nth(1);
-    let against =
-        visitor.parsed("against")?.or_else(|| previous.map(|it| it.policy_version.clone()));
+    let previous = versions
+        .iter()
+        .skip_while(|version| version.policy_version != policy.policy_version)
+        .nth(1);
+    let against = visitor
+        .parsed("against")?
+        .or_else(|| previous.map(|version| version.policy_version.clone()));
     let text = outline(policy.document.as_ref());
     let hunks = match &against {
         Some(version) => hunks(
@@ -74,7 +77,7 @@ fn hunks(old: &str, new: &str) -> Vec<Vec<(ChangeTag, String)>> {
     let lines = |hunk: &Vec<_>| {
         hunk.iter()
             .flat_map(|op| diff.iter_changes(op))
-            .map(|it| (it.tag(), it.value().trim_end_matches('\n').to_owned()))
+            .map(|change| (change.tag(), change.value().trim_end_matches('\n').to_owned()))
             .collect()
     };
     diff.grouped_ops(CONTEXT_LINES).iter().map(lines).collect()

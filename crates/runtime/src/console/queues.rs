@@ -49,7 +49,7 @@ impl Row {
         let (timing, is_pressing) = match wording::time_left(&view, now) {
             Some(left) => (
                 format!("{left} left"),
-                view.record.expires_utc.is_some_and(|it| it.0.since(now) < PRESSING_MS),
+                view.record.expires_utc.is_some_and(|expiry| expiry.0.since(now) < PRESSING_MS),
             ),
             None => (wording::moment(view.record.issued_utc.0), false),
         };
@@ -93,7 +93,7 @@ async fn queue(
 ) -> Answer {
     let (views, has_more) =
         visitor.engine().decision_listing.most_urgent(&visitor.identity, &query).await?;
-    let rows = views.into_iter().map(|it| row(it, visitor.engine().now())).collect();
+    let rows = views.into_iter().map(|view| row(view, visitor.engine().now())).collect();
     page::show(&Queue {
         frame: Frame::of(visitor, section),
         rows,
@@ -112,7 +112,11 @@ pub(super) async fn decisions(visitor: Visitor) -> Answer {
     let found = visitor.engine().decision_listing.list(&visitor.identity, &query).await?;
     page::show(&Decisions {
         frame: Frame::of(&visitor, "Decisions"),
-        rows: found.decisions.into_iter().map(|it| Row::new(it, visitor.engine().now())).collect(),
+        rows: found
+            .decisions
+            .into_iter()
+            .map(|view| Row::new(view, visitor.engine().now()))
+            .collect(),
         next_page: visitor.next_page(&found.next_page_token),
         status,
     })

@@ -59,12 +59,16 @@ struct Turn {
 pub(super) async fn page(visitor: Visitor) -> Answer {
     let (engine, identity, id) = (visitor.engine(), &visitor.identity, &visitor.id);
     let (now, before) = (engine.now(), visitor.parsed("before")?);
-    let look = move |it: &Session| {
-        (it.metadata(), it.scores(), it.obstacle(now).filter(|_| it.state() == SessionState::Open))
+    let look = move |session: &Session| {
+        (
+            session.metadata(),
+            session.scores(),
+            session.obstacle(now).filter(|_| session.state() == SessionState::Open),
+        )
     };
     let (session, mut scores, obstacle) = engine.sessions.read(identity, id, look).await?;
     let unshown_scores = scores.len().saturating_sub(MAX_SCORES);
-    scores.sort_by_key(|it| std::cmp::Reverse(it.approvals));
+    scores.sort_by_key(|score| std::cmp::Reverse(score.approvals));
     scores.truncate(MAX_SCORES);
 
     let mut turns = Vec::new();
@@ -73,12 +77,12 @@ pub(super) async fn page(visitor: Visitor) -> Answer {
     let linked = engine.decision_listing.list(identity, &DecisionQuery::of_session(id)).await?;
     page::show(&Page {
         frame: Frame::of(&visitor, "Sessions"),
-        decisions: linked.decisions.into_iter().map(|it| Row::new(it, now)).collect(),
+        decisions: linked.decisions.into_iter().map(|view| Row::new(view, now)).collect(),
         lanes: lanes(&session, &turns),
         earlier: turns
             .first()
-            .map(|it| it.position)
-            .filter(|it| *it > 1 && turns.len() as u64 == RECORDS_PER_PAGE),
+            .map(|turn| turn.position)
+            .filter(|position| *position > 1 && turns.len() as u64 == RECORDS_PER_PAGE),
         is_latest: before.is_none(),
         session,
         scores,
@@ -98,7 +102,7 @@ pub(super) async fn evidence(visitor: Visitor) -> Answer {
 
 /// The initiator first. Where not all fit, those who speak on this page come before the silent.
 fn lanes(session: &SessionMetadata, turns: &[Turn]) -> Vec<String> {
-    let speakers = turns.iter().filter_map(|it| it.sender.as_ref());
+    let speakers = turns.iter().filter_map(|turn| turn.sender.as_ref());
     let roster = session.participants.iter();
     let (first, then): (Vec<_>, Vec<_>) = if roster.len() < MAX_LANES {
         (roster.collect(), speakers.collect())
@@ -124,11 +128,11 @@ impl Page {
     }
 
     fn lane_of(&self, sender: &str) -> usize {
-        self.lanes.iter().position(|it| it == sender).unwrap_or(MAX_LANES)
+        self.lanes.iter().position(|lane| lane == sender).unwrap_or(MAX_LANES)
     }
 
     fn decision(&self, id: &str) -> Option<&Row> {
-        self.decisions.iter().find(|it| it.view.record.decision_id == id)
+        self.decisions.iter().find(|row| row.view.record.decision_id == id)
     }
 }
 
@@ -138,7 +142,7 @@ impl Turn {
         position: u64,
         Record { at, actor, event }: Record<SessionEvent>,
     ) -> Self {
-        let sender = actor.map(|it| it.sender.to_string());
+        let sender = actor.map(|actor| actor.sender.to_string());
         let plain = Self {
             position,
             at,
@@ -151,13 +155,13 @@ impl Turn {
         if let Some((_, envelope)) = event.envelope() {
             let on_behalf = if sender.is_none() { ", sent by the server" } else { "" };
             let tone = wording::is_positive(envelope)
-                .map_or("plain", |it| if it { "good" } else { "bad" });
+                .map_or("plain", |positive| if positive { "good" } else { "bad" });
             return Self {
                 sender: Some(envelope.sender.clone()),
                 title: format!("{}{on_behalf}", wording::title(envelope)),
                 facts: wording::payload(modes, envelope),
-                decision_id: if let SessionEvent::Accepted(it) = &event {
-                    it.decision_id.clone()
+                decision_id: if let SessionEvent::Accepted(accepted) = &event {
+                    accepted.decision_id.clone()
                 } else {
                     None
                 },
@@ -175,10 +179,10 @@ impl Turn {
                     ..plain
                 };
             }
-            SessionEvent::Suspended(it) => ("Suspended", it.reason),
-            SessionEvent::Resumed(it) => ("Resumed", it.reason),
-            SessionEvent::Cancelled(it) => ("Cancelled", it.reason),
-            SessionEvent::Expired(it) => ("Expired", it.reason),
+            SessionEvent::Suspended(suspended) => ("Suspended", suspended.reason),
+            SessionEvent::Resumed(resumed) => ("Resumed", resumed.reason),
+            SessionEvent::Cancelled(cancelled) => ("Cancelled", cancelled.reason),
+            SessionEvent::Expired(expired) => ("Expired", expired.reason),
             SessionEvent::Discarded(_) => {
                 ("The messages were discarded, as the retention setting asks", String::new())
             }
@@ -187,7 +191,7 @@ impl Turn {
             | SessionEvent::Accepted(_) => ("A receipt was issued", String::new()),
         };
         Self {
-            title: sender.map_or_else(|| what.to_owned(), |it| format!("{what} by {it}")),
+            title: sender.map_or_else(|| what.to_owned(), |name| format!("{what} by {name}")),
             facts: (!reason.is_empty())
                 .then(|| Fact::new("reason", &reason.into()))
                 .into_iter()

@@ -31,11 +31,13 @@ pub(super) async fn page(visitor: Visitor) -> Answer {
     // A browser's field for a time leaves out the seconds and the zone, and the form says UTC.
     let time = |name| {
         Timestamp::parse(&format!("{}:00Z", visitor.field(name)))
-            .map_or_else(|| visitor.parsed(name), |it| Ok(Some(it)))
+            .map_or_else(|| visitor.parsed(name), |time| Ok(Some(time)))
     };
     let filter = SessionQuery {
         state: visitor.parsed("state")?,
-        mode: visitor.parsed::<String>("mode")?.map(|it| wording::full_mode(&it).unwrap_or(it)),
+        mode: visitor
+            .parsed::<String>("mode")?
+            .map(|name| wording::full_mode(&name).unwrap_or(name)),
         participant: visitor.parsed("participant")?,
         from: time("from")?,
         until: time("until")?,
@@ -55,7 +57,7 @@ pub(super) async fn page(visitor: Visitor) -> Answer {
         modes: standard
             .iter()
             .chain(&extensions)
-            .map(|it| wording::mode(&it.mode).to_owned())
+            .map(|descriptor| wording::mode(&descriptor.mode).to_owned())
             .collect(),
         next_page: visitor.next_page(&token),
         visitor: &visitor,

@@ -46,7 +46,7 @@ pub(super) async fn page(visit: Visit) -> Answer {
 fn form(visit: &Visit, error: Option<&GateError>) -> Answer {
     let cookie = visit
         .cookie(FORM_COOKIE)
-        .filter(|it| !it.is_empty())
+        .filter(|cookie| !cookie.is_empty())
         .map_or_else(keys::random_token, Ok)?;
     let form = Form {
         frame: Frame::bare(&visit.console),
@@ -139,7 +139,7 @@ fn failed(error: anyhow::Error) -> GateError {
 /// Where to go after signing in, if that cannot lead out of the console.
 fn local(next: &str) -> &str {
     let path = next.split('?').next().unwrap_or_default();
-    let is_plain = path.bytes().all(|it| it.is_ascii_alphanumeric() || b"/-_:".contains(&it));
-    let fits = next.len() <= MAX_NEXT_BYTES && next.bytes().all(|it| it.is_ascii_graphic());
+    let is_plain = path.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"/-_:".contains(&byte));
+    let fits = next.len() <= MAX_NEXT_BYTES && next.bytes().all(|byte| byte.is_ascii_graphic());
     if path.starts_with('/') && is_plain && fits { next } else { "/" }
 }

@@ -57,20 +57,20 @@ pub(super) async fn find(
     cookie: &str,
 ) -> Result<Option<Arc<Identity>>, Refusal> {
     let Some((bucket, secret)) = cookie.split_once('.') else { return Ok(None) };
-    if !bucket.bytes().all(|it| it.is_ascii_hexdigit()) {
+    if !bucket.bytes().all(|byte| byte.is_ascii_hexdigit()) {
         return Ok(None);
     }
     let (wanted, (_, all)) = (hash(console, secret), read(console, bucket).await?);
     Ok(all
         .iter()
-        .find(|it| same(&it.secret_hash, &wanted))
-        .and_then(|it| recall(console, &it.credential)))
+        .find(|sign_in| same(&sign_in.secret_hash, &wanted))
+        .and_then(|sign_in| recall(console, &sign_in.credential)))
 }
 
 pub(super) async fn remove(console: &Console, cookie: &str) -> Result<(), Refusal> {
     let (bucket, secret) = cookie.split_once('.').unwrap_or_default();
     let unwanted = hash(console, secret);
-    change(console, bucket, |all| all.retain(|it| it.secret_hash != unwanted)).await
+    change(console, bucket, |all| all.retain(|sign_in| sign_in.secret_hash != unwanted)).await
 }
 
 fn recall(console: &Console, credential: &Credential) -> Option<Arc<Identity>> {
@@ -90,8 +90,8 @@ async fn read(console: &Console, bucket: &str) -> Result<(Option<Vec<u8>>, Vec<S
     let (engine, now) = (&console.api.engine, console.api.engine.now());
     let value = engine.store().get(&stored_name(bucket), now).await?;
     let mut all: Vec<SignIn> =
-        value.as_deref().and_then(|it| serde_json::from_slice(it).ok()).unwrap_or_default();
-    all.retain(|it| now < it.expires);
+        value.as_deref().and_then(|bytes| serde_json::from_slice(bytes).ok()).unwrap_or_default();
+    all.retain(|sign_in| now < sign_in.expires);
     Ok((value, all))
 }
 
@@ -104,7 +104,7 @@ async fn change(
     for _ in 0..MAX_ATTEMPTS {
         let (before, mut all) = read(console, bucket).await?;
         edit(&mut all);
-        let after = all.iter().map(|it| it.expires).max().map(|expires| Expiring {
+        let after = all.iter().map(|sign_in| sign_in.expires).max().map(|expires| Expiring {
             value: serde_json::to_vec(&all).unwrap_or_default(),
             expires,
         });

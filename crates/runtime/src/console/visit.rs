@@ -147,14 +147,15 @@ impl Visit {
 
     /// A field without the space around it. One that is absent is empty.
     pub(super) fn field(&self, name: &str) -> &str {
-        self.fields.get(name).map_or("", |it| it.trim())
+        self.fields.get(name).map_or("", |value| value.trim())
     }
 
     pub(super) fn parsed<T: FromStr<Err: Display>>(
         &self,
         name: &str,
     ) -> Result<Option<T>, GateError> {
-        let value = Some(self.field(name)).filter(|it| !it.is_empty()).map(str::parse).transpose();
+        let value =
+            Some(self.field(name)).filter(|text| !text.is_empty()).map(str::parse).transpose();
         value.map_err(|cause| {
             gate_error!(ContractValidationFailed, "`{name}` is not valid: {cause}")
         })
@@ -170,13 +171,16 @@ impl Visit {
     }
 
     pub(super) fn cookie(&self, name: &str) -> Option<String> {
-        let lines =
-            self.headers.get_all(COOKIE).iter().map(|it| String::from_utf8_lossy(it.as_bytes()));
+        let lines = self
+            .headers
+            .get_all(COOKIE)
+            .iter()
+            .map(|header| String::from_utf8_lossy(header.as_bytes()));
         lines
             .flat_map(Cookie::split_parse)
             .flatten()
-            .find(|it| it.name() == name)
-            .map(|it| it.value().to_owned())
+            .find(|cookie| cookie.name() == name)
+            .map(|cookie| cookie.value().to_owned())
     }
 
     /// Sets a cookie that scripts cannot read and that only the console is sent. `Lax` lets a link
@@ -204,7 +208,7 @@ impl Visit {
     }
 
     pub(super) fn check_form(&self, cookie: &str) -> Result<(), GateError> {
-        let from_here = self.headers.get("sec-fetch-site").is_none_or(|it| it == "same-origin");
+        let from_here = self.headers.get("sec-fetch-site").is_none_or(|site| site == "same-origin");
         gate_ensure!(
             self.is_post
                 && from_here

@@ -57,7 +57,11 @@ impl Service {
         api::add_routes(&mut methods);
         methods.0.insert(
             StreamSessionRequest::METHOD,
-            Method { access: Access::Closed, streams: true, handler: stream_session },
+            Method {
+                access: Access::Closed,
+                streams: true,
+                handler: |call, request| std::future::ready(stream_session(&call, request)).boxed(),
+            },
         );
 
         let reflection = || {
@@ -190,18 +194,15 @@ fn received<Answer: Future<Output = Response> + Send>(
     })
 }
 
-fn stream_session(call: Call, request: Request) -> BoxFuture<'static, Response> {
-    let response = match call.caller() {
-        Ok(caller) => {
-            let frames = messages(&call, request.into_body());
-            streamed::respond(
-                &call,
-                session_stream::run(call.engine().clone(), caller.clone(), frames),
-            )
-        }
+fn stream_session(call: &Call, request: Request) -> Response {
+    let frames = messages(call, request.into_body());
+    match call.caller() {
+        Ok(caller) => streamed::respond(
+            call,
+            session_stream::run(call.engine().clone(), caller.clone(), frames),
+        ),
         Err(refusal) => status(refusal).into_http(),
-    };
-    std::future::ready(response).boxed()
+    }
 }
 
 fn messages<R: Rpc>(

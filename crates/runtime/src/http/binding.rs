@@ -63,7 +63,7 @@ impl Binding {
         let (head, body) = request.into_parts();
         let body = Unread(body);
         let Some((name, route)) =
-            head.uri.path().strip_prefix(PATH).and_then(|it| self.routes.get_key_value(it))
+            head.uri.path().strip_prefix(PATH).and_then(|method| self.routes.get_key_value(method))
         else {
             return StatusCode::NOT_FOUND.into_response();
         };
@@ -121,7 +121,7 @@ impl Routes for Binding {
                 sse::respond(
                     call,
                     String::new(),
-                    items.map_ok(move |it| (None, Codec::new(engine.modes()).render(&it))),
+                    items.map_ok(move |item| (None, Codec::new(engine.modes()).render(&item))),
                 )
             }
             .boxed()

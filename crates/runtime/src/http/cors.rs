@@ -13,8 +13,8 @@ use crate::{api::Api, config::origin};
 
 pub(super) async fn apply(State(api): State<Arc<Api>>, request: Request, next: Next) -> Response {
     let listed = &api.config.http.http_cors_origins;
-    let is_listed = |it: &&HeaderValue| {
-        it.to_str().is_ok_and(|it| origin(it).is_ok_and(|it| listed.contains(&it)))
+    let is_listed = |header: &&HeaderValue| {
+        header.to_str().is_ok_and(|text| origin(text).is_ok_and(|normal| listed.contains(&normal)))
     };
     let allowed = request.headers().get(ORIGIN).filter(is_listed).cloned();
     let methods =

@@ -21,12 +21,12 @@ pub(super) fn accepts_event_stream(headers: &HeaderMap) -> bool {
     let ranges = headers
         .get_all(ACCEPT)
         .iter()
-        .filter_map(|it| it.to_str().ok())
-        .flat_map(|it| it.split(','));
+        .filter_map(|header| header.to_str().ok())
+        .flat_map(|text| text.split(','));
     let matching = ranges.filter_map(parse).filter_map(|range| {
         let specificity = ["*/*", "text/*", "text/event-stream"]
             .iter()
-            .position(|it| *it == range.essence_str())?;
+            .position(|kind| *kind == range.essence_str())?;
         Some((
             specificity,
             range.get_param("q").is_none_or(|q| q.as_str().parse().is_ok_and(|q: f32| q > 0.0)),

@@ -79,7 +79,7 @@ async fn strip_prefix(State(api): State<Arc<Api>>, mut request: Request) -> Requ
     // A prefix such as `/macp` is also how the unprefixed paths begin.
     let is_bare =
         uri.path().strip_prefix(binding::PATH).is_some_and(|method| !method.contains('/'));
-    let rest = uri.path_and_query().and_then(|it| it.as_str().strip_prefix(prefix));
+    let rest = uri.path_and_query().and_then(|target| target.as_str().strip_prefix(prefix));
     if let Some(uri) = rest
         .filter(|rest| !prefix.is_empty() && !is_bare && rest.starts_with('/'))
         .and_then(|rest| rest.parse().ok())

@@ -17,20 +17,24 @@ pub(super) struct Versions {
 }
 
 pub(super) fn check(payload: &[u8], bound: &Versions) -> Result<CommitmentPayload, Refusal> {
-    let it: CommitmentPayload = decode_payload(payload)?;
+    let commitment: CommitmentPayload = decode_payload(payload)?;
     for (field, value) in [
-        ("commitment_id", &it.commitment_id),
-        ("action", &it.action),
-        ("authority_scope", &it.authority_scope),
-        ("reason", &it.reason),
+        ("commitment_id", &commitment.commitment_id),
+        ("action", &commitment.action),
+        ("authority_scope", &commitment.authority_scope),
+        ("reason", &commitment.reason),
     ] {
         ensure!(!is_blank(value), InvalidEnvelope, "`{field}` is blank");
     }
 
-    let policy = if it.policy_version.is_empty() { &bound.policy } else { &it.policy_version };
+    let policy = if commitment.policy_version.is_empty() {
+        &bound.policy
+    } else {
+        &commitment.policy_version
+    };
     for (field, echoed, bound) in [
-        ("mode_version", &it.mode_version, &bound.mode),
-        ("configuration_version", &it.configuration_version, &bound.configuration),
+        ("mode_version", &commitment.mode_version, &bound.mode),
+        ("configuration_version", &commitment.configuration_version, &bound.configuration),
         ("policy_version", policy, &bound.policy),
     ] {
         ensure!(
@@ -42,7 +46,7 @@ pub(super) fn check(payload: &[u8], bound: &Versions) -> Result<CommitmentPayloa
         );
     }
 
-    if let Some(earlier) = &it.supersedes {
+    if let Some(earlier) = &commitment.supersedes {
         ensure!(
             !is_blank(&earlier.session_id),
             InvalidEnvelope,
@@ -56,13 +60,13 @@ pub(super) fn check(payload: &[u8], bound: &Versions) -> Result<CommitmentPayloa
         );
     }
 
-    let positive = it.outcome_positive;
+    let positive = commitment.outcome_positive;
     let contrary: &[&str] = if positive { &NEGATIVE_ENDINGS } else { &POSITIVE_ENDINGS };
     ensure!(
-        !contrary.iter().any(|ending| it.action.ends_with(ending)),
+        !contrary.iter().any(|ending| commitment.action.ends_with(ending)),
         InvalidEnvelope,
         "action {} contradicts an `outcome_positive` of {positive}",
-        it.action
+        commitment.action
     );
-    Ok(it)
+    Ok(commitment)
 }

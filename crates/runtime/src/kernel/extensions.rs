@@ -71,11 +71,13 @@ impl Aggregate for Extensions {
 impl Extensions {
     /// The standard modes and then the promoted ones; and the other extensions. Extensions are sorted.
     pub(crate) fn list(&self, built_in: &Modes) -> (Vec<ModeDescriptor>, Vec<ModeDescriptor>) {
-        let registered = self.registered.values().filter(|it| built_in.get(it.name()).is_none());
+        let registered =
+            self.registered.values().filter(|mode| built_in.get(mode.name()).is_none());
         let all = built_in.iter().chain(registered).map(|mode| mode.descriptor().clone());
-        let (mut listed, mut others): (Vec<_>, Vec<_>) = all.partition(|it| is_standard(&it.mode));
+        let (mut listed, mut others): (Vec<_>, Vec<_>) =
+            all.partition(|descriptor| is_standard(&descriptor.mode));
         others.sort_by(|a, b| a.mode.cmp(&b.mode));
-        listed.extend(others.extract_if(.., |it| self.promoted.contains(&it.mode)));
+        listed.extend(others.extract_if(.., |descriptor| self.promoted.contains(&descriptor.mode)));
         (listed, others)
     }
 
@@ -99,11 +101,11 @@ impl Extensions {
         ensure!(!is_blank(&mode.mode_version), InvalidRequest, "`mode_version` is blank");
         ensure!(
             !mode.terminal_message_types.is_empty()
-                && mode.terminal_message_types.iter().all(|it| it == COMMITMENT),
+                && mode.terminal_message_types.iter().all(|name| name == COMMITMENT),
             InvalidRequest,
             "`terminal_message_types` must be just {COMMITMENT}"
         );
-        let listed = mode.message_types.iter().any(|it| it == COMMITMENT);
+        let listed = mode.message_types.iter().any(|name| name == COMMITMENT);
         ensure!(listed, InvalidRequest, "`message_types` must include {COMMITMENT}");
         let size = mode.encoded_len();
         ensure!(

@@ -62,7 +62,8 @@ impl Aggregate for Policies {
 impl Policies {
     /// A registry of just these policies, which are already admitted.
     pub(crate) fn read_only(policies: Vec<PolicyDescriptor>) -> Self {
-        let entries = policies.into_iter().map(|it| (it.policy_id.as_str().into(), Arc::new(it)));
+        let entries =
+            policies.into_iter().map(|policy| (policy.policy_id.as_str().into(), Arc::new(policy)));
         Self { registered: entries.collect(), read_only: true }
     }
 
@@ -82,8 +83,9 @@ impl Policies {
     /// The policies that can bind in `mode`, or all if it is empty, sorted by id.
     pub(crate) fn list(&self, mode: &str) -> Vec<PolicyDescriptor> {
         let all = built_in_policies().iter().chain(self.registered.values().map(AsRef::as_ref));
-        let binds =
-            |it: &&PolicyDescriptor| mode.is_empty() || it.mode == mode || it.mode == mode_id::ANY;
+        let binds = |policy: &&PolicyDescriptor| {
+            mode.is_empty() || policy.mode == mode || policy.mode == mode_id::ANY
+        };
         let mut list: Vec<_> = all.filter(binds).cloned().collect();
         list.sort_by(|a, b| a.policy_id.cmp(&b.policy_id));
         list
@@ -105,7 +107,8 @@ impl Policies {
         Self::admit(modes, policy)?;
         let id = &policy.policy_id;
         ensure!(self.get(id).is_err(), InvalidRequest, "policy {} is already registered", id);
-        let bytes: usize = self.registered.values().map(|it| it.encoded_len()).sum();
+        let bytes: usize =
+            self.registered.values().map(|registered| registered.encoded_len()).sum();
         ensure!(
             self.registered.len() < MAX_POLICIES
                 && bytes + policy.encoded_len() <= MAX_REGISTRY_BYTES,

@@ -86,8 +86,8 @@ fn start(
         tenants: tenants.to_vec(),
     };
     let event = SessionEvent::Started(Box::new(started));
-    let acked = Acked { at: context.now, state: SessionState::Open, duplicate: false };
-    Ok(Plan::record(Record { at: context.now, actor: Some(actor.clone()), event }, Ok(acked)))
+    let reply = Acked { at: context.now, state: SessionState::Open, duplicate: false };
+    Ok(Plan::record(Record { at: context.now, actor: Some(actor.clone()), event }, Ok(reply)))
 }
 
 fn deadline(context: Context<'_>, envelope: &Envelope, ttl_ms: i64) -> Result<Timestamp, Refusal> {

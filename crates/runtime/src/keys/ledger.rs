@@ -72,7 +72,8 @@ impl KeyLedger {
         accept_loss: bool,
     ) -> Result<Option<KeyEvent>, Refusal> {
         let hashing_fingerprint = keys.hash("fingerprint", "");
-        let same_hashing = self.hashing_fingerprint.as_ref().map(|it| *it == hashing_fingerprint);
+        let same_hashing =
+            self.hashing_fingerprint.as_ref().map(|known| *known == hashing_fingerprint);
         ensure!(
             accept_loss || same_hashing != Some(false),
             InternalError,

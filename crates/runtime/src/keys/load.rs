@@ -23,7 +23,7 @@ impl KeySettings {
     ///
     /// A store that `has_had_keys` would refuse new ones, which would then lie there looking like its own.
     pub(crate) fn load(&self, data_dir: Option<&Path>, has_had_keys: bool) -> anyhow::Result<Keys> {
-        let folder = self.keys_dir.clone().or_else(|| data_dir.map(|it| it.join("keys")));
+        let folder = self.keys_dir.clone().or_else(|| data_dir.map(|data| data.join("keys")));
         let folder = folder.as_deref();
         if let Some(folder) = folder.filter(|_| has_had_keys && !self.accept_new_keys) {
             ensure!(
@@ -45,7 +45,7 @@ impl KeySettings {
         };
         let signer = match self.supplied_signer()? {
             // A key that was made here before one was supplied has retired.
-            Some(signer) if folder.is_some_and(|it| it.join(SIGNING_FILE).exists()) => {
+            Some(signer) if folder.is_some_and(|folder| folder.join(SIGNING_FILE).exists()) => {
                 let retired = own()?;
                 public.0.insert(retired.key_id().to_owned(), retired.public_key());
                 signer
@@ -143,7 +143,7 @@ fn read_signer(text: &str, key_id: Option<&str>) -> anyhow::Result<Signer> {
         .or(key_id)
         .filter(|id| !id.is_empty())
         .context("it has no `kid`; set MACP_RECEIPT_SIGNING_KID")?;
-    ensure!(key_id.is_none_or(|it| it == id), "its `kid` is not MACP_RECEIPT_SIGNING_KID");
+    ensure!(key_id.is_none_or(|given| given == id), "its `kid` is not MACP_RECEIPT_SIGNING_KID");
     let signer = Signer::from_seed(id, &seed.context("its `d` is not 32 bytes in base64url")?);
     ensure!(
         member("x").is_none_or(|x| x == signer.public_key().encoded()),

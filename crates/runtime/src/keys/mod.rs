@@ -35,7 +35,7 @@ impl Keys {
     ) -> anyhow::Result<Self> {
         let retired = public.0.insert(signer.key_id().to_owned(), signer.public_key());
         anyhow::ensure!(
-            retired.is_none_or(|it| it == signer.public_key()),
+            retired.is_none_or(|retired_key| retired_key == signer.public_key()),
             "the signing key has the `kid` of another key in MACP_RECEIPT_PUBLIC_KEYS_PATH"
         );
         Ok(Self { signer, public, hasher: Hmac::new_from_slice(hashing_key)? })

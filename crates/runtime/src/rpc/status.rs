@@ -41,7 +41,7 @@ pub(crate) fn status(mut refusal: Refusal) -> Status {
 /// The refusal that a status carries. One without the protocol's code is a transport failure.
 pub(crate) fn refusal_of(status: &Status) -> Option<Refusal> {
     let code = ErrorCode::parse(status.metadata().get(CODE_HEADER)?.to_str().ok()?)?;
-    let details = status.metadata().get_bin(DETAILS_KEY).and_then(|it| it.to_bytes().ok());
+    let details = status.metadata().get_bin(DETAILS_KEY).and_then(|value| value.to_bytes().ok());
     Some(Refusal {
         code,
         message: status.message().to_owned(),

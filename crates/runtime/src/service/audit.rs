@@ -100,6 +100,7 @@ async fn walk(
     while wrong == Wrong::Repair || audit.faults.len() < MAX_FAULTS {
         let batch = store.scan_indexes(after, scope, STREAMS_PER_SCAN).await?;
         let Some(last) = batch.last().map(|stored| stored.key) else { break };
+        let before = audit.clone();
         let replays = stream::iter(batch)
             .map(|stored| async { (replay_any(store, modes, &stored).await, stored) });
         let (mut replays, mut repairs) = (replays.buffered(STREAMS_AT_ONCE), Vec::new());
@@ -133,9 +134,11 @@ async fn walk(
         // If a stream grew before its repair, the batch is looked at again.
         let wanted = repairs.len();
         let missed = if wanted == 0 { 0 } else { store.replace_indexes(repairs).await? };
-        audit.reindexed += wanted - missed;
+        let reindexed = audit.reindexed + wanted - missed;
         if missed == 0 {
-            after = last;
+            (after, audit.reindexed) = (last, reindexed);
+        } else {
+            audit = Audit { reindexed, ..before };
         }
     }
     Ok(audit)

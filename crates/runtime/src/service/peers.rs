@@ -51,7 +51,7 @@ impl Peers {
                 for signal in bulletin
                     .signals
                     .iter()
-                    .filter_map(|it| WatchSignalsResponse::decode(it.as_slice()).ok())
+                    .filter_map(|bytes| WatchSignalsResponse::decode(bytes.as_slice()).ok())
                 {
                     self.signals.publish(signal);
                 }
@@ -75,7 +75,9 @@ impl Peers {
             self.check_clock().await?;
         }
         if sweeps
-            || streams.iter().any(|it| it.session_id().is_none() && it.decision_id().is_none())
+            || streams
+                .iter()
+                .any(|stream| stream.session_id().is_none() && stream.decision_id().is_none())
         {
             self.transactions.refresh_registries().await?;
         }

@@ -89,7 +89,7 @@ impl RateLimit {
         let mut senders = self.senders.lock();
         while let Some((_, oldest)) = senders.front()
             && (senders.len() > MAX_SENDERS
-                || oldest.buckets.back().is_none_or(|it| it.is_stale(now)))
+                || oldest.buckets.back().is_none_or(|bucket| bucket.is_stale(now)))
         {
             senders.pop_front();
         }

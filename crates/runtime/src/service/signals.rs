@@ -72,8 +72,8 @@ impl Signals {
         let first = end(&recent.borrow());
         try_stream! {
             for number in first.. {
-                let signal = recent.wait_for(|it| end(it) > number).await.ok().and_then(|it| {
-                    it.signals.get(number.checked_sub(it.dropped)?).cloned()
+                let signal = recent.wait_for(|recent| end(recent) > number).await.ok().and_then(|recent| {
+                    recent.signals.get(number.checked_sub(recent.dropped)?).cloned()
                 });
                 let signal = signal.ok_or_else(|| refuse!(StreamLagged, "the watcher fell behind, and missed signals"))?;
                 if may_hear(&sessions, &caller, &signal).await {
@@ -92,8 +92,8 @@ async fn may_hear(sessions: &Sessions, caller: &Identity, signal: &WatchSignalsR
     {
         return true;
     }
-    let Ok(about) =
-        decode_payload::<SignalPayload>(&envelope.payload).map(|it| it.correlation_session_id)
+    let Ok(about) = decode_payload::<SignalPayload>(&envelope.payload)
+        .map(|payload| payload.correlation_session_id)
     else {
         return false;
     };

@@ -73,7 +73,7 @@ impl Topics {
         match among {
             Some(some) => some
                 .into_iter()
-                .filter(|it| topics.contains_key(it))
+                .filter(|stream| topics.contains_key(stream))
                 .collect::<HashSet<_>>()
                 .into_iter()
                 .collect(),

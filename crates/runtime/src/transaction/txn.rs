@@ -1,14 +1,15 @@
 //! One attempt at a transaction: what it has read, and what it will append.
 
-use std::{any::Any, sync::Arc};
+use std::sync::Arc;
 
-use macp_types::{Refusal, Timestamp, refuse};
+use macp_types::{Refusal, refuse};
 use parking_lot::Mutex;
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::{
     Error, Reader, Transactions,
-    cache::{Lease, Weigh},
+    cache::Lease,
+    folded::{Cached, Folded, Read},
 };
 use crate::{
     kernel::{Aggregate, Effects, Extensions, Policies, Registry, RegistryReader},
@@ -61,57 +62,6 @@ pub(super) struct Entry {
 
 type OnCommit =
     Box<dyn FnOnce(&Transactions, &mut Option<Cached>) -> Result<(), Unreadable> + Send>;
-
-/// The cache's copy of a [`Folded`] aggregate.
-pub(super) struct Cached {
-    folded: Arc<dyn Any + Send + Sync>,
-    bytes: usize,
-    /// The log is ahead, or may be because an append's outcome is unknown.
-    pub(super) needs_refresh: bool,
-}
-
-/// A stream's records, folded up to `head`.
-struct Folded<A> {
-    head: Head,
-    state: Option<A>,
-}
-
-/// A stream as a transaction has read it.
-pub(crate) struct Read<A> {
-    folded: Arc<Folded<A>>,
-    /// The time to judge it by, which is never before its last record.
-    pub(crate) now: Timestamp,
-}
-
-impl<A> Read<A> {
-    /// Nothing if the stream does not exist.
-    pub(crate) fn state(&self) -> Option<&A> {
-        self.folded.state.as_ref()
-    }
-
-    pub(crate) fn head(&self) -> &Head {
-        &self.folded.head
-    }
-}
-
-impl Weigh for Cached {
-    fn bytes(&self) -> usize {
-        self.bytes
-    }
-}
-
-impl Cached {
-    /// A stream that does not exist is not worth remembering.
-    fn new<A: Aggregate>(folded: Arc<Folded<A>>) -> Option<Self> {
-        let bytes = folded.state.as_ref()?.weight();
-        Some(Self { folded, bytes, needs_refresh: false })
-    }
-
-    /// Nothing if a reader from an earlier transaction still has it. It is then loaded again.
-    fn into_folded<A: Aggregate>(self) -> Option<Folded<A>> {
-        Arc::into_inner(self.folded.downcast().ok()?)
-    }
-}
 
 impl Txn {
     pub(super) fn new(transactions: Arc<Transactions>, is_first: bool) -> Self {

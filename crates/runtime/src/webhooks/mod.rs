@@ -67,7 +67,7 @@ impl Webhook {
             let mut delivered = false;
             for (stream, sealed) in feed.next().await? {
                 let notice = Notice::of(&self.engine, &stream, &sealed).await?;
-                if let Some(notice) = notice.filter(|it| self.target.wants(it)) {
+                if let Some(notice) = notice.filter(|notice| self.target.wants(notice)) {
                     self.deliver(&notice).await;
                     delivered = true;
                 }
@@ -103,8 +103,12 @@ impl Webhook {
             .header(http::header::CONTENT_TYPE, "application/json");
         request = request.header("webhook-id", id).header("webhook-timestamp", seconds);
         if !self.target.secrets.is_empty() {
-            let signatures: Vec<_> =
-                self.target.secrets.iter().map(|it| signature(it, id, seconds, body)).collect();
+            let signatures: Vec<_> = self
+                .target
+                .secrets
+                .iter()
+                .map(|secret| signature(secret, id, seconds, body))
+                .collect();
             request = request.header("webhook-signature", signatures.join(" "));
         }
         // A Slack URL is a secret, so it must not reach the log.

@@ -76,8 +76,8 @@ impl Notice {
             _ => return Ok(None),
         };
         let view = unless_damaged(engine.decisions.view_at(decision_id, sealed.position).await)?;
-        let view = view.filter(|it| {
-            kind != Kind::DecisionClosed || it.record.decision == Verdict::ApprovalRequired
+        let view = view.filter(|view| {
+            kind != Kind::DecisionClosed || view.record.decision == Verdict::ApprovalRequired
         });
         Ok(view.map(|view| Self {
             id: format!("msg_{:.32}", hex::encode(sealed.hash)),
@@ -120,8 +120,8 @@ impl Notice {
             },
             "requiredApprovals": record.required_approvals,
             "expiresUtc": record.expires_utc,
-            "sessionId": self.view.session.as_ref().map(|it| &it.session_id),
-            "review": review.map(|it| json!({ "destination": it.destination, "dueUtc": it.due_utc })),
+            "sessionId": self.view.session.as_ref().map(|binding| &binding.session_id),
+            "review": review.map(|review| json!({ "destination": review.destination, "dueUtc": review.due_utc })),
         });
         json!({ "type": self.kind, "timestamp": Utc(self.at), "data": data }).to_string()
     }
@@ -152,11 +152,11 @@ impl Notice {
                 parameters
                     .iter()
                     .take(MAX_CHAT_PARAMETERS)
-                    .map(|it| code(&format!("{}: {}", it.name, it.value))),
+                    .map(|fact| code(&format!("{}: {}", fact.name, fact.value))),
             );
             lines.extend((parameters.len() > MAX_CHAT_PARAMETERS).then(|| "and more".to_owned()));
             let roles: Vec<_> =
-                record.required_approvals.iter().map(|it| it.role.as_str()).collect();
+                record.required_approvals.iter().map(|approval| approval.role.as_str()).collect();
             let left = wording::time_left(&self.view, self.at).unwrap_or_default();
             lines.push(format!("Needs {} within {left}", code(&roles.join(", "))));
         }

@@ -69,7 +69,8 @@ fn parse(text: &str, insecure: bool) -> anyhow::Result<Vec<Target>> {
 impl Target {
     fn new(entry: Entry, insecure: bool) -> anyhow::Result<Self> {
         let Entry { name, url, format, secret, old_secret, events, tenants } = entry;
-        let is_plain = name.bytes().all(|it| it.is_ascii_alphanumeric() || b"-_.".contains(&it));
+        let is_plain =
+            name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
         ensure!(
             is_plain && (1..=64).contains(&name.len()),
             "`name` must be 1 to 64 letters, digits, `-`, `_` and `.`"
@@ -81,14 +82,15 @@ impl Target {
             "it needs a `secret`; make one with: echo whsec_$(openssl rand -base64 32)"
         );
         ensure!(
-            events.as_ref().is_none_or(|it| !it.is_empty())
-                && tenants.as_ref().is_none_or(|it| !it.is_empty()),
+            events.as_ref().is_none_or(|kinds| !kinds.is_empty())
+                && tenants.as_ref().is_none_or(|names| !names.is_empty()),
             "an empty `events` or `tenants` matches nothing; leave it out to match all"
         );
         let secrets = secret.iter().chain(&old_secret).map(|text| {
-            let key =
-                text.strip_prefix("whsec_").and_then(|it| STANDARD_PAD_INDIFFERENT.decode(it).ok());
-            let key = key.filter(|it| it.len() >= MIN_SECRET_BYTES);
+            let key = text
+                .strip_prefix("whsec_")
+                .and_then(|encoded| STANDARD_PAD_INDIFFERENT.decode(encoded).ok());
+            let key = key.filter(|key| key.len() >= MIN_SECRET_BYTES);
             Ok(Hmac::new_from_slice(&key.with_context(|| {
                 format!("a secret must be `whsec_` and at least {MIN_SECRET_BYTES} bytes in base64")
             })?)?)
@@ -105,7 +107,7 @@ impl Target {
 
     pub(super) fn wants(&self, notice: &Notice) -> bool {
         let covers = |tenant: &String| tenant == "*" || *tenant == notice.view.action.tenant_ref;
-        self.events.as_ref().is_none_or(|it| it.contains(&notice.kind))
-            && self.tenants.as_ref().is_none_or(|it| it.iter().any(covers))
+        self.events.as_ref().is_none_or(|kinds| kinds.contains(&notice.kind))
+            && self.tenants.as_ref().is_none_or(|tenants| tenants.iter().any(covers))
     }
 }

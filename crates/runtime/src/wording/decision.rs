@@ -19,8 +19,8 @@ pub(crate) struct Step {
 /// An action's parameters, whole. With its policy, it also says which ones are withheld.
 pub(crate) fn parameters(view: &View, policy: Option<&PolicyDocument>) -> Vec<Fact> {
     let mut shown = facts(&view.action.parameters);
-    for (name, declared) in policy.iter().flat_map(|it| &it.parameters) {
-        match (declared.redact, shown.iter_mut().find(|it| it.name == *name)) {
+    for (name, declared) in policy.iter().flat_map(|document| &document.parameters) {
+        match (declared.redact, shown.iter_mut().find(|fact| fact.name == *name)) {
             (Some(Redact::Hash), Some(fact)) => {
                 fact.value =
                     format!("hash {:.16}", fact.value.rsplit(':').next().unwrap_or_default());
@@ -42,14 +42,15 @@ pub(crate) fn parameters(view: &View, policy: Option<&PolicyDocument>) -> Vec<Fa
 
 /// The fields of the Commitment that a decision is bound to, if it is bound to one.
 pub(crate) fn commitment(view: &View) -> Vec<Fact> {
-    let members = view.session.iter().filter_map(|it| it.commitment.as_object()).flatten();
+    let members =
+        view.session.iter().filter_map(|binding| binding.commitment.as_object()).flatten();
     facts(members.filter(|(_, value)| !value.is_null() && *value != ""))
 }
 
 /// A few short parameters, to tell decisions apart in a list.
 pub(crate) fn gist(view: &View, most: usize) -> Vec<Fact> {
     let all = view.action.parameters.iter().map(|(name, value)| Fact::new(name, value));
-    all.filter(|it| it.value.len() <= 40).take(most).collect()
+    all.filter(|fact| fact.value.len() <= 40).take(most).collect()
 }
 
 pub(crate) fn requester(view: &View) -> String {
@@ -57,7 +58,9 @@ pub(crate) fn requester(view: &View) -> String {
 }
 
 pub(crate) fn doer(deed: &Deed) -> String {
-    deed.by.as_ref().map_or_else(|| "the server".to_owned(), |it| who(&it.sender, &it.person))
+    deed.by
+        .as_ref()
+        .map_or_else(|| "the server".to_owned(), |actor| who(&actor.sender, &actor.person))
 }
 
 /// Why the policy answered as it did.
@@ -114,14 +117,14 @@ pub(crate) fn history(view: &View) -> Vec<Step> {
         }
     };
     let mut steps = vec![match &view.overrides {
-        Some(it) => Step {
+        Some(made) => Step {
             at: issued,
             what: format!(
                 "Permitted by an override of {}, citing {}",
-                who(&it.by.sender, &it.by.person),
-                it.evidence_refs.join(", ")
+                who(&made.by.sender, &made.by.person),
+                made.evidence_refs.join(", ")
             ),
-            words: it.reason.clone(),
+            words: made.reason.clone(),
         },
         None => Step {
             at: issued,
@@ -129,13 +132,13 @@ pub(crate) fn history(view: &View) -> Vec<Step> {
             words: String::new(),
         },
     }];
-    steps.extend(view.approvals.iter().map(|it| by("Approved", it)));
+    steps.extend(view.approvals.iter().map(|deed| by("Approved", deed)));
     for (what, deed) in [
         ("Rejected", &view.rejection),
         ("Cancelled", &view.cancellation),
         ("Redeemed", &view.redemption),
     ] {
-        steps.extend(deed.iter().map(|it| by(what, it)));
+        steps.extend(deed.iter().map(|deed| by(what, deed)));
     }
     let expired = view.record.expires_utc.filter(|_| view.status == Status::Expired);
     steps.extend(expired.map(|at| Step {
@@ -143,16 +146,16 @@ pub(crate) fn history(view: &View) -> Vec<Step> {
         what: "Expired".to_owned(),
         words: String::new(),
     }));
-    steps.extend(view.outcome.iter().map(|it| Step {
-        at: it.utc.0,
-        what: format!("The action {}", it.outcome),
-        words: it.detail.clone(),
+    steps.extend(view.outcome.iter().map(|reported| Step {
+        at: reported.utc.0,
+        what: format!("The action {}", reported.outcome),
+        words: reported.detail.clone(),
     }));
     for review in &view.reviews {
         steps.push(by("Review opened", &review.opened));
-        steps.extend(review.closed.iter().map(|it| by("Review closed", it)));
+        steps.extend(review.closed.iter().map(|deed| by("Review closed", deed)));
     }
-    steps.sort_by_key(|it| it.at);
+    steps.sort_by_key(|step| step.at);
     steps
 }
 

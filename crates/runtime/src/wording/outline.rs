@@ -23,7 +23,7 @@ fn walk(path: &str, value: &Value, lines: &mut String) {
             for (number, item) in (1..).zip(items) {
                 let name = ["id", "name", "role"].iter().find_map(|key| item.get(key)?.as_str());
                 let name =
-                    name.map_or_else(|| number.to_string(), |it| it.escape_debug().to_string());
+                    name.map_or_else(|| number.to_string(), |text| text.escape_debug().to_string());
                 walk(&format!("{path}[{name}]"), item, lines);
             }
         }

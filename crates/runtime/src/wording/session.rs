@@ -19,7 +19,7 @@ const MAX_FIELD_CHARS: usize = 2000;
 pub(crate) fn is_positive(envelope: &Envelope) -> Option<bool> {
     let payload =
         (envelope.message_type == message_type::COMMITMENT).then_some(&envelope.payload)?;
-    decode_payload::<CommitmentPayload>(payload).ok().map(|it| it.outcome_positive)
+    decode_payload::<CommitmentPayload>(payload).ok().map(|commitment| commitment.outcome_positive)
 }
 
 pub(crate) fn title(envelope: &Envelope) -> &str {
@@ -42,16 +42,20 @@ pub(crate) fn payload(modes: &Modes, envelope: &Envelope) -> Vec<Fact> {
     }
     let codec = Codec::new(modes);
     let descriptor = codec.payload_type(&envelope.mode, &envelope.message_type);
-    let Some(message) = descriptor.and_then(|it| DynamicMessage::decode(it, bytes).ok()) else {
+    let Some(message) =
+        descriptor.and_then(|descriptor| DynamicMessage::decode(descriptor, bytes).ok())
+    else {
         return vec![cut(of_bytes("payload", bytes))];
     };
     let json = codec.to_json(&message.descriptor(), bytes).unwrap_or_default();
     let fields = message.fields().filter_map(|(field, value)| match value {
         Field::Bytes(bytes) => Some(of_bytes(field.name(), bytes)),
-        Field::List(items) if items.iter().all(|it| it.as_str().is_some()) => Some(Fact::plain(
-            field.name(),
-            items.iter().filter_map(Field::as_str).collect::<Vec<_>>().join(", "),
-        )),
+        Field::List(items) if items.iter().all(|item| item.as_str().is_some()) => {
+            Some(Fact::plain(
+                field.name(),
+                items.iter().filter_map(Field::as_str).collect::<Vec<_>>().join(", "),
+            ))
+        }
         _ => Some(Fact::new(field.name(), json.get(field.name())?)),
     });
     fields.map(cut).collect()
@@ -81,7 +85,7 @@ pub(crate) fn mode(name: &str) -> &str {
     let short = name
         .strip_prefix(mode_id::STANDARD_PREFIX)
         .or(name.strip_prefix("ext.").filter(|_| name == mode_id::MULTI_ROUND));
-    short.and_then(|it| it.strip_suffix(".v1")).unwrap_or(name)
+    short.and_then(|versioned| versioned.strip_suffix(".v1")).unwrap_or(name)
 }
 
 /// The reverse of [`mode`].
@@ -90,8 +94,9 @@ pub(crate) fn full_mode(name: &str) -> Result<String, String> {
     let found = modes
         .iter()
         .map(ModeDef::name)
-        .find(|it| mode(it) == name)
+        .find(|full| mode(full) == name)
         .or(name.contains('.').then_some(name));
-    let known = || modes.iter().map(|it| mode(it.name())).collect::<Vec<_>>().join(", ");
+    let known =
+        || modes.iter().map(|definition| mode(definition.name())).collect::<Vec<_>>().join(", ");
     found.map(String::from).ok_or_else(|| format!("a mode is one of {}, or a full name", known()))
 }

@@ -261,12 +261,12 @@ fn the_token_file_is_edited_without_losing_what_is_in_it() {
                 )
             })
         });
-        threads.map(|it| it.join().unwrap()).into()
+        threads.map(|thread| thread.join().unwrap()).into()
     });
     let text = fs::read_to_string(folder.path().join("t.json")).unwrap();
     assert!(
         text.contains("kept")
-            && added.iter().all(|it| !text.contains(it["token"].as_str().unwrap()))
+            && added.iter().all(|entry| !text.contains(entry["token"].as_str().unwrap()))
     );
     let listed = shell.run("", "token list --file t.json", 0).stdout;
     assert!(

@@ -19,7 +19,7 @@ use crate::{
 
 pub(crate) fn specimens() -> Vec<PathBuf> {
     let all: Vec<_> =
-        fs::read_dir(specimen::FOLDER).unwrap().map(|it| it.unwrap().path()).collect();
+        fs::read_dir(specimen::FOLDER).unwrap().map(|entry| entry.unwrap().path()).collect();
     assert!(!all.is_empty());
     all
 }
@@ -49,19 +49,21 @@ async fn every_released_store_opens_verifies_and_continues() {
 fn the_command_line() {
     fn list(path: &str, command: &clap::Command, lines: &mut Vec<String>) {
         lines.push(path.to_owned());
-        for arg in command.get_arguments().filter(|it| it.get_id() != "help") {
+        for arg in command.get_arguments().filter(|arg| arg.get_id() != "help") {
             let values = arg
                 .get_value_parser()
                 .possible_values()
                 .filter(|_| arg.get_action().takes_values());
             let facts = [
                 Some(arg.to_string()),
-                arg.get_short().map(|it| format!("-{it}")),
+                arg.get_short().map(|letter| format!("-{letter}")),
                 arg.is_required_set().then(|| "required".to_owned()),
-                arg.get_env().map(|it| format!("${}", it.display())),
-                arg.get_default_values().first().map(|it| format!("default={}", it.display())),
+                arg.get_env().map(|variable| format!("${}", variable.display())),
+                arg.get_default_values()
+                    .first()
+                    .map(|value| format!("default={}", value.display())),
                 values.map(|all| {
-                    all.map(|it| it.get_name().to_owned()).collect::<Vec<_>>().join("|")
+                    all.map(|value| value.get_name().to_owned()).collect::<Vec<_>>().join("|")
                 }),
             ];
             lines.push(format!(
@@ -69,7 +71,7 @@ fn the_command_line() {
                 facts.into_iter().flatten().collect::<Vec<_>>().join(" ")
             ));
         }
-        for child in command.get_subcommands().filter(|it| it.get_name() != "help") {
+        for child in command.get_subcommands().filter(|child| child.get_name() != "help") {
             list(&format!("{path} {}", child.get_name()), child, lines);
         }
     }
@@ -94,9 +96,9 @@ async fn the_http_routes() {
         Vec::from(pages.map(|path| (path.to_owned(), "GET".to_owned(), String::new())));
     for service in PROTOS.services() {
         routes.extend(
-            service
-                .methods()
-                .map(|it| (format!("/macp/v1/{}", it.name()), "POST".into(), String::new())),
+            service.methods().map(|method| {
+                (format!("/macp/v1/{}", method.name()), "POST".into(), String::new())
+            }),
         );
     }
     for (path, methods) in macp_runtime::openapi()["paths"].as_object().unwrap() {
@@ -105,8 +107,9 @@ async fn the_http_routes() {
                 .as_array()
                 .into_iter()
                 .flatten()
-                .filter(|it| it["in"] == "query");
-            let names: Vec<_> = query.map(|it| it["name"].as_str().unwrap()).collect();
+                .filter(|parameter| parameter["in"] == "query");
+            let names: Vec<_> =
+                query.map(|parameter| parameter["name"].as_str().unwrap()).collect();
             routes.push((format!("/gate/v1{path}"), method.to_uppercase(), names.join(" ")));
         }
     }

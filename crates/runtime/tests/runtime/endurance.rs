@@ -146,7 +146,7 @@ async fn a_flipped_bit_stops_one_session_and_a_newer_format_stops_start_up() {
     let sql = |sql| rusqlite::Connection::open(&file).unwrap().execute_batch(sql).unwrap();
     sql("PRAGMA wal_checkpoint(TRUNCATE)");
     let mut bytes = fs::read(&file).unwrap();
-    let needle = bytes.windows(8).position(|it| it == b"a needle").unwrap();
+    let needle = bytes.windows(8).position(|window| window == b"a needle").unwrap();
     bytes[needle] ^= 1;
     fs::write(&file, bytes).unwrap();
 
@@ -171,8 +171,12 @@ async fn hostile_clients_cost_bounded_memory_while_others_are_served() {
     let (mut server, remote) = start(&mut serve(data.path())).await;
 
     let addresses = [server.address("gRPC is"), server.address("HTTP is")];
-    let _idle: Vec<_> =
-        addresses.iter().cycle().take(400).map(|it| TcpStream::connect(it).unwrap()).collect();
+    let _idle: Vec<_> = addresses
+        .iter()
+        .cycle()
+        .take(400)
+        .map(|address| TcpStream::connect(address).unwrap())
+        .collect();
 
     // Were each to be sent everything, they would hold 2 GB.
     let (session, mut stalled) = (DecisionSession::random(), Vec::new());
@@ -183,7 +187,7 @@ async fn hostile_clients_cost_bounded_memory_while_others_are_served() {
             stalled.push(connection.subscribe(LEAD, &session.id, 0).await.unwrap());
         }
     }
-    accept(&remote, (0..200).map(|it| session.proposal_with(it, vec![1; 100_000]))).await;
+    accept(&remote, (0..200).map(|number| session.proposal_with(number, vec![1; 100_000]))).await;
 
     let oversized = |bytes| session.proposal_with(999, vec![1; bytes]);
     assert_eq!(code(send(&remote, oversized(1 << 20)).await), ErrorCode::PayloadTooLarge);
@@ -230,7 +234,7 @@ async fn a_watcher_that_stops_reading_holds_up_nobody() {
     let sessions = [(); 200].map(|()| DecisionSession::random());
     for session in &sessions {
         let mut start: SessionStartPayload = decode_payload(&session.start().payload).unwrap();
-        start.participants.extend((0..50).map(|it| format!("{it:0400}")));
+        start.participants.extend((0..50).map(|number| format!("{number:0400}")));
         accept(&remote, [session.envelope(LEAD, message_type::SESSION_START, "s", &start)]).await;
     }
 
@@ -251,8 +255,8 @@ async fn a_sender_that_stops_reading_its_stream_holds_up_nobody() {
     accept(&remote, [session.start()]).await;
 
     // As above: the echoes fill the windows, and each is small.
-    let frames = (0..200).map(|it| StreamSessionRequest {
-        envelope: Some(session.proposal_with(it, vec![b'x'; 20_000])),
+    let frames = (0..200).map(|number| StreamSessionRequest {
+        envelope: Some(session.proposal_with(number, vec![b'x'; 20_000])),
         ..StreamSessionRequest::default()
     });
     let frames: Vec<_> = frames.collect();

@@ -68,7 +68,7 @@ async fn sessions_expire_untouched_even_while_suspended_or_across_a_restart() {
         server.engine.handle_deadlines().await.unwrap();
         let news = join_all(subscriptions.iter_mut().map(Subscription::next_stored)).await;
         let ended = Ok(Some(Delivery::Ended(SessionState::Expired)));
-        assert_eq!(news.iter().filter(|it| **it == ended).count(), expired);
+        assert_eq!(news.iter().filter(|delivery| **delivery == ended).count(), expired);
     }
 }
 

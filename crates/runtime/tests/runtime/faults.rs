@@ -32,9 +32,9 @@ struct Next(Mutex<Option<Fault>>);
 #[async_trait]
 impl Faults for Next {
     async fn at(&self, moment: Moment) -> Result<(), StoreError> {
-        let is_due = |it: &mut Fault| {
+        let is_due = |fault: &mut Fault| {
             moment
-                == if matches!(it, Fault::FailBefore) {
+                == if matches!(fault, Fault::FailBefore) {
                     Moment::BeforeAppend
                 } else {
                     Moment::AfterAppend

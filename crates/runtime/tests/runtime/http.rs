@@ -45,7 +45,7 @@ async fn json(response: Response) -> Value {
 }
 
 fn header<'a>(response: &'a Response, name: &str) -> &'a str {
-    response.headers().get(name).map_or("", |it| it.to_str().unwrap())
+    response.headers().get(name).map_or("", |header| header.to_str().unwrap())
 }
 
 #[tokio::test]
@@ -185,7 +185,8 @@ async fn what_the_server_emits_fits_the_generated_schemas() {
 
     let body = json!({"session_id": session.id, "policy_id": "policy.std.majority", "supported_protocol_versions": ["1.0"],
                       "candidate": Codec::new(&()).render(&unanimous("")), "envelope": events[0]["envelope"]});
-    for method in PROTOS.services().next().unwrap().methods().filter(|it| !it.is_server_streaming())
+    for method in
+        PROTOS.services().next().unwrap().methods().filter(|method| !method.is_server_streaming())
     {
         let response = post(&server, method.name(), &[JSON, AUTH], body.to_string()).await;
         let (ok, mut reply) = (response.status() == 200, json(response).await);
@@ -231,8 +232,10 @@ async fn only_listed_origins_are_let_in() {
     let cors = async |method, origin| {
         let response =
             request(&server, method, "/macp/v1/Send", &[("origin", origin), JSON], "{}").await;
-        let names =
-            response.headers().keys().filter_map(|it| it.as_str().strip_prefix("access-control-"));
+        let names = response
+            .headers()
+            .keys()
+            .filter_map(|name| name.as_str().strip_prefix("access-control-"));
         let mut names: Vec<_> = names.collect();
         names.sort_unstable();
         assert_eq!(header(&response, "vary"), "Origin");

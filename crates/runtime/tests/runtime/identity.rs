@@ -2,17 +2,26 @@
 
 use std::{fs, path::Path};
 
+use futures_util::StreamExt;
 use macp_conformance::{
     Remote, Target,
+    refunds::{self, POLICY, cast},
     sample::{DecisionSession, LEAD},
 };
 use macp_modes::Modes;
-use macp_runtime::{client::Client, config::Config, kernel::Control, server::Server};
-use macp_types::{ErrorCode, mode_id, wire::*};
+use macp_runtime::{
+    client::{Client, ClientError, Gate},
+    config::Config,
+    kernel::Control,
+    server::Server,
+};
+use macp_types::{ErrorCode, gate::GateCode, mode_id, wire::*};
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
-use crate::support::{TestServer, accept, code, refusal, send, tokens, unanimous, until, web};
+use crate::support::{
+    TestServer, accept, code, eventually, next, refusal, send, tokens, unanimous, until, web,
+};
 
 #[tokio::test]
 async fn only_the_open_rpcs_answer_without_a_credential() {
@@ -186,16 +195,6 @@ async fn both_listeners_speak_tls_and_follow_their_certificate() {
 
 #[tokio::test]
 async fn streams_and_waits_end_with_their_token_or_its_rights() {
-    use futures_util::StreamExt;
-    use macp_conformance::refunds::{self, POLICY, cast};
-    use macp_runtime::client::{ClientError, Gate};
-    use macp_types::{
-        gate::GateCode,
-        wire::{StreamSessionRequest, WatchSessionsRequest},
-    };
-
-    use crate::support::{eventually, next};
-
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(&file, tokens(&cast())).unwrap();
     let server = TestServer::start(&["--auth-tokens-file", file.path().to_str().unwrap()]).await;

@@ -24,7 +24,7 @@ impl Issuer {
         // PKCS#8 for P-256, up to the 32 bytes of the secret.
         let prefix = "3041020100301306072a8648ce3d020106082a8648ce3d030107042730250201010420";
         let secret = [uuid::Uuid::new_v4(), uuid::Uuid::new_v4()]
-            .map(|it| it.into_bytes().map(|byte| byte / 2));
+            .map(|bytes| bytes.into_bytes().map(|byte| byte / 2));
         Self {
             id,
             key: EncodingKey::from_ec_der(

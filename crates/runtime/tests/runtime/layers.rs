@@ -40,7 +40,7 @@ fn imports(source: &str, depth: usize) -> BTreeSet<String> {
                 "{" => open += 1,
                 "}" if open == 1 => break,
                 "}" => open -= 1,
-                _ => names.extend((open == 1).then(|| name(&group[index + 1..]))),
+                _ => names.extend((open == 1).then(|| name(group.split_at(index + 1).1))),
             }
         }
     }

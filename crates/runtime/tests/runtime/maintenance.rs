@@ -9,7 +9,7 @@ use macp_conformance::{
 };
 use macp_runtime::{
     auth::{Grants, Identity},
-    engine::{DecisionQuery, Options},
+    engine::{DecisionQuery, Options, SessionQuery},
     kernel::Control,
     log::{Sealed, StreamId},
     store::{Records, SqliteStore, Store, Write},
@@ -114,7 +114,7 @@ async fn the_first_releases_open_sessions_and_decisions_count_after_an_upgrade()
     assert_eq!(refused.code, GateCode::RateLimited);
 
     let listed =
-        server.engine.search_sessions(&who("observer"), &Default::default()).await.unwrap().0;
+        server.engine.search_sessions(&who("observer"), &SessionQuery::default()).await.unwrap().0;
     let mut grants = Grants::default();
     grants.max_open_sessions =
         listed.iter().filter(|session| !session.state().is_final()).count().try_into().ok();

@@ -46,7 +46,7 @@ async fn probes_health_reflection_and_metrics_answer() {
         HealthClient::new(channel.clone())
             .check(check.clone())
             .await
-            .is_ok_and(|it| it.get_ref().status() == ServingStatus::Serving)
+            .is_ok_and(|reply| reply.get_ref().status() == ServingStatus::Serving)
     })
     .await;
     let list = ServerReflectionRequest {
@@ -72,7 +72,7 @@ async fn probes_health_reflection_and_metrics_answer() {
         // One more records the keys.
         "macp_append_seconds_count 7",
     ] {
-        assert!(metrics.lines().any(|it| it == line), "{line} is not in {metrics}");
+        assert!(metrics.lines().any(|written| written == line), "{line} is not in {metrics}");
     }
 }
 
@@ -186,8 +186,9 @@ async fn logs_and_spans_follow_a_request_without_its_secrets() {
 async fn shutdown_answers_a_request_that_is_under_way() {
     let server = TestServer::start(&[]).await;
     let (rest, mut chunks) = tokio::sync::mpsc::channel::<std::io::Result<&str>>(1);
-    let body =
-        reqwest::Body::wrap_stream(futures_util::stream::poll_fn(move |it| chunks.poll_recv(it)));
+    let body = reqwest::Body::wrap_stream(futures_util::stream::poll_fn(move |context| {
+        chunks.poll_recv(context)
+    }));
     let (url, probe) = (server.url("/macp/v1/ListRoots"), server.url("/readyz"));
     let response =
         tokio::spawn(web().post(url).header("content-type", "application/json").body(body).send());

@@ -88,8 +88,8 @@ async fn a_conflict_spares_its_neighbours(store: &dyn Store) {
     let racers =
         (0..200).map(|n| store.append(vec![write(&format!("race-{}", n % 20), 0, &["won"])]));
     let outcomes = join_all(racers).await;
-    assert_eq!(outcomes.iter().filter(|it| it.is_ok()).count(), 20);
-    assert!(outcomes.iter().all(|it| !matches!(it, Err(StoreError::Failed(_)))));
+    assert_eq!(outcomes.iter().filter(|outcome| outcome.is_ok()).count(), 20);
+    assert!(outcomes.iter().all(|outcome| !matches!(outcome, Err(StoreError::Failed(_)))));
 }
 
 async fn long_streams_are_read_in_pages(store: &dyn Store) {
@@ -154,7 +154,10 @@ async fn a_quota_holds_under_a_race(store: &dyn Store) {
         }])
     };
     let outcomes = join_all((0..20).map(take)).await;
-    assert_eq!(outcomes.iter().filter(|it| **it == Err(StoreError::QuotaReached(3))).count(), 17);
+    assert_eq!(
+        outcomes.iter().filter(|outcome| **outcome == Err(StoreError::QuotaReached(3))).count(),
+        17
+    );
 
     assert_eq!((store.count(label, 9).await, store.count(label, 2).await), (Ok(3), Ok(2)));
 
@@ -189,7 +192,7 @@ async fn listings_agree_with_a_filter(store: &dyn Store) {
     let name = |n: i64| format!("listed-{:04}", n * 7919 % 1009);
     let label = |divisor: &i64| IndexEntry::new("divisor", &divisor.to_string());
     let writes = (1..1000).map(|n| {
-        let added = DIVISORS.iter().filter(|it| n % **it == 0).map(label).collect();
+        let added = DIVISORS.iter().filter(|divisor| n % **divisor == 0).map(label).collect();
         let index = IndexUpdate {
             began: Timestamp(n / 3),
             active_until: Some(Timestamp(n)),
@@ -204,7 +207,8 @@ async fn listings_agree_with_a_filter(store: &dyn Store) {
         [&[&[1][..]][..], &[&[2], &[3]], &[&[7, 199], &[2], &[1]], &[&[7], &[199]], &[&[]]]
     {
         let matches = |n: &i64| {
-            (30..900).contains(n) && all_of.iter().all(|any| any.iter().any(|it| n % it == 0))
+            (30..900).contains(n)
+                && all_of.iter().all(|any| any.iter().any(|divisor| n % divisor == 0))
         };
         let (mut found, mut after) = (Vec::new(), None);
         loop {
@@ -213,7 +217,7 @@ async fn listings_agree_with_a_filter(store: &dyn Store) {
                 .search(Search { all_of, began: Timestamp(10)..Timestamp(300), after, limit: 50 })
                 .await
                 .unwrap();
-            found.extend(page.iter().map(|it| it.stream.to_string()));
+            found.extend(page.iter().map(|hit| hit.stream.to_string()));
             let Some(last) = page.last() else { break };
             after = Some(last.place);
         }
@@ -254,8 +258,10 @@ async fn listings_agree_with_a_filter(store: &dyn Store) {
 async fn housekeeping_is_swapped_and_lapses(store: &dyn Store) {
     let note = |value: u8| Some(Expiring { value: vec![value], expires: Timestamp(10) });
     let outcomes =
-        join_all((0..20).map(|it| store.compare_and_swap("n", None, note(it), Timestamp(0)))).await;
-    let winners: Vec<u8> = (0..20).filter(|it| outcomes[usize::from(*it)] == Ok(true)).collect();
+        join_all((0..20).map(|value| store.compare_and_swap("n", None, note(value), Timestamp(0))))
+            .await;
+    let winners: Vec<u8> =
+        (0..20).filter(|value| outcomes[usize::from(*value)] == Ok(true)).collect();
     assert_eq!((winners.len(), store.get("n", Timestamp(9)).await), (1, Ok(Some(winners.clone()))));
 
     assert_eq!(store.compare_and_swap("n", Some(vec![99]), note(1), Timestamp(0)).await, Ok(false));

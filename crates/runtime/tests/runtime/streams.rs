@@ -30,7 +30,7 @@ struct Stream {
 impl Stream {
     async fn open(remote: &Remote, agent: &str) -> Self {
         let (frames, mut queue) = mpsc::unbounded_channel();
-        let requests = futures_util::stream::poll_fn(move |it| queue.poll_recv(it));
+        let requests = futures_util::stream::poll_fn(move |context| queue.poll_recv(context));
         let responses = remote.0.with_token(agent).converse(requests).await.unwrap();
         Self { frames: Some(frames), responses }
     }
@@ -50,7 +50,10 @@ impl Stream {
 
     /// A message id, an inline error's code, or how the stream ended.
     async fn next(&mut self) -> String {
-        match eventually(self.responses.try_next()).await.map(|it| it.and_then(|it| it.response)) {
+        match eventually(self.responses.try_next())
+            .await
+            .map(|received| received.and_then(|response| response.response))
+        {
             Ok(Some(Response::Envelope(envelope))) => envelope.message_id,
             Ok(Some(Response::Error(error))) => error.code,
             Ok(None) => "end".into(),

@@ -5,7 +5,11 @@ use macp_conformance::{
     InProcess, Target,
     sample::{DecisionSession, LEAD},
 };
-use macp_runtime::{auth::Identity, kernel::Control};
+use macp_runtime::{
+    auth::Identity,
+    client::{Gate, SessionQuery},
+    kernel::Control,
+};
 use macp_types::{
     ErrorCode,
     wire::{session_lifecycle_event::EventType, *},
@@ -58,14 +62,16 @@ async fn lists_are_filtered_sorted_and_paged() {
                     .call(agent, ListSessionsRequest { page_size: 99, page_token })
                     .await
                     .unwrap();
-                pages.push(page.sessions.into_iter().map(|it| it.session_id).collect::<Vec<_>>());
+                pages.push(
+                    page.sessions.into_iter().map(|session| session.session_id).collect::<Vec<_>>(),
+                );
                 page_token = page.next_page_token;
                 if page_token.is_empty() {
                     return pages;
                 }
             }
         };
-        let ids: Vec<_> = ours.iter().map(|it| it.session_id.clone()).collect();
+        let ids: Vec<_> = ours.iter().map(|start| start.session_id.clone()).collect();
         assert_eq!(list("agent://a").await, [&ids[..4], &ids[4..]]);
         assert_eq!(
             [list("outsider").await.concat().len(), list("auditor").await.concat().len()],
@@ -163,9 +169,9 @@ async fn a_signal_about_a_session_reaches_only_its_readers() {
         .await;
 
         let heard = [next(&mut reader).await, next(&mut reader).await, next(&mut outsider).await];
-        assert!(heard.iter().all(|it| it.sender_authenticated));
+        assert!(heard.iter().all(|signal| signal.sender_authenticated));
         assert_eq!(
-            heard.map(|it| it.envelope.unwrap().message_id),
+            heard.map(|signal| signal.envelope.unwrap().message_id),
             ["private", "public", "public"]
         );
     }
@@ -192,8 +198,7 @@ async fn a_confined_observer_sees_only_sessions_begun_in_its_tenants() {
     let confined = server.grpc.0.with_token("confined");
     let mut watch = confined.watch(WatchSessionsRequest {}).await.unwrap();
     let mut signals = confined.watch(WatchSignalsRequest {}).await.unwrap();
-    let gate =
-        macp_runtime::client::Gate::new(&server.url(""), None).unwrap().with_token("confined");
+    let gate = Gate::new(&server.url(""), None).unwrap().with_token("confined");
     for initiator in ["other", "both", "any", "none", "acme"] {
         let start = Envelope { sender: initiator.into(), ..private() };
         let id = &start.session_id.clone();
@@ -210,5 +215,5 @@ async fn a_confined_observer_sees_only_sessions_begun_in_its_tenants() {
     assert_eq!(next(&mut signals).await.envelope.unwrap().sender, "acme");
     let listed = confined.call(ListSessionsRequest::default()).await.unwrap().sessions;
     assert_eq!(listed.iter().map(|session| &*session.initiator).collect::<Vec<_>>(), ["acme"]);
-    assert_eq!(gate.sessions(&Default::default()).await.unwrap().sessions.len(), 1);
+    assert_eq!(gate.sessions(&SessionQuery::default()).await.unwrap().sessions.len(), 1);
 }

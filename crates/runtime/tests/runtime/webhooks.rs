@@ -93,7 +93,9 @@ async fn notices_are_signed_redacted_and_in_order() {
     let notices = receiver.accepted(4).await;
     let told: Vec<_> = notices
         .iter()
-        .map(|it| [&it["type"], &it["data"]["status"]].map(|it| it.as_str().unwrap()))
+        .map(|notice| {
+            [&notice["type"], &notice["data"]["status"]].map(|word| word.as_str().unwrap())
+        })
         .collect();
     assert_eq!(
         told,
@@ -111,7 +113,7 @@ async fn notices_are_signed_redacted_and_in_order() {
     assert_eq!(notices[0]["data"]["action"]["parameters"]["amount"], 5000);
     for (headers, body, _) in receiver.attempts.lock().unwrap().iter() {
         let [id, time] =
-            ["webhook-id", "webhook-timestamp"].map(|it| headers[it].to_str().unwrap());
+            ["webhook-id", "webhook-timestamp"].map(|name| headers[name].to_str().unwrap());
         let mac = Hmac::<sha2::Sha256>::new_from_slice(&KEY)
             .unwrap()
             .chain_update(format!("{id}.{time}.{body}"));
@@ -148,16 +150,20 @@ async fn a_notice_waits_out_a_failing_receiver_and_a_killed_server() {
 
     receiver.is_down.store(false, Ordering::SeqCst);
     let _server = gated_server(data.path(), &variables).await;
-    let ids: Vec<_> =
-        receiver.accepted(2).await.iter().map(|it| it["data"]["decisionId"].clone()).collect();
+    let ids: Vec<_> = receiver
+        .accepted(2)
+        .await
+        .iter()
+        .map(|notice| notice["data"]["decisionId"].clone())
+        .collect();
     assert_eq!(
         ids,
-        [first, second].map(|it| it.record.decision_id),
+        [first, second].map(|view| view.record.decision_id),
         "and not the one from before the webhook"
     );
     let attempts = receiver.attempts.lock().unwrap();
     let ((refused_headers, refused, _), (headers, body, _)) =
-        (&attempts[0], attempts.iter().find(|it| it.2).unwrap());
+        (&attempts[0], attempts.iter().find(|attempt| attempt.2).unwrap());
     assert_eq!(refused_headers["webhook-id"], headers["webhook-id"]);
     assert!(refused.contains(r#""status":"pending""#) && body.contains(r#""status":"pending""#));
 }

@@ -106,10 +106,10 @@ impl Decision {
         let approvers = self
             .approvals
             .iter()
-            .filter_map(|it| it.by.as_ref())
+            .filter_map(|approval| approval.by.as_ref())
             .filter(|_| self.separates_duties());
         approvers
-            .chain(self.terms.overrides.as_ref().map(|it| &it.by))
+            .chain(self.terms.overrides.as_ref().map(|made| &made.by))
             .any(|approver| self.had_a_hand(approver, participants, Edition::CURRENT))
     }
 
@@ -286,12 +286,13 @@ impl Decision {
     }
 
     fn required_roles_of(&self, caller: Caller<'_>) -> Vec<String> {
-        caller.roles_among(self.terms.record.required_approvals.iter().map(|it| &it.role))
+        caller
+            .roles_among(self.terms.record.required_approvals.iter().map(|required| &required.role))
     }
 
     /// One seat that asks for it bars the requester from all of them.
     fn separates_duties(&self) -> bool {
-        self.terms.record.required_approvals.iter().any(|it| it.separation_of_duties)
+        self.terms.record.required_approvals.iter().any(|required| required.separation_of_duties)
     }
 
     pub(super) fn check_independent(&self, context: Context<'_>) -> Result<(), GateError> {
@@ -317,7 +318,7 @@ impl Decision {
     }
 
     fn is_redeemed_by(&self, actor: &Actor) -> bool {
-        self.redemption.as_ref().is_some_and(|it| it.by.as_ref() == Some(actor))
+        self.redemption.as_ref().is_some_and(|deed| deed.by.as_ref() == Some(actor))
     }
 
     /// It looks at the time too, so that even an expiry which was never recorded permits nothing.

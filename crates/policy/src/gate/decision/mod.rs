@@ -146,7 +146,7 @@ impl Decision {
                 });
             }
             DecisionEvent::ReviewOverdue => {
-                self.reviews.last_mut().into_iter().for_each(|it| it.overdue = true)
+                self.reviews.last_mut().into_iter().for_each(|review| review.overdue = true)
             }
             DecisionEvent::ReviewClosed { finding } => {
                 if let Some(review) = self.reviews.last_mut() {
@@ -198,8 +198,10 @@ impl Decision {
 
     fn deadlines(&self) -> impl Iterator<Item = (Timestamp, DecisionEvent)> {
         let expiry = self.status.is_open().then(|| (self.terms.expires(), DecisionEvent::Expired));
-        let review = self.open_review().filter(|it| !it.overdue);
-        expiry.into_iter().chain(review.map(|it| (it.due_utc.0, DecisionEvent::ReviewOverdue)))
+        let review = self.open_review().filter(|review| !review.overdue);
+        expiry
+            .into_iter()
+            .chain(review.map(|review| (review.due_utc.0, DecisionEvent::ReviewOverdue)))
     }
 
     pub fn is_readable_by(&self, caller: Caller<'_>) -> bool {
@@ -219,7 +221,11 @@ impl Decision {
     /// The latest person to approve, reject or override.
     pub(super) fn approver(&self) -> Option<&Actor> {
         let deed = self.rejection.as_ref().or(self.approvals.last());
-        deed.and_then(|it| it.by.as_ref()).or(self.terms.overrides.as_ref().map(|it| &it.by))
+        deed.and_then(|deed| deed.by.as_ref()).or(self
+            .terms
+            .overrides
+            .as_ref()
+            .map(|made| &made.by))
     }
 
     /// `superseded` says that the policy's version is no longer the active one.

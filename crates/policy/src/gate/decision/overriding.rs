@@ -60,7 +60,7 @@ impl Decision {
         context: Context<'_>,
     ) -> Result<Change, GateError> {
         let roles = self.check_override(context)?;
-        let window = self.terms.policy.as_ref().map_or(0, |it| it.window_seconds);
+        let window = self.terms.policy.as_ref().map_or(0, |origin| origin.window_seconds);
         if !(1..=i64::from(window) * 1000).contains(&request.expires_utc.0.since(context.now)) {
             return Err(Problem::new(
                 "/expiresUtc",

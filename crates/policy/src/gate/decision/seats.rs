@@ -18,7 +18,10 @@ struct Occupant {
 impl Seats {
     pub(super) fn new(required: &[RequiredApproval]) -> Self {
         Self(
-            required.iter().flat_map(|it| (0..it.count).map(|_| (it.role.clone(), None))).collect(),
+            required
+                .iter()
+                .flat_map(|approval| (0..approval.count).map(|_| (approval.role.clone(), None)))
+                .collect(),
         )
     }
 
@@ -61,7 +64,7 @@ impl Seats {
     pub(super) fn view(&self) -> Vec<Seat> {
         let seat = |(role, occupant): &(String, Option<Occupant>)| Seat {
             role: role.clone(),
-            filled_by: occupant.as_ref().map(|it| it.person.clone()),
+            filled_by: occupant.as_ref().map(|occupant| occupant.person.clone()),
         };
         self.0.iter().map(seat).collect()
     }

@@ -285,6 +285,6 @@ impl Check<'_> {
 }
 
 fn unknown<'a>(typed: &str, expected: &str, known: impl IntoIterator<Item = &'a str>) -> String {
-    let hint = intended(typed, known).map(|it| format!("; did you mean {}?", Quoted(it)));
+    let hint = intended(typed, known).map(|meant| format!("; did you mean {}?", Quoted(meant)));
     format!("is not {expected}{}", hint.unwrap_or_default())
 }

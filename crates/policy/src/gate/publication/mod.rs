@@ -79,7 +79,7 @@ impl Publication {
         if !unsound(&found, &["/scope", "/parameters", "/inputs", "/rules"]) {
             warnings = trial::run(&policy, &mut found);
         }
-        problems.extend(found.into_iter().filter(|it| !broken.holds(&it.path)));
+        problems.extend(found.into_iter().filter(|problem| !broken.holds(&problem.path)));
         warnings.extend(meaning::warnings(&policy.document));
 
         if let Some(members) = document.as_object_mut() {

@@ -11,7 +11,7 @@ pub(super) struct Broken(Vec<Pointer>);
 
 impl Broken {
     pub(super) fn at(problems: &Problems) -> Self {
-        Self(problems.iter().map(|it| it.path.clone()).collect())
+        Self(problems.iter().map(|problem| problem.path.clone()).collect())
     }
 
     pub(super) fn add(&mut self, part: Pointer) {
@@ -24,10 +24,9 @@ impl Broken {
 
     /// Whether any of `parts` is broken, in whole or in part.
     pub(super) fn touches(&self, parts: &[&str]) -> bool {
-        parts
-            .iter()
-            .map(|it| Pointer::new(*it))
-            .any(|it| self.holds(&it) || self.0.iter().any(|part| part.is_within(&it)))
+        parts.iter().map(|name| Pointer::new(*name)).any(|pointer| {
+            self.holds(&pointer) || self.0.iter().any(|part| part.is_within(&pointer))
+        })
     }
 }
 
@@ -41,7 +40,7 @@ pub(super) fn read(document: &Value, problems: &mut Problems) -> Option<(PolicyD
         match PolicyDocument::from_checked(&mended) {
             _ if problems.is_full() => return None,
             Ok(typed) => return Some((typed, Broken(broken))),
-            Err(problem) if problems.iter().any(|it| it.path == problem.path) => return None,
+            Err(problem) if problems.iter().any(|known| known.path == problem.path) => return None,
             Err(problem) => problems.extend([problem]),
         }
     }

@@ -32,8 +32,8 @@ pub(super) fn run(policy: &Policy, problems: &mut Problems) -> Problems {
                     unreached.remove(number);
                 }
             }
-            Err(faults) => problems.extend(faults.into_iter().map(|it| {
-                Problem { message: format!("{}, in the test {name}", it.message), ..it }
+            Err(faults) => problems.extend(faults.into_iter().map(|fault| {
+                Problem { message: format!("{}, in the test {name}", fault.message), ..fault }
                     .under(path.as_str())
             })),
         }

@@ -250,7 +250,7 @@ impl Consent {
 async fn list(gate: &Gate, query: DecisionQuery, limit: usize) -> anyhow::Result<Vec<View>> {
     let views = gather(limit, async |page_size, page_token| {
         let page = gate.decisions(&DecisionQuery { page_size, page_token, ..query.clone() }).await;
-        page.map(|it| (it.decisions, it.next_page_token))
+        page.map(|page| (page.decisions, page.next_page_token))
     });
     Ok(views.await?)
 }
@@ -266,9 +266,10 @@ fn read_request(file: &Path, key: Option<String>) -> anyhow::Result<Option<Decis
         },
     );
     match request {
-        Ok(it) => {
-            Ok(Some(DecisionRequest { idempotency_key: key.unwrap_or(it.idempotency_key), ..it }))
-        }
+        Ok(request) => Ok(Some(DecisionRequest {
+            idempotency_key: key.unwrap_or(request.idempotency_key),
+            ..request
+        })),
         Err(problems) => {
             Ok(point_at(&mut io::stderr(), file, &text, "error", &problems).map(|()| None)?)
         }

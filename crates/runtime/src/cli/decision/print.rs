@@ -17,7 +17,7 @@ pub(in crate::cli) async fn show(out: &mut impl Write, gate: &Gate, view: &View)
     let View { record, action, .. } = view;
     // The policy only adds remarks on what it withholds.
     let policy = gate.policy(&record.policy_id, Some(&record.policy_version)).await.ok();
-    let policy = policy.and_then(|it| PolicyDocument::from_checked(&it.document?).ok());
+    let policy = policy.and_then(|view| PolicyDocument::from_checked(&view.document?).ok());
     let now = SystemClock.now();
     let seats = view.seats.iter().map(|seat| match &seat.filled_by {
         Some(person) => format!("{} filled by {person}", seat.role),
@@ -33,13 +33,15 @@ pub(in crate::cli) async fn show(out: &mut impl Write, gate: &Gate, view: &View)
         ("Why", Some(wording::reasons(view).join("; "))),
         (
             "Policy",
-            policy.as_ref().map(|it| format!("{}, version {}", it.policy_id, it.policy_version)),
+            policy.as_ref().map(|summary| {
+                format!("{}, version {}", summary.policy_id, summary.policy_version)
+            }),
         ),
-        ("Seats", Some(seats.collect::<Vec<_>>().join(", ")).filter(|it| !it.is_empty())),
+        ("Seats", Some(seats.collect::<Vec<_>>().join(", ")).filter(|seats| !seats.is_empty())),
         ("Time left", wording::time_left(view, now)),
         ("Review", wording::review_due(view, now)),
-        ("Session", view.session.as_ref().map(|it| it.session_id.clone())),
-        ("Overrides", view.overrides.as_ref().map(|it| it.decision_id.clone())),
+        ("Session", view.session.as_ref().map(|binding| binding.session_id.clone())),
+        ("Overrides", view.overrides.as_ref().map(|made| made.decision_id.clone())),
         ("Overridden by", view.overridden_by.clone()),
         ("Digest", Some(view.action_digest.clone())),
     ];
@@ -69,13 +71,13 @@ pub(in crate::cli) async fn show(out: &mut impl Write, gate: &Gate, view: &View)
 }
 
 pub(super) fn list(views: &[View], awaiting_me: bool) -> io::Result<()> {
-    let row = |it: &View| {
-        let left = wording::time_left(it, SystemClock.now()).unwrap_or_default();
+    let row = |view: &View| {
+        let left = wording::time_left(view, SystemClock.now()).unwrap_or_default();
         [
-            it.record.decision_id.clone(),
-            wording::status(it).to_owned(),
-            action(it),
-            wording::requester(it),
+            view.record.decision_id.clone(),
+            wording::status(view).to_owned(),
+            action(view),
+            wording::requester(view),
             left,
         ]
     };
@@ -89,13 +91,14 @@ pub(super) fn list(views: &[View], awaiting_me: bool) -> io::Result<()> {
 }
 
 pub(super) fn reviews(views: &[View]) -> io::Result<()> {
-    let row = |it: &View| {
-        let why =
-            open_review(&it.reviews).map(|review| review.opened.reason.clone()).unwrap_or_default();
+    let row = |view: &View| {
+        let why = open_review(&view.reviews)
+            .map(|review| review.opened.reason.clone())
+            .unwrap_or_default();
         [
-            it.record.decision_id.clone(),
-            wording::review_due(it, SystemClock.now()).unwrap_or_default(),
-            action(it),
+            view.record.decision_id.clone(),
+            wording::review_due(view, SystemClock.now()).unwrap_or_default(),
+            action(view),
             why,
         ]
     };

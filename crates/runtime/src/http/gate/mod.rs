@@ -1,6 +1,7 @@
 //! The gate's API. One table of [`routes`] makes both the router and the OpenAPI document.
 
 mod openapi;
+mod route;
 mod routes;
 
 use std::sync::Arc;
@@ -30,7 +31,7 @@ use crate::{
     engine::Engine,
     telemetry,
 };
-use routes::Route;
+use route::Route;
 
 pub(super) const PATH: &str = "/gate/v1";
 
@@ -158,7 +159,8 @@ impl GateCall {
                     names.join(", ")
                 )
             };
-            *slot.ok_or_else(unknown)?.1 = Some(value.into_owned()).filter(|it| !it.is_empty());
+            *slot.ok_or_else(unknown)?.1 =
+                Some(value.into_owned()).filter(|value| !value.is_empty());
         }
         Ok(values)
     }

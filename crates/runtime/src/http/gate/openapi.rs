@@ -6,16 +6,14 @@ use macp_types::gate::{CONTRACT_VERSION, ErrorBody};
 use schemars::{Schema, SchemaGenerator, generate::SchemaSettings};
 use serde_json::{Value, json};
 
-use super::{
-    PATH,
-    routes::{self, Route},
-};
+use super::{PATH, route::Route, routes};
 
 const SCHEMAS: &str = "/components/schemas";
 
 /// Describes the gate's API in OpenAPI 3.1.
 pub fn openapi() -> Value {
-    let settings = SchemaSettings::draft2020_12().with(|it| it.definitions_path = SCHEMAS.into());
+    let settings =
+        SchemaSettings::draft2020_12().with(|settings| settings.definitions_path = SCHEMAS.into());
     let mut generator = settings.into_generator();
     let open = |name, summary| {
         let responses = json!({ "200": response("Done", &Schema::default()) });
@@ -48,7 +46,8 @@ pub fn openapi() -> Value {
 }
 
 fn operation(route: &Route, generator: &mut SchemaGenerator) -> Value {
-    let in_path = route.path.split('/').filter_map(|it| it.strip_prefix('{')?.strip_suffix('}'));
+    let in_path =
+        route.path.split('/').filter_map(|segment| segment.strip_prefix('{')?.strip_suffix('}'));
     let in_path = in_path.map(|name| json!({ "name": name, "in": "path", "required": true, "schema": { "type": "string" } }));
     let in_query = route.query.iter().map(|(name, meaning)| json!({ "name": name, "in": "query", "description": meaning, "schema": { "type": "string" } }));
     let answer = (route.answer)(generator);
@@ -71,7 +70,7 @@ fn operation(route: &Route, generator: &mut SchemaGenerator) -> Value {
             .into_iter()
             .chain((route.path == "/policies").then_some("application/yaml"));
         let content: BTreeMap<_, _> = types
-            .map(|it| (it, json!({ "schema": { "$ref": format!("#{SCHEMAS}/{name}") } })))
+            .map(|media| (media, json!({ "schema": { "$ref": format!("#{SCHEMAS}/{name}") } })))
             .collect();
         operation.insert("requestBody", json!({ "required": true, "content": content }));
     }

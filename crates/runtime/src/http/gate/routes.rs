@@ -2,22 +2,21 @@
 
 use std::{fmt::Display, str::FromStr, time::Duration};
 
-use axum::response::Response;
-use futures_util::{FutureExt, TryFutureExt, future::BoxFuture};
-use http::{Method, StatusCode};
+use futures_util::FutureExt;
 use macp_policy::gate::{Command, Format};
 use macp_types::{
     canonical::Codec,
     gate::{
-        Contract, DecisionPage, DecisionRequest, GateError, OverrideRequest, PolicyDocument,
-        PolicyView, SessionPage, View, evidence::Bundle,
+        DecisionPage, DecisionRequest, GateError, OverrideRequest, PolicyDocument, PolicyView,
+        SessionPage, View,
     },
     gate_ensure, gate_error,
 };
-use schemars::{JsonSchema, Schema, SchemaGenerator};
-use serde::Serialize;
 
-use super::{GateCall, reply};
+use super::{
+    GateCall,
+    route::{Route, command, creating, evidence, get, post},
+};
 use crate::{
     http::delivery::download,
     query::{DecisionQuery, SessionQuery},
@@ -45,28 +44,8 @@ const LISTING: [(&str, &str); 5] = [
     PAGE_TOKEN,
 ];
 
-pub(super) struct Route {
-    pub(super) method: Method,
-    pub(super) path: &'static str,
-    pub(super) name: &'static str,
-    pub(super) summary: &'static str,
-    pub(super) query: &'static [(&'static str, &'static str)],
-    pub(super) body: Option<(String, fn() -> Schema)>,
-    pub(super) answer: fn(&mut SchemaGenerator) -> Schema,
-    /// It answers 201 when it makes something.
-    pub(super) creates: bool,
-    /// The request timeout does not bound it.
-    pub(super) waits: bool,
-    /// The limit of its body, as a multiple of the largest payload.
-    pub(super) payloads: usize,
-    pub(super) handler: Handler,
-}
-
-type Handler =
-    Box<dyn Fn(GateCall) -> BoxFuture<'static, Result<Response, GateError>> + Send + Sync>;
-
 pub(super) fn all() -> impl Iterator<Item = Route> {
-    policies().into_iter().chain(decisions())
+    policies().into_iter().chain(decisions()).chain(archive())
 }
 
 fn policies() -> Vec<Route> {
@@ -182,6 +161,11 @@ fn decisions() -> Vec<Route> {
             "Close the open review with a finding",
             Command::CloseReview,
         ),
+    ]
+}
+
+fn archive() -> Vec<Route> {
+    vec![
         evidence(
             "/decisions/{id}/evidence",
             "getEvidence",
@@ -241,7 +225,7 @@ async fn policy(request: GateCall) -> Result<PolicyView, GateError> {
 async fn list(request: GateCall, in_review: bool) -> Result<DecisionPage, GateError> {
     let [status, session, awaiting, size, token] = request.query(LISTING.map(|(name, _)| name))?;
     gate_ensure!(
-        awaiting.as_ref().is_none_or(|it| it == "me"),
+        awaiting.as_ref().is_none_or(|who| who == "me"),
         ContractValidationFailed,
         "`awaiting` can only be `me`"
     );
@@ -271,7 +255,7 @@ async fn sessions(request: GateCall) -> Result<SessionPage, GateError> {
     let (sessions, next_page_token) =
         request.engine().session_listing.search(&request.caller, &query).await?;
     Ok(SessionPage {
-        sessions: sessions.iter().map(|it| Codec::new(&()).render(it)).collect(),
+        sessions: sessions.iter().map(|session| Codec::new(&()).render(session)).collect(),
         next_page_token,
     })
 }
@@ -304,103 +288,8 @@ fn parsed<T: FromStr<Err: Display>>(
     name: &str,
     text: Option<String>,
 ) -> Result<Option<T>, GateError> {
-    let value = text.map(|it| it.parse()).transpose();
+    let value = text.map(|text| text.parse()).transpose();
     value.map_err(|cause| {
         gate_error!(ContractValidationFailed, "the query's `{name}` is not valid: {cause}")
     })
-}
-
-fn creating<T: Serialize + JsonSchema, A>(
-    path: &'static str,
-    name: &'static str,
-    summary: &'static str,
-    handler: impl Fn(GateCall) -> A + Send + Sync + 'static,
-) -> Route
-where
-    A: Future<Output = Result<(T, bool), GateError>> + Send + 'static,
-{
-    let status = |is_new| if is_new { StatusCode::CREATED } else { StatusCode::OK };
-    let handler: Handler = Box::new(move |request| {
-        handler(request).map_ok(move |(body, is_new)| reply(status(is_new), &body)).boxed()
-    });
-    Route { method: Method::POST, creates: true, ..Route::new::<T>(path, name, summary, handler) }
-}
-
-fn post<T: Serialize + JsonSchema, A>(
-    path: &'static str,
-    name: &'static str,
-    summary: &'static str,
-    handler: impl Fn(GateCall) -> A + Send + Sync + 'static,
-) -> Route
-where
-    A: Future<Output = Result<T, GateError>> + Send + 'static,
-{
-    Route {
-        creates: false,
-        ..creating(path, name, summary, move |call| handler(call).map_ok(|body| (body, false)))
-    }
-}
-
-fn get<T: Serialize + JsonSchema, A>(
-    path: &'static str,
-    name: &'static str,
-    summary: &'static str,
-    handler: impl Fn(GateCall) -> A + Send + Sync + 'static,
-) -> Route
-where
-    A: Future<Output = Result<T, GateError>> + Send + 'static,
-{
-    Route { method: Method::GET, ..post(path, name, summary, handler) }
-}
-
-fn evidence<A>(
-    path: &'static str,
-    name: &'static str,
-    summary: &'static str,
-    handler: impl Fn(GateCall) -> A + Send + Sync + 'static,
-) -> Route
-where
-    A: Future<Output = Result<Response, GateError>> + Send + 'static,
-{
-    Route::new::<Bundle>(path, name, summary, Box::new(move |request| handler(request).boxed()))
-}
-
-fn command<B: Contract + 'static>(
-    path: &'static str,
-    name: &'static str,
-    summary: &'static str,
-    wrap: fn(B) -> Command,
-) -> Route {
-    let act = move |request: GateCall| async move {
-        let command = wrap(request.parse()?);
-        request.engine().decisions.act(&request.caller, request.id(), &command).await
-    };
-    post(path, name, summary, act).body::<B>()
-}
-
-impl Route {
-    fn new<T: JsonSchema>(
-        path: &'static str,
-        name: &'static str,
-        summary: &'static str,
-        handler: Handler,
-    ) -> Self {
-        Self {
-            method: Method::GET,
-            path,
-            name,
-            summary,
-            query: &[],
-            body: None,
-            answer: SchemaGenerator::subschema_for::<T>,
-            creates: false,
-            waits: false,
-            payloads: 1,
-            handler,
-        }
-    }
-
-    fn body<B: Contract>(self) -> Self {
-        Self { body: Some((B::schema_name().into_owned(), B::schema)), ..self }
-    }
 }

@@ -51,7 +51,8 @@ impl Session {
             .and_then(|()| self.judge(context.now, &actor.sender, envelope))
             .and_then(|timer| self.check_room(context, envelope).map(|()| timer));
         Plan::or_refusal(admitted.map(|timer| {
-            let event = self.accepted(envelope.clone(), timer.map(|it| self.timer_event(it)));
+            let event =
+                self.accepted(envelope.clone(), timer.map(|change| self.timer_event(change)));
             let acked = Acked { at: context.now, state: event.state(), duplicate: false };
             let record = Record { at: context.now, actor: Some(actor.clone()), event };
             Plan::record(record, Ok(acked))

@@ -16,37 +16,43 @@ use crate::{
 /// The evidence of the record that `head` has just passed. Payloads are as they were sent.
 pub(crate) fn evidence_of(head: &Head, record: &Record<SessionEvent>) -> Map<String, Value> {
     let commitment = |payload: &[u8]| {
-        decode_payload::<CommitmentPayload>(payload).ok().map(|it| it.projection())
+        decode_payload::<CommitmentPayload>(payload).ok().map(|fields| fields.projection())
     };
     let event = match &record.event {
-        SessionEvent::Started(it) => json!({
+        SessionEvent::Started(started) => json!({
             "type": "started",
-            "envelope": envelope(&it.envelope),
-            "mode": it.mode.mode,
-            "policy": { "policyId": it.policy.policy_id, "schemaVersion": it.policy.schema_version, "rules": it.policy.rules },
+            "envelope": envelope(&started.envelope),
+            "mode": started.mode.mode,
+            "policy": { "policyId": started.policy.policy_id, "schemaVersion": started.policy.schema_version, "rules": started.policy.rules },
         }),
-        SessionEvent::Accepted(it) if it.envelope.message_type == message_type::COMMITMENT => {
+        SessionEvent::Accepted(accepted)
+            if accepted.envelope.message_type == message_type::COMMITMENT =>
+        {
             json!({
                 "type": "resolved",
-                "envelope": envelope(&it.envelope),
-                "commitment": commitment(&it.envelope.payload),
-                "decisionId": it.decision_id,
+                "envelope": envelope(&accepted.envelope),
+                "commitment": commitment(&accepted.envelope.payload),
+                "decisionId": accepted.decision_id,
             })
         }
-        SessionEvent::Accepted(it) => {
-            json!({ "type": "accepted", "envelope": envelope(&it.envelope) })
+        SessionEvent::Accepted(accepted) => {
+            json!({ "type": "accepted", "envelope": envelope(&accepted.envelope) })
         }
-        SessionEvent::Suspended(it) => json!({ "type": "suspended", "reason": it.reason }),
-        SessionEvent::Resumed(it) => json!({ "type": "resumed", "reason": it.reason }),
-        SessionEvent::Cancelled(it) => json!({ "type": "cancelled", "reason": it.reason }),
-        SessionEvent::Expired(it) => json!({ "type": "expired", "reason": it.reason }),
+        SessionEvent::Suspended(suspended) => {
+            json!({ "type": "suspended", "reason": suspended.reason })
+        }
+        SessionEvent::Resumed(resumed) => json!({ "type": "resumed", "reason": resumed.reason }),
+        SessionEvent::Cancelled(cancelled) => {
+            json!({ "type": "cancelled", "reason": cancelled.reason })
+        }
+        SessionEvent::Expired(expired) => json!({ "type": "expired", "reason": expired.reason }),
         SessionEvent::ReceiptIssued(text) => json!({ "type": "receipt-issued", "receipt": text }),
         SessionEvent::GateAsked(id) => json!({ "type": "gate-asked", "decisionId": id }),
-        SessionEvent::Discarded(it) => json!({
+        SessionEvent::Discarded(summary) => json!({
             "type": "discarded",
-            "state": it.metadata.state().word(),
-            "commitment": it.resolution.as_deref().and_then(commitment),
-            "decisionId": it.decision_id,
+            "state": summary.metadata.state().word(),
+            "commitment": summary.resolution.as_deref().and_then(commitment),
+            "decisionId": summary.decision_id,
         }),
     };
     let members = [
@@ -59,12 +65,12 @@ pub(crate) fn evidence_of(head: &Head, record: &Record<SessionEvent>) -> Map<Str
     members.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
 }
 
-fn envelope(it: &Envelope) -> Value {
+fn envelope(envelope: &Envelope) -> Value {
     json!({
-        "messageType": it.message_type,
-        "messageId": it.message_id,
-        "sender": it.sender,
-        "timestamp": Utc(Timestamp(it.timestamp_unix_ms)),
-        "payloadBase64": STANDARD.encode(&it.payload),
+        "messageType": envelope.message_type,
+        "messageId": envelope.message_id,
+        "sender": envelope.sender,
+        "timestamp": Utc(Timestamp(envelope.timestamp_unix_ms)),
+        "payloadBase64": STANDARD.encode(&envelope.payload),
     })
 }

@@ -194,8 +194,8 @@ impl Session {
             message_type::PROGRESS => {}
             _ => {
                 let actor = record.actor.as_ref();
-                let sender =
-                    actor.map_or_else(|| AgentId::new(&envelope.sender), |it| it.sender.clone());
+                let sender = actor
+                    .map_or_else(|| AgentId::new(&envelope.sender), |actor| actor.sender.clone());
                 let turn = Turn::new(&sender, record.at, &self.parties, &());
                 self.mode_state.apply(turn, envelope).map_err(|_| Fault::Undecodable)?;
             }

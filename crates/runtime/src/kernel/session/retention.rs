@@ -43,34 +43,37 @@ impl Session {
     }
 
     pub(super) fn from_summary(summary: &Summary) -> Result<Self, Fault> {
-        let it = summary.metadata.clone();
+        let metadata = summary.metadata.clone();
         let start = SessionStartPayload {
-            participants: it.participants,
-            configuration_version: it.configuration_version,
+            participants: metadata.participants,
+            configuration_version: metadata.configuration_version,
             ..Default::default()
         };
         let started = Started {
             envelope: Envelope {
-                session_id: it.session_id,
-                sender: it.initiator,
+                session_id: metadata.session_id,
+                sender: metadata.initiator,
                 payload: start.encode_to_vec(),
                 ..Default::default()
             },
-            policy: PolicyDescriptor { policy_id: it.policy_version, ..Default::default() },
+            policy: PolicyDescriptor { policy_id: metadata.policy_version, ..Default::default() },
             mode: ModeDescriptor {
-                mode: it.mode,
-                mode_version: it.mode_version,
+                mode: metadata.mode,
+                mode_version: metadata.mode_version,
                 ..Default::default()
             },
             ..Default::default()
         };
-        let activity = it.participant_activity.into_iter().map(|it| {
-            let last_at = Timestamp(it.last_message_at_unix_ms);
-            (AgentId::new(it.participant_id), Activity { messages: it.message_count, last_at })
+        let activity = metadata.participant_activity.into_iter().map(|activity| {
+            let last_at = Timestamp(activity.last_message_at_unix_ms);
+            (
+                AgentId::new(activity.participant_id),
+                Activity { messages: activity.message_count, last_at },
+            )
         });
         Ok(Self {
-            context_id: it.context_id,
-            extension_keys: it.extension_keys,
+            context_id: metadata.context_id,
+            extension_keys: metadata.extension_keys,
             ordinal: summary.envelopes,
             activity: activity.collect(),
             resolution: summary.resolution.clone(),
@@ -78,7 +81,7 @@ impl Session {
             redeemed: summary.decision_id.clone(),
             tenants: summary.tenants.clone(),
             discarded: true,
-            ..Self::new(&started, Timestamp(it.started_at_unix_ms), &Modes::empty())?
+            ..Self::new(&started, Timestamp(metadata.started_at_unix_ms), &Modes::empty())?
         })
     }
 }

@@ -107,7 +107,9 @@ impl Replay {
         let of_kind = |kind: Kind| WhatIfEntryOutcome { kind: kind.into(), ..Default::default() };
         let judged = match (&self.session, &record.event, &record.actor) {
             (None, SessionEvent::Started(started), _) => Session::new(started, record.at, modes)
-                .map_or(Ok(()), |it| it.mode.check_start(&it.parties, &started.policy.rules)),
+                .map_or(Ok(()), |session| {
+                    session.mode.check_start(&session.parties, &started.policy.rules)
+                }),
             (None, ..) => return Ok(of_kind(Kind::NoSession)),
             (Some(session), ..) if session.state().is_final() => return Ok(of_kind(Kind::NotOpen)),
             (Some(session), SessionEvent::Accepted(accepted), Some(actor)) => {

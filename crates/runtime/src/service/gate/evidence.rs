@@ -104,33 +104,37 @@ impl Evidence {
             Bundle::new(about, &self.runtime_id, self.sessions.transactions.clock.now());
         let (evidence, sender) = (self.clone(), Some(caller.sender().clone()));
         let text = try_stream! {
-            let Bundle { format, issuer, issued_utc, about, .. } = &bundle;
-            let (format, issuer, issued, about) = (json!(format), json!(issuer), json!(issued_utc), json!(about));
-            let mut text = format!(r#"{{"format":{format},"issuer":{issuer},"issuedUtc":{issued},"about":{about},"#);
-            let (mut heads, mut has_decisions) = (BTreeMap::new(), false);
-            for end in contents.session.iter().chain(&contents.decisions) {
-                let (opening, id) = match end.stream().decision_id() {
-                    Some(id) if std::mem::replace(&mut has_decisions, true) => (",", id),
-                    Some(id) if contents.session.is_some() => (",\n\"decisions\":[", id),
-                    Some(id) => ("\n\"decisions\":[", id),
-                    None => ("\n\"session\":", bundle.about.as_str()),
-                };
-                text.extend([opening, r#"{"id":"#, &json!(id).to_string(), r#","events":["#]);
-                let mut chain = evidence.chain(end, sender.clone());
-                while let Some(event) = chain.next_event(&evidence).await? {
-                    yield std::mem::take(&mut text) + "\n" + &event;
-                    text.push(',');
+            let mut text = opening(&bundle);
+            let mut heads = BTreeMap::new();
+            let chains = [("session", contents.session.as_slice()), ("decisions", &contents.decisions)];
+            for (member, ends) in chains {
+                // A bundle has a list of decisions, and one session or none.
+                let (open, close) = if member == "session" { ("", "") } else { ("[", "]") };
+                if ends.is_empty() && open.is_empty() {
+                    continue;
                 }
-                text = "\n]}".to_owned();
-                heads.insert(id.to_owned(), chain.hash.unwrap_or_default());
+                text.extend([",\n\"", member, "\":", open]);
+                for (number, end) in ends.iter().enumerate() {
+                    let id = end.stream().decision_id().unwrap_or(&bundle.about);
+                    text.extend([comma(number), r#"{"id":"#, &json!(id).to_string(), r#","events":["#]);
+                    let mut chain = evidence.chain(end, sender.clone());
+                    for number in 0.. {
+                        let Some(event) = chain.next_event(&evidence).await? else { break };
+                        yield line(&mut text, number, event);
+                    }
+                    text += "\n]}";
+                    heads.insert(id.to_owned(), chain.hash.unwrap_or_default());
+                }
+                text += close;
             }
-            text += if has_decisions { "],\n\"policies\":[" } else { ",\n\"decisions\":[],\n\"policies\":[" };
+            text += ",\n\"policies\":[";
             for (number, version) in contents.policies.iter().enumerate() {
                 let document = evidence.policies.document(version).await?.to_string();
-                yield std::mem::take(&mut text) + if number == 0 { "\n" } else { ",\n" } + &document;
+                yield line(&mut text, number, document);
             }
             bundle.sign_heads(heads, evidence.keys.signer());
-            yield format!("{text}],\n\"heads\":{},\n\"signature\":{}}}\n", json!(bundle.heads), json!(bundle.signature));
+            let (heads, signature) = (json!(bundle.heads), json!(bundle.signature));
+            yield format!("{text}],\n\"heads\":{heads},\n\"signature\":{signature}}}\n");
         };
         Ok(Download { about: about.to_owned(), text: text.boxed() })
     }
@@ -140,6 +144,24 @@ impl Evidence {
         reader.charge_to(&self.answers, sender);
         ChainWriter { reader, end: end.position(), decision: None, hash: None }
     }
+}
+
+/// A bundle's JSON up to its chains.
+fn opening(Bundle { format, issuer, issued_utc, about, .. }: &Bundle) -> String {
+    let members =
+        json!({ "format": format, "issuer": issuer, "issuedUtc": issued_utc, "about": about });
+    members.to_string().trim_end_matches('}').to_owned()
+}
+
+fn comma(number: usize) -> &'static str {
+    if number == 0 { "" } else { "," }
+}
+
+/// An item of a list on a line of its own, after the text that has not been sent yet. It takes the
+/// item, which would otherwise stay in memory while the client reads.
+#[expect(clippy::needless_pass_by_value, reason = "see above")]
+fn line(unsent: &mut String, number: usize, item: String) -> String {
+    [&std::mem::take(unsent), comma(number), "\n", &item].concat()
 }
 
 impl Download {

@@ -87,7 +87,7 @@ impl Database {
         config.application_name(config.get_application_name().unwrap_or("macp").to_owned());
 
         let mut roots = RootCertStore::empty();
-        match authority.as_deref().filter(|it| *it != "system") {
+        match authority.as_deref().filter(|path| *path != "system") {
             Some(path) => {
                 let pem = files::read_text(path.as_ref()).context("`sslrootcert`")?;
                 let (added, _) = roots.add_parsable_certificates(
@@ -121,7 +121,7 @@ impl Database {
 fn is_local(host: &Host) -> bool {
     match host {
         Host::Tcp(name) => {
-            name == "localhost" || name.parse().is_ok_and(|it: IpAddr| it.is_loopback())
+            name == "localhost" || name.parse().is_ok_and(|address: IpAddr| address.is_loopback())
         }
         #[cfg(unix)]
         Host::Unix(_) => true,

@@ -72,7 +72,7 @@ async fn copy_table(
 ) -> anyhow::Result<()> {
     let shape = target.prepare(&format!("SELECT * FROM macp.{table}")).await?;
     let (names, types): (Vec<_>, Vec<_>) =
-        shape.columns().iter().map(|it| (it.name(), it.type_().clone())).unzip();
+        shape.columns().iter().map(|column| (column.name(), column.type_().clone())).unzip();
     let mut writer = pin!(BinaryCopyInWriter::new(
         target.copy_in(&format!("COPY macp.{table} FROM STDIN BINARY")).await?,
         &types
@@ -89,7 +89,7 @@ async fn copy_table(
             })
         };
         let values = types.iter().enumerate().map(value).collect::<Result<Vec<_>, _>>()?;
-        writer.as_mut().write_raw(values.iter().map(|it| &**it)).await?;
+        writer.as_mut().write_raw(values.iter().map(|value| &**value)).await?;
         copied_one();
     }
     Ok(writer.finish().await.map(drop)?)

@@ -172,7 +172,7 @@ impl Indexes for PostgresStore {
     async fn search(&self, search: Search) -> Result<Vec<SearchHit>, StoreError> {
         let numbered = (0_i32..)
             .zip(&search.all_of)
-            .flat_map(|(group, any_of)| any_of.iter().map(move |it| (it.0, group)));
+            .flat_map(|(group, any_of)| any_of.iter().map(move |entry| (entry.0, group)));
         let (labels, groups): (Vec<_>, Vec<_>) = numbered.unzip();
         let (count, (began, key)) =
             (i32::try_from(search.all_of.len()).unwrap_or(i32::MAX), search.bound());
@@ -220,7 +220,7 @@ impl Indexes for PostgresStore {
                     &query.since.0,
                     &query.after.as_str(),
                     &i64::from(query.limit),
-                    &query.entry.map(|it| it.0),
+                    &query.entry.map(|entry| entry.0),
                 ],
             )
             .await?;
@@ -305,13 +305,13 @@ impl Cluster for PostgresStore {
     }
 
     async fn now(&self) -> Result<Option<Timestamp>, StoreError> {
-        self.number("SELECT macp.now()", &[]).await.map(|it| Some(Timestamp(it)))
+        self.number("SELECT macp.now()", &[]).await.map(|millis| Some(Timestamp(millis)))
     }
 
     fn news(&self) -> BoxStream<'static, News> {
         let mut news = self.news.lock().take();
         stream::poll_fn(move |context| {
-            news.as_mut().map_or(std::task::Poll::Pending, |it| it.poll_recv(context))
+            news.as_mut().map_or(std::task::Poll::Pending, |receiver| receiver.poll_recv(context))
         })
         .boxed()
     }

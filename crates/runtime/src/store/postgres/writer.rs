@@ -92,8 +92,8 @@ impl Writer {
                         outbox.changed(
                             job.writes
                                 .into_iter()
-                                .filter(|it| !it.records.is_empty())
-                                .map(|it| it.stream),
+                                .filter(|write| !write.records.is_empty())
+                                .map(|write| write.stream),
                         );
                     }
                     let _ = job.done.send(outcome);
@@ -134,8 +134,12 @@ fn take_batch(waiting: &mut VecDeque<Job>) -> Vec<Job> {
         if clashes || batch.len() == BATCH_APPENDS || bytes > BATCH_BYTES {
             waiting.push_back(job);
         } else {
-            bytes +=
-                job.writes.iter().flat_map(|it| &it.records).map(|it| it.body.len()).sum::<usize>();
+            bytes += job
+                .writes
+                .iter()
+                .flat_map(|write| &write.records)
+                .map(|record| record.body.len())
+                .sum::<usize>();
             batch.push(job);
         }
     }
@@ -155,7 +159,7 @@ async fn commit(pool: &Pool, batch: &[Job]) -> Vec<Outcome> {
     };
     // Bad data or a broken constraint rolled the batch back, and only one append is to blame.
     let code = if let Failure::Postgres(error) = &failure {
-        error.code().map_or("", |it| it.code())
+        error.code().map_or("", |state| state.code())
     } else {
         ""
     };
@@ -179,12 +183,12 @@ async fn together(pool: &Pool, batch: &[Job]) -> Result<Vec<Outcome>, Failure> {
         for write in &job.writes {
             origins.push((number, write));
             writes.push(WriteRow::new(number, write, records.len() + 1));
-            records.extend(write.records.iter().map(|it| RecordRow {
+            records.extend(write.records.iter().map(|record| RecordRow {
                 write: small(writes.len()),
-                position: it.position.cast_signed(),
+                position: record.position.cast_signed(),
                 announced: write.announced,
-                hash: &it.hash,
-                body: &it.body,
+                hash: &record.hash,
+                body: &record.body,
             }));
         }
     }
@@ -194,8 +198,9 @@ async fn together(pool: &Pool, batch: &[Job]) -> Result<Vec<Outcome>, Failure> {
     for row in
         pool.query("SELECT * FROM macp.append($1, $2, $3)", &[&locks, &writes, &records]).await?
     {
-        let refused =
-            usize::try_from(row.try_get::<_, i32>(0)? - 1).ok().and_then(|it| origins.get(it));
+        let refused = usize::try_from(row.try_get::<_, i32>(0)? - 1)
+            .ok()
+            .and_then(|index| origins.get(index));
         let Some((outcome, write)) =
             refused.and_then(|(number, write)| Some((outcomes.get_mut(*number)?, write)))
         else {
@@ -226,14 +231,14 @@ impl<'a> WriteRow<'a> {
             first_record: small(first_record),
             indexed: write.index.is_some(),
             began: began.0,
-            due_at: due.map(|it| it.0),
-            active_until: active_until.map(|it| it.0),
-            added: added.iter().map(|it| it.0).collect(),
-            removed: removed.iter().map(|it| it.0).collect(),
+            due_at: due.map(|time| time.0),
+            active_until: active_until.map(|time| time.0),
+            added: added.iter().map(|entry| entry.0).collect(),
+            removed: removed.iter().map(|entry| entry.0).collect(),
             replaces_history: write.replaces_history,
             quota_label: write.quota.map(|(label, _)| label.0),
             quota: write.quota.map(|(_, limit)| limit.into()),
-            valid_until: write.valid_until.map(|it| it.0),
+            valid_until: write.valid_until.map(|time| time.0),
         }
     }
 }

@@ -68,7 +68,7 @@ impl<'a> Statements<'a> {
         let unindexed = IndexUpdate::default();
         let IndexUpdate { began, due, active_until, added, removed } =
             write.index.as_ref().unwrap_or(&unindexed);
-        let (due, active_until) = (due.map(|it| it.0), active_until.map(|it| it.0));
+        let (due, active_until) = (due.map(|time| time.0), active_until.map(|time| time.0));
         if known_key.is_none() {
             self.insert_stream.execute((
                 key,

@@ -39,10 +39,10 @@ impl SqliteStore {
         let mut copy = Connection::open(draft.path())?;
         let backup = Backup::new(&snapshot, &mut copy)?;
         while backup.step(PAGES_PER_STEP)? != StepResult::Done {
-            let it = backup.progress();
+            let pages = backup.progress();
             progress(
-                (it.pagecount - it.remaining).unsigned_abs().into(),
-                it.pagecount.unsigned_abs().into(),
+                (pages.pagecount - pages.remaining).unsigned_abs().into(),
+                pages.pagecount.unsigned_abs().into(),
             );
         }
         drop(backup);

@@ -60,7 +60,7 @@ pub(super) fn active(db: &Connection, query: &ActiveQuery) -> Result<Vec<(Stream
     const BY_LABEL: &str = "labels WHERE label = :label";
 
     let ActiveQuery { since, entry: label, after, limit } = query;
-    let (since, label, after) = (since.0, label.map(|it| it.0), after.as_str());
+    let (since, label, after) = (since.0, label.map(|entry| entry.0), after.as_str());
     let page = |candidates: &str, order: &str, budget: i64| {
         let sql = format!(
             "SELECT name, key FROM ({candidates} LIMIT :budget) AS found

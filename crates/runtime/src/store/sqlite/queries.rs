@@ -111,5 +111,8 @@ pub(super) fn position(row: &Row<'_>, column: usize) -> Result<u64> {
 pub(super) fn ends(db: &Connection, streams: &[StreamId]) -> Result<Vec<u64>> {
     let mut select =
         db.prepare_cached("SELECT coalesce((SELECT position FROM streams WHERE name = ?), 0)")?;
-    streams.iter().map(|it| select.query_row([it.as_str()], |row| position(row, 0))).collect()
+    streams
+        .iter()
+        .map(|stream| select.query_row([stream.as_str()], |row| position(row, 0)))
+        .collect()
 }

@@ -84,7 +84,11 @@ impl Page {
 
     /// What follows each `prefix`, up to the end of its attribute.
     pub(crate) fn after(&self, prefix: &str) -> Vec<String> {
-        self.text.split(prefix).skip(1).map(|it| it.split('"').next().unwrap().to_owned()).collect()
+        self.text
+            .split(prefix)
+            .skip(1)
+            .map(|rest| rest.split('"').next().unwrap().to_owned())
+            .collect()
     }
 
     #[track_caller]

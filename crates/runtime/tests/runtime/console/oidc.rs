@@ -45,7 +45,7 @@ async fn start(flags: &[&str]) -> (Arc<Mutex<Provider>>, TestServer) {
                 let form = fields(&body);
                 assert_eq!(head.headers["authorization"], format!("Basic {}", STANDARD.encode("console:hush")));
                 let challenge = URL_SAFE_NO_PAD.encode(Sha256::digest(&form["code_verifier"]));
-                let Some(asked) = provider.codes.remove(&form["code"]).filter(|it| it["code_challenge"] == challenge) else {
+                let Some(asked) = provider.codes.remove(&form["code"]).filter(|claims| claims["code_challenge"] == challenge) else {
                     return (400, json!({ "error": "invalid_grant" }).to_string());
                 };
                 let now = jsonwebtoken::get_current_timestamp();

@@ -39,7 +39,7 @@ async fn the_inbox_holds_what_i_can_approve_and_the_soonest_expiry_is_first() {
     }
     let inbox =
         async |who| Browser::signed_in(&server.http_url(), who).await.get("").await.after(ROW);
-    assert_eq!(inbox("lead").await, [1, 0, 2].map(|it| path(&asked[it])));
+    assert_eq!(inbox("lead").await, [1, 0, 2].map(|index| path(&asked[index])));
     assert_eq!(inbox("finance").await, [path(&asked[2])]);
     for nobody in ["owner", "foreigner", "bystander"] {
         assert_eq!(inbox(nobody).await, [""; 0], "{nobody}");
@@ -168,7 +168,7 @@ async fn the_archive_is_searched_and_a_session_shows_its_tally_and_its_denied_co
     send(&remote, held.envelope(LEAD, "Commitment", "c", &commitment)).await.unwrap_err();
 
     let mut observer = Browser::signed_in(&server.http_url(), "observer").await;
-    let [ended, held] = &[ended, held].map(|it| format!("/sessions/{}", it.id));
+    let [ended, held] = &[ended, held].map(|session| format!("/sessions/{}", session.id));
     for (query, expected) in [
         ("", vec![held, ended]),
         (
@@ -220,8 +220,11 @@ async fn the_archive_is_searched_and_a_session_shows_its_tally_and_its_denied_co
 async fn a_long_session_and_a_long_archive_come_in_pages() {
     let server = crate::support::TestServer::start(&[]).await;
     let long = DecisionSession::random();
-    accept(&server.grpc, [long.start()].into_iter().chain((0..150).map(|it| long.proposal(it))))
-        .await;
+    accept(
+        &server.grpc,
+        [long.start()].into_iter().chain((0..150).map(|number| long.proposal(number))),
+    )
+    .await;
     accept(&server.grpc, (0..55).map(|_| DecisionSession::random().start())).await;
     let mut browser = Browser::signed_in(&server.url(""), "anyone").await;
 

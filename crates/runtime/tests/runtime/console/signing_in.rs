@@ -39,7 +39,7 @@ async fn the_cookie_opens_the_console_and_nothing_else() {
                 .body("{}"),
         ]
     };
-    for request in apis().into_iter().chain(apis().map(|it| it.bearer_auth(&cookie))) {
+    for request in apis().into_iter().chain(apis().map(|request| request.bearer_auth(&cookie))) {
         assert_eq!(browser.send(request).await.status, 401);
     }
 
@@ -92,7 +92,7 @@ async fn a_sign_in_outlives_a_restart_but_not_its_token() {
     let start = |file: Option<&str>| {
         let mut command = serve(&folder.path().join("data"));
         ServerProcess::start(
-            command.envs(file.map(|it| ("MACP_AUTH_TOKENS_FILE", folder.path().join(it)))),
+            command.envs(file.map(|name| ("MACP_AUTH_TOKENS_FILE", folder.path().join(name)))),
         )
         .unwrap()
     };
@@ -101,8 +101,8 @@ async fn a_sign_in_outlives_a_restart_but_not_its_token() {
     let mut browser = Browser::signed_in(&start(Some("tokens.json")).http_url(), &token).await;
 
     let server = start(Some("tokens.json"));
-    for it in [&mut browser, &mut in_dev] {
-        it.root = Browser::new(&server.http_url()).root;
+    for signed_out in [&mut browser, &mut in_dev] {
+        signed_out.root = Browser::new(&server.http_url()).root;
     }
     assert_eq!((browser.is_signed_in().await, in_dev.is_signed_in().await), (true, false));
     assert_eq!(macp(folder.path(), "token revoke lead --file tokens.json", &[]).code, 0);

@@ -111,7 +111,7 @@ async fn of_racing_changes_one_wins() {
             .map(async |worker| agent.act(&id, &redeem(refund(50), &format!("w{worker}"))).await),
     )
     .await;
-    let lost = answers.iter().filter(|it| matches!(it, Err(ClientError::Refused(error)) if error.code == GateCode::AlreadyRedeemed));
+    let lost = answers.iter().filter(|answer| matches!(answer, Err(ClientError::Refused(error)) if error.code == GateCode::AlreadyRedeemed));
     assert_eq!((answers.iter().flatten().count(), lost.count()), (1, 49));
 
     let (lead, peer) = (gate.with_token("lead"), gate.with_token("peer"));

@@ -78,7 +78,9 @@ impl<'a> Talk<'a> {
             .engine
             .send(Ok(who(sender)), Envelope { mode: self.mode.into(), ..envelope })
             .await;
-        ack.error.map_or(Value::Null, |it| serde_json::from_slice(&it.details).expect(&it.message))
+        ack.error.map_or(Value::Null, |error| {
+            serde_json::from_slice(&error.details).expect(&error.message)
+        })
     }
 
     /// `accepted` or the denial's code, and the decision that it names.
@@ -122,7 +124,7 @@ impl<'a> Talk<'a> {
             .decisions
             .iter()
             .rev()
-            .map(|it| it.status)
+            .map(|view| view.status)
             .collect()
     }
 }
@@ -282,7 +284,7 @@ async fn a_lapsed_decision_is_made_anew_up_to_a_cap_and_the_end_cancels_all() {
         .unwrap();
     let statuses = talk.statuses().await;
     assert_eq!(
-        (statuses.len(), statuses.iter().filter(|it| **it == Status::Cancelled).count()),
+        (statuses.len(), statuses.iter().filter(|status| **status == Status::Cancelled).count()),
         (32, 31)
     );
 

@@ -108,7 +108,7 @@ async fn a_server_that_signs_what_its_policy_forbids_is_found_out() {
         *chains.pointer_mut(pointer).unwrap() = value;
         let rechain = |forged: Chain| {
             let mut chain = Chain::new(forged.id);
-            forged.events.into_iter().for_each(|it| chain.push(it));
+            forged.events.into_iter().for_each(|event| chain.push(event));
             chain
         };
         let decisions = serde_json::from_value::<Vec<Chain>>(chains)

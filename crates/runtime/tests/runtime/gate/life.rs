@@ -265,8 +265,12 @@ async fn abstaining_never_permits_and_keeps_nothing_without_a_policy() {
     );
     assert_eq!(desk.act("bystander", &reviewed, redeem(refund(1), "k")).await, "not-permitted");
     desk.wait(172_800_000);
-    let queue =
-        desk.0.engine.decisions(&who("auditor"), &query(|it| it.in_review = true)).await.unwrap();
+    let queue = desk
+        .0
+        .engine
+        .decisions(&who("auditor"), &query(|query| query.in_review = true))
+        .await
+        .unwrap();
     assert!(matches!(&queue.decisions[..], [only] if only.reviews[0].overdue));
 
     let mut stray = request(1);
@@ -298,7 +302,9 @@ async fn lists_show_each_caller_what_it_may_read() {
             query.page_size = std::num::NonZeroU32::new(2);
             let page = desk.0.engine.decisions(&who(sender), &query).await.unwrap();
             amounts.extend(
-                page.decisions.iter().map(|it| it.action.parameters["amount"].as_u64().unwrap()),
+                page.decisions
+                    .iter()
+                    .map(|view| view.action.parameters["amount"].as_u64().unwrap()),
             );
             query.page_token = page.next_page_token;
             if query.page_token.is_empty() {
@@ -306,10 +312,10 @@ async fn lists_show_each_caller_what_it_may_read() {
             }
         }
     };
-    let (all, awaiting) = (DecisionQuery::default, || query(|it| it.awaiting_me = true));
+    let (all, awaiting) = (DecisionQuery::default, || query(|query| query.awaiting_me = true));
     assert_eq!(amounts("observer", all()).await, [20_001, 5001, 5000, 1000, 1]);
     assert_eq!(
-        amounts(LEAD, query(|it| it.status = Some(Status::Pending))).await,
+        amounts(LEAD, query(|query| query.status = Some(Status::Pending))).await,
         [5001, 5000, 1000]
     );
     assert_eq!(amounts("finance", all()).await, [5001, 5000]);
@@ -331,7 +337,7 @@ async fn a_version_never_changes_and_scopes_never_overlap() {
         let outcome = desk.0.engine.publish_gate_policy(&who(sender), text, Format::Yaml).await;
         outcome
             .map(|(view, is_new)| (view.active, is_new))
-            .map_err(|it| (it.code, it.path().to_owned()))
+            .map_err(|error| (error.code, error.path().to_owned()))
     };
     let refused = |code, path: &str| Err((code, path.to_owned()));
     let other = refunds::POLICY.replace("policyId: refunds", "policyId: other");
@@ -378,7 +384,7 @@ async fn nobody_overrides_their_own_policy_or_reviews_their_own_override() {
             serde_json::from_value(grants(person)).unwrap(),
         )
         .unwrap();
-        desk.0.engine.act(&caller, id, command).await.map_err(|it| it.code.as_str())
+        desk.0.engine.act(&caller, id, command).await.map_err(|error| error.code.as_str())
     };
     let (denied, overrule) =
         (desk.ask(99_999).await.record.decision_id, || overrule(desk.0.engine.now().plus(1000)));

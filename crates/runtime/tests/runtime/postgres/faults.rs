@@ -42,7 +42,7 @@ async fn while_the_database_is_away_callers_are_told_to_retry_and_then_it_all_wo
     assert_eq!(code(send(&node.remote, session.proposal(0)).await), ErrorCode::InternalError);
     assert!(node.remote.state(LEAD, &session.id).await.is_err(), "not even from the cache");
     assert!(
-        matches!(gate.decide(&request).await, Err(ClientError::Refused(it)) if it.code.is_retryable())
+        matches!(gate.decide(&request).await, Err(ClientError::Refused(error)) if error.code.is_retryable())
     );
     assert_eq!((probe("readyz").await, probe("healthz").await), (503, 200));
 
@@ -100,7 +100,7 @@ impl Load {
 
     async fn deliver(&self, envelope: &Envelope) {
         loop {
-            match self.node().send(LEAD, envelope.clone()).await.map(|it| it.error) {
+            match self.node().send(LEAD, envelope.clone()).await.map(|ack| ack.error) {
                 Ok(None) => break,
                 Ok(Some(error)) => assert_eq!(error.code, "INTERNAL_ERROR", "{error:?}"),
                 Err(_) => {}
@@ -153,7 +153,7 @@ async fn nothing_is_lost_or_repeated_across_killed_nodes_and_database_crashes() 
     let cluster = Cluster::new();
     let mut nodes = cluster.nodes::<2>(&[]).await;
     let load = std::sync::Arc::new(Load {
-        nodes: Mutex::new(nodes.iter().map(|it| it.remote.clone()).collect()),
+        nodes: Mutex::new(nodes.iter().map(|node| node.remote.clone()).collect()),
         turn: 0.into(),
         acknowledged: 0.into(),
         retries: 0.into(),

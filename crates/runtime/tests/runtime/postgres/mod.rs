@@ -41,7 +41,7 @@ impl Cluster {
         let start =
             || ServerProcess::start(self.command().envs(variables.iter().copied())).unwrap();
         let processes = std::thread::scope(|scope| {
-            [(); N].map(|()| scope.spawn(start)).map(|it| it.join().unwrap())
+            [(); N].map(|()| scope.spawn(start)).map(|thread| thread.join().unwrap())
         });
         let nodes = futures_util::future::join_all(processes.map(Node::new)).await;
         nodes.try_into().ok().unwrap()

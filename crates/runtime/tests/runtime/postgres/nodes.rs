@@ -53,10 +53,12 @@ impl<T: Target> Target for Alternating<T> {
     }
 
     async fn register_policy(&self, agent: &str, policy: PolicyDescriptor) -> anyhow::Result<()> {
-        if let Some(it) = self.in_process() {
+        if let Some(local) = self.in_process() {
             // An earlier scenario may have used the id.
-            let _ =
-                it.engine.unregister_policy(&Identity::dev(agent), policy.policy_id.clone()).await;
+            let _ = local
+                .engine
+                .unregister_policy(&Identity::dev(agent), policy.policy_id.clone())
+                .await;
         }
         self.next().register_policy(agent, policy).await
     }
@@ -98,7 +100,7 @@ impl<T: Target> Target for Alternating<T> {
 async fn every_scenario_passes_on_alternating_nodes() {
     let cluster = Cluster::new();
     let nodes = cluster.nodes::<2>(&[]).await;
-    let target = Alternating(nodes.each_ref().map(|it| it.remote.clone()), AtomicUsize::new(0));
+    let target = Alternating(nodes.each_ref().map(|node| node.remote.clone()), AtomicUsize::new(0));
     let report = Corpus::load(&[SCENARIOS]).unwrap().run(&target, &Modes::built_in()).await;
     assert!(report.is_success(), "{report}");
 
@@ -126,19 +128,21 @@ async fn racing_votes_commitments_and_redemptions_have_one_winner() {
             envelopes
                 .into_iter()
                 .zip(nodes.iter().cycle())
-                .map(|(it, node)| send(&node.remote, it)),
+                .map(|(envelope, node)| send(&node.remote, envelope)),
         )
         .await;
         assert!(
-            acks.iter()
-                .all(|it| it.as_ref().err().is_none_or(|it| it.code != ErrorCode::InternalError)),
+            acks.iter().all(|ack| ack
+                .as_ref()
+                .err()
+                .is_none_or(|refusal| refusal.code != ErrorCode::InternalError)),
             "{acks:?}"
         );
-        acks.iter().flatten().filter(|it| !it.duplicate).count()
+        acks.iter().flatten().filter(|ack| !ack.duplicate).count()
     };
     let variants = |envelope: Envelope| {
-        (0..4).map(move |it| Envelope {
-            message_id: format!("{}-{}", envelope.message_id, it / 2),
+        (0..4).map(move |number| Envelope {
+            message_id: format!("{}-{}", envelope.message_id, number / 2),
             ..envelope.clone()
         })
     };
@@ -151,8 +155,10 @@ async fn racing_votes_commitments_and_redemptions_have_one_winner() {
         )
         .await;
         assert_eq!(
-            race(VOTERS.iter().flat_map(|it| variants(session.vote(it, "APPROVE"))).collect())
-                .await,
+            race(
+                VOTERS.iter().flat_map(|voter| variants(session.vote(voter, "APPROVE"))).collect()
+            )
+            .await,
             3
         );
         let commitment =
@@ -162,7 +168,9 @@ async fn racing_votes_commitments_and_redemptions_have_one_winner() {
             1
         );
         let [one, other] = &join_all(
-            nodes.iter().map(|it| async { it.remote.history(LEAD, &session.id).await.unwrap() }),
+            nodes
+                .iter()
+                .map(|node| async { node.remote.history(LEAD, &session.id).await.unwrap() }),
         )
         .await[..] else {
             panic!()
@@ -185,8 +193,11 @@ async fn racing_votes_commitments_and_redemptions_have_one_winner() {
         });
         let lost = join_all(attempts).await.into_iter().filter_map(Result::err);
         assert_eq!(
-            lost.inspect(|it| assert!(it.to_string().starts_with("already-redeemed"), "{it}"))
-                .count(),
+            lost.inspect(|error| assert!(
+                error.to_string().starts_with("already-redeemed"),
+                "{error}"
+            ))
+            .count(),
             9
         );
     }
@@ -217,8 +228,8 @@ async fn streams_watches_and_waits_cross_nodes_also_when_notifications_are_lost(
                 next(&mut sessions)
                     .await
                     .event
-                    .filter(|it| it.session.as_ref().unwrap().session_id == session.id)
-                    .map(|it| it.event_type()),
+                    .filter(|event| event.session.as_ref().unwrap().session_id == session.id)
+                    .map(|event| event.event_type()),
             );
         }
         assert_eq!(
@@ -232,7 +243,11 @@ async fn streams_watches_and_waits_cross_nodes_also_when_notifications_are_lost(
         let policy = unanimous(&format!("policy.{deaf}"));
         far.remote.register_policy("admin", policy.clone()).await.unwrap();
         assert!(
-            next(&mut policies).await.descriptors.iter().any(|it| it.policy_id == policy.policy_id)
+            next(&mut policies)
+                .await
+                .descriptors
+                .iter()
+                .any(|descriptor| descriptor.policy_id == policy.policy_id)
         );
 
         let pending = far.gate.with_token(LEAD).decide(&refunds::request(100)).await.unwrap();
@@ -264,8 +279,8 @@ async fn a_signal_far_over_the_size_of_a_notification_crosses_nodes_once() {
             == 2
     })
     .await;
-    let mut watches = join_all(nodes.iter().map(|it| async {
-        it.remote.0.with_token("any").watch(WatchSignalsRequest::default()).await.unwrap()
+    let mut watches = join_all(nodes.iter().map(|node| async {
+        node.remote.0.with_token("any").watch(WatchSignalsRequest::default()).await.unwrap()
     }))
     .await;
     for size in [900_000, 1] {
@@ -308,7 +323,7 @@ async fn no_node_goes_by_a_policy_that_another_has_replaced() {
         let redeemed =
             other.act(&allowed.record.decision_id, &refunds::redeem(refunds::refund(1), "k")).await;
         assert!(
-            matches!(redeemed, Err(ClientError::Refused(it)) if it.code == GateCode::PolicySuperseded)
+            matches!(redeemed, Err(ClientError::Refused(error)) if error.code == GateCode::PolicySuperseded)
         );
     }
     let session = DecisionSession { policy: "policy.late".into(), ..DecisionSession::random() };
@@ -350,7 +365,7 @@ async fn whichever_node_is_alive_handles_deadlines_webhooks_and_sign_ins() {
         .await
         .unwrap();
     assert_eq!(
-        ends.iter().map(|it| it.get(0)).collect::<Vec<i64>>(),
+        ends.iter().map(|row| row.get(0)).collect::<Vec<i64>>(),
         [2],
         "each deadline is recorded once"
     );

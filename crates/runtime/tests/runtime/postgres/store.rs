@@ -35,7 +35,7 @@ async fn it_passes_the_store_suite() {
 async fn nodes_that_start_together_migrate_once_and_a_newer_format_is_refused() {
     let cluster = Cluster::new();
     let stores = join_all((0..8).map(|_| open(&cluster))).await;
-    assert!(stores.iter().all(|it| it.runtime_id() == stores[0].runtime_id()));
+    assert!(stores.iter().all(|store| store.runtime_id() == stores[0].runtime_id()));
 
     cluster
         .sql()
@@ -53,18 +53,19 @@ async fn crossing_batches_neither_deadlock_nor_pass_a_quota() {
     let stores = join_all((0..3).map(|_| open(&cluster))).await;
     let label = IndexEntry::new("test", "scarce");
     for round in 0..20 {
-        let names: Vec<_> = (0..30).map(|it| format!("{round}-{it}")).collect();
-        let pairs =
-            |turn: usize| (0..15).map(move |it| (2 * it + turn) % 30).map(|it| [it, (it + 1) % 30]);
+        let names: Vec<_> = (0..30).map(|number| format!("{round}-{number}")).collect();
+        let pairs = |turn: usize| {
+            (0..15).map(move |pair| (2 * pair + turn) % 30).map(|first| [first, (first + 1) % 30])
+        };
         let appends = stores.iter().enumerate().flat_map(|(turn, store)| {
             let names = &names;
             pairs(turn).map(move |pair| {
-                store.append(pair.iter().map(|it| write(&names[*it], 0, &["x"])).collect())
+                store.append(pair.iter().map(|index| write(&names[*index], 0, &["x"])).collect())
             })
         });
         let outcomes = join_all(appends).await;
         assert!(
-            outcomes.iter().all(|it| matches!(it, Ok(()) | Err(StoreError::Conflict(_)))),
+            outcomes.iter().all(|outcome| matches!(outcome, Ok(()) | Err(StoreError::Conflict(_)))),
             "{outcomes:?}"
         );
         let written: u64 = stores[0]
@@ -76,11 +77,11 @@ async fn crossing_batches_neither_deadlock_nor_pass_a_quota() {
         assert_eq!(written, 2 * outcomes.iter().flatten().count() as u64);
     }
     let index = Some(IndexUpdate { added: vec![label], ..IndexUpdate::default() });
-    let takers = (0..60).map(|it| {
-        stores[it % 3].append(vec![Write {
+    let takers = (0..60).map(|number| {
+        stores[number % 3].append(vec![Write {
             index: index.clone(),
             quota: Some((label, 7)),
-            ..write(&format!("q{it}"), 0, &["x"])
+            ..write(&format!("q{number}"), 0, &["x"])
         }])
     });
     assert_eq!(join_all(takers).await.iter().flatten().count(), 7);
@@ -91,7 +92,7 @@ async fn an_append_that_the_database_rejects_spares_its_neighbours() {
     let cluster = Cluster::new();
     let store = open(&cluster).await;
     let outcomes =
-        join_all(["a", "b\0", "c"].map(|it| store.append(vec![write(it, 0, &["x"])]))).await;
+        join_all(["a", "b\0", "c"].map(|name| store.append(vec![write(name, 0, &["x"])]))).await;
     assert!(matches!(outcomes[..], [Ok(()), Err(StoreError::Failed(_)), Ok(())]), "{outcomes:?}");
 }
 
@@ -116,7 +117,7 @@ async fn the_feed_waits_for_a_late_commit_and_for_nothing_else() {
         .unwrap()
         .records
         .iter()
-        .map(|(it, _)| it.to_string())
+        .map(|(stream, _)| stream.to_string())
         .collect();
     assert_eq!(names, ["late", "prompt"]);
 }
@@ -185,7 +186,8 @@ async fn a_copied_store_goes_on_where_it_stopped() {
     let (old, gate) = gated_server(cluster.folder.path(), &[]).await;
     let (sessions, request) = ([(); 20].map(|()| DecisionSession::random()), refunds::request(100));
     let remote = Remote::connect(&old.grpc_url()).await.unwrap();
-    join_all(sessions.iter().map(|it| accept(&remote, it.whole().into_iter().take(4)))).await;
+    join_all(sessions.iter().map(|session| accept(&remote, session.whole().into_iter().take(4))))
+        .await;
     let pending = gate.with_token(LEAD).decide(&request).await.unwrap();
     let (url, folder) = (cluster.database.url(), cluster.folder.path());
     let run =
@@ -205,9 +207,14 @@ async fn a_copied_store_goes_on_where_it_stopped() {
         .act(&pending.record.decision_id, &refunds::approve(&pending))
         .await
         .unwrap();
-    join_all(sessions.iter().map(|it| accept(&one.remote, it.whole().into_iter().skip(4)))).await;
+    join_all(
+        sessions.iter().map(|session| accept(&one.remote, session.whole().into_iter().skip(4))),
+    )
+    .await;
     let histories =
-        try_join_all(sessions.iter().map(|it| other.remote.history(LEAD, &it.id))).await.unwrap();
+        try_join_all(sessions.iter().map(|session| other.remote.history(LEAD, &session.id)))
+            .await
+            .unwrap();
     assert_eq!(histories, sessions.each_ref().map(DecisionSession::whole));
     assert_eq!(run("verify").code, 0);
     assert!(run("backup copy").stderr.contains("MACP_DATABASE_URL is set"));
