@@ -65,8 +65,9 @@ impl Call {
             bytes += chunk.len();
             chunks.push(chunk);
             if bytes > SMALL_BODY_BYTES && share.is_none() {
-                share =
-                    Some(self.api.uploads.take(&self.sender(), declared.unwrap_or(limit)).await);
+                let sender = self.sender();
+                let _queued = self.api.queued_uploads.try_take(&sender, 1)?;
+                share = Some(self.api.uploads.take(&sender, declared.unwrap_or(limit)).await);
             }
         }
         if let Some(share) = &mut share {

@@ -46,7 +46,9 @@ pub(crate) struct Api {
     held_connections: Budget,
     /// Large bodies as they were sent.
     uploads: Budget,
-    /// The same once they are parsed. It is apart, since a request needs it while it holds an upload.
+    /// Large bodies that wait for room. The transport holds the start of each.
+    queued_uploads: Budget,
+    /// Large bodies once they are parsed. It is apart, since a request needs it while it holds an upload.
     parsing: Budget,
 }
 
@@ -66,6 +68,7 @@ impl Api {
                 connections.div_ceil(2),
             ),
             uploads: Budget::of_bytes(limits.buffer_bytes.get()),
+            queued_uploads: Budget::new("large requests that wait for room", 512, 256),
             parsing: Budget::of_bytes(limits.buffer_bytes.get()),
             engine,
             auth,

@@ -126,7 +126,7 @@ pub struct LimitSettings {
     pub max_pending_decisions: NonZeroU32,
 
     /// Roughly the most memory for large requests as sent, as much again for them parsed, and for unread answers. One sender gets half
-    #[arg(long, env = "MACP_BUFFER_BYTES", value_name = "BYTES", default_value = "67108864")]
+    #[arg(long, env = "MACP_BUFFER_BYTES", value_name = "BYTES", default_value = "50331648")]
     pub buffer_bytes: NonZeroUsize,
 
     /// How many sessions one sender may start in a minute

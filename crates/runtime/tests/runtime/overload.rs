@@ -29,13 +29,23 @@ const MIB: usize = 1024 * 1024;
 
 /// Sends a request over HTTP/1.1, from a socket that takes little unless it is read.
 async fn raw(server: &ServerProcess, token: &str, route: &str, body: &str) -> TcpStream {
+    raw_start(server, token, route, body, body.len()).await
+}
+
+/// The same, with only the start of a body of `length` bytes.
+async fn raw_start(
+    server: &ServerProcess,
+    token: &str,
+    route: &str,
+    body: &str,
+    length: usize,
+) -> TcpStream {
     let socket = TcpSocket::new_v4().unwrap();
     socket.set_recv_buffer_size(64 * 1024).unwrap();
     let mut socket = socket.connect(server.address("HTTP is").parse().unwrap()).await.unwrap();
     let head = format!(
         "{route} HTTP/1.1\r\nhost: macp\r\nauthorization: Bearer {token}\r\n\
-         content-type: application/json\r\ncontent-length: {}\r\n\r\n",
-        body.len()
+         content-type: application/json\r\ncontent-length: {length}\r\n\r\n"
     );
     socket.write_all((head + body).as_bytes()).await.unwrap();
     socket
@@ -196,6 +206,25 @@ async fn many_large_requests_at_once_take_turns() {
     assert_eq!(join_all(read).await, [Status::Pending; 24]);
     let peak = peak_kib(server.child()).unwrap();
     assert!(peak < CAP_KIB, "it held {peak} KiB");
+}
+
+#[tokio::test]
+async fn only_so_many_large_requests_wait_for_room() {
+    let data = tempfile::tempdir().unwrap();
+    let settings = [("MACP_BUFFER_BYTES", "1000000"), ("MACP_REQUEST_TIMEOUT_SECS", "600")];
+    let (server, gate) = gated_server(data.path(), &settings).await;
+    let (start, mut answers) = (" ".repeat(20_000), JoinSet::new());
+    // One has the sender's room, 256 wait, and three are too many.
+    for _ in 0..260 {
+        let mut socket = raw_start(&server, LEAD, "POST /gate/v1/decisions", &start, MIB).await;
+        answers.spawn(async move { head_of(&mut socket).await });
+    }
+    for _ in 0..3 {
+        let head = answers.join_next().await.unwrap().unwrap();
+        assert!(head.starts_with("HTTP/1.1 429"), "{head}");
+    }
+    gate.with_token(LEAD).decide(&request(180)).await.unwrap();
+    assert!(answers.try_join_next().is_none());
 }
 
 #[tokio::test]
