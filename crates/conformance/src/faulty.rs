@@ -6,9 +6,9 @@ use async_trait::async_trait;
 use macp_runtime::{
     log::{IndexEntry, StreamId},
     store::{
-        ActiveQuery, Cluster, Cursor, Expiring, Feed, FeedPage, Housekeeping, IndexedStream,
-        Indexes, Maintenance, Page, Records, Scan, Search, SearchHit, Store, StoreError,
-        StreamIndex, Write,
+        ActiveQuery, Attachments, Cluster, Cursor, Expiring, Feed, FeedPage, Housekeeping,
+        IndexedStream, Indexes, Maintenance, Page, Records, Scan, Search, SearchHit, Store,
+        StoreError, StreamIndex, Write,
     },
 };
 use macp_types::Timestamp;
@@ -79,6 +79,10 @@ impl<F: Faults> Records for Faulty<F> {
         self.reading(self.inner.read(stream, after)).await
     }
 
+    async fn read_one(&self, stream: &StreamId, position: Option<u64>) -> Result<Page, StoreError> {
+        self.reading(self.inner.read_one(stream, position)).await
+    }
+
     async fn ends(&self, streams: &[StreamId]) -> Result<Vec<u64>, StoreError> {
         self.reading(self.inner.ends(streams)).await
     }
@@ -86,6 +90,17 @@ impl<F: Faults> Records for Faulty<F> {
     /// Decision ids follow from it, so it is the same in every run.
     fn runtime_id(&self) -> &'static str {
         "faulty"
+    }
+}
+
+#[async_trait]
+impl<F: Faults> Attachments for Faulty<F> {
+    async fn attachment(&self, stream: &StreamId) -> Result<Option<Vec<u8>>, StoreError> {
+        self.reading(self.inner.attachment(stream)).await
+    }
+
+    async fn finish_erasing(&self) -> Result<(), StoreError> {
+        self.call(self.inner.finish_erasing()).await
     }
 }
 

@@ -8,6 +8,8 @@ pub mod properties;
 
 // Public only for this workspace's tests and tasks. They may change in any release.
 #[doc(hidden)]
+pub mod assistant;
+#[doc(hidden)]
 pub mod faulty;
 #[doc(hidden)]
 pub mod refunds;

@@ -36,6 +36,8 @@ pub fn cast() -> Value {
         "both": with(&["support-lead", "finance"]),
         "controller": with(&["controller"]),
         "auditor": with(&["auditor"]),
+        "deputy": with(&["support-deputy"]),
+        "guard": { "can_halt": true, "tenants": ["acme"] },
         "bystander": with(&[]),
         "executor": { "can_redeem": true, "tenants": ["acme"] },
         "observer": { "is_observer": true, "tenants": ["*"] },

@@ -12,7 +12,7 @@ use serde_json::{Map, Value};
 
 use crate::{Pointer, Problem, Problems, Timestamp, intended, json};
 
-/// A schema without references, ready for use.
+/// A schema, ready for use.
 #[derive(Debug, Deserialize)]
 #[serde(untagged)]
 enum Node {
@@ -23,6 +23,9 @@ enum Node {
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Keywords {
+    /// Only to one of the root's `$defs`.
+    #[serde(rename = "$ref")]
+    reference: Option<String>,
     r#type: Value,
     r#enum: Vec<Value>,
     r#const: Option<Value>,
@@ -77,30 +80,50 @@ fn patterns<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Vec<Pat
 }
 
 #[derive(Debug)]
-pub struct Checker(Node);
+pub struct Checker {
+    root: Node,
+    definitions: Definitions,
+}
+
+/// The types that contain themselves, by name.
+type Definitions = BTreeMap<String, Node>;
 
 impl Checker {
     /// A schema that cannot be read refuses everything.
     pub fn new(schema: &Schema) -> Self {
-        Self(Node::deserialize(schema.as_value()).unwrap_or(Node::Constant(false)))
+        let definitions = schema.get("$defs").and_then(|all| Definitions::deserialize(all).ok());
+        Self {
+            root: Node::deserialize(schema.as_value()).unwrap_or(Node::Constant(false)),
+            definitions: definitions.unwrap_or_default(),
+        }
     }
 
     pub fn check(&self, value: &Value) -> Problems {
-        self.0.problems(value, &Pointer::default())
+        self.root
+            .problems(value, Place { path: &Pointer::default(), definitions: &self.definitions })
     }
 }
 
+/// Where in the document a value is, and what its schema may refer to.
+#[derive(Clone, Copy)]
+struct Place<'a> {
+    path: &'a Pointer,
+    definitions: &'a Definitions,
+}
+
 impl Node {
-    fn problems(&self, value: &Value, path: &Pointer) -> Problems {
+    fn problems(&self, value: &Value, place: Place<'_>) -> Problems {
         let mut problems = Problems::default();
-        self.check(value, path, &mut problems);
+        self.check(value, place, &mut problems);
         problems
     }
 
-    fn check(&self, value: &Value, path: &Pointer, problems: &mut Problems) {
+    fn check(&self, value: &Value, place: Place<'_>, problems: &mut Problems) {
         match self {
-            Self::Constant(allowed) => problems.require(*allowed, path.clone(), "is not allowed"),
-            Self::Keywords(keywords) => keywords.check(value, path, problems),
+            Self::Constant(allowed) => {
+                problems.require(*allowed, place.path.clone(), "is not allowed")
+            }
+            Self::Keywords(keywords) => keywords.check(value, place, problems),
         }
     }
 
@@ -111,28 +134,33 @@ impl Node {
 }
 
 impl Keywords {
-    fn check(&self, value: &Value, path: &Pointer, problems: &mut Problems) {
+    fn check(&self, value: &Value, place: Place<'_>, problems: &mut Problems) {
+        if let Some(reference) = &self.reference {
+            let named =
+                reference.strip_prefix("#/$defs/").and_then(|name| place.definitions.get(name));
+            named.unwrap_or(&Node::Constant(false)).check(value, place, problems);
+        }
         if let Some(expected) = self.unmet(value) {
-            return problems.add(path.clone(), format!("must be {expected}"));
+            return problems.add(place.path.clone(), format!("must be {expected}"));
         }
         match value {
-            Value::Object(members) => self.check_members(members, path, problems),
-            Value::Array(items) => self.check_items(items, path, problems),
+            Value::Object(members) => self.check_members(members, place, problems),
+            Value::Array(items) => self.check_items(items, place, problems),
             _ => {}
         }
-        self.check_alternatives(value, path, problems);
+        self.check_alternatives(value, place, problems);
         for part in &self.all_of {
-            part.check(value, path, problems);
+            part.check(value, place, problems);
         }
         if let (Some(condition), Some(then)) = (&self.r#if, &self.then)
-            && condition.problems(value, path).is_empty()
+            && condition.problems(value, place).is_empty()
         {
             let since = condition
                 .tag()
                 .map(|(key, name)| format!(", since `{key}` is {}", word(name)))
                 .unwrap_or_default();
             problems.extend(
-                then.problems(value, path)
+                then.problems(value, place)
                     .into_iter()
                     .map(|problem| Problem { message: problem.message + &since, ..problem }),
             );
@@ -202,27 +230,32 @@ impl Keywords {
             .or_else(|| unmet(self.maximum, "at most", f64::le))
     }
 
-    fn check_items(&self, items: &[Value], path: &Pointer, problems: &mut Problems) {
+    fn check_items(&self, items: &[Value], place: Place<'_>, problems: &mut Problems) {
         let mut seen = HashSet::new();
         for (index, item) in items.iter().enumerate() {
             if self.unique_items && !seen.insert(json::canonical(item)) {
-                problems.add(path.join(index), "repeats an earlier item");
+                problems.add(place.path.join(index), "repeats an earlier item");
             } else if let Some(schema) = self.items.as_ref().filter(|_| !problems.is_full()) {
-                schema.check(item, &path.join(index), problems);
+                schema.check(item, Place { path: &place.path.join(index), ..place }, problems);
             }
         }
     }
 
-    fn check_members(&self, members: &Map<String, Value>, path: &Pointer, problems: &mut Problems) {
+    fn check_members(
+        &self,
+        members: &Map<String, Value>,
+        place: Place<'_>,
+        problems: &mut Problems,
+    ) {
         for (key, value) in members {
             if problems.is_full() {
                 return;
             }
-            let at = path.join(key);
+            let at = place.path.join(key);
             let misnamed = self
                 .property_names
                 .as_ref()
-                .map(|names| names.problems(&key.as_str().into(), &at))
+                .map(|names| names.problems(&key.as_str().into(), Place { path: &at, ..place }))
                 .unwrap_or_default();
             match (self.properties.get(key), &self.additional_properties) {
                 _ if !misnamed.is_empty() => {
@@ -234,27 +267,29 @@ impl Keywords {
                 (None, _)
                     if self.pattern_properties.iter().any(|pattern| pattern.0.is_match(key)) => {}
                 (None, Some(Node::Constant(false))) => problems.add(at, self.unknown(key)),
-                (Some(schema), _) | (None, Some(schema)) => schema.check(value, &at, problems),
+                (Some(schema), _) | (None, Some(schema)) => {
+                    schema.check(value, Place { path: &at, ..place }, problems)
+                }
                 (None, None) => {}
             }
         }
         for key in self.required.iter().filter(|key| !members.contains_key(*key)) {
-            problems.add(path.join(key), "is required");
+            problems.add(place.path.join(key), "is required");
         }
     }
 
-    fn check_alternatives(&self, value: &Value, path: &Pointer, problems: &mut Problems) {
+    fn check_alternatives(&self, value: &Value, place: Place<'_>, problems: &mut Problems) {
         let Some((key, _)) = self.one_of.first().and_then(Self::tag) else { return };
         match self
             .one_of
             .iter()
             .find(|variant| variant.tag().is_some_and(|(_, name)| value.get(key) == Some(name)))
         {
-            Some(alternative) => alternative.check(value, path, problems),
-            None if !value.is_object() => problems.add(path.clone(), "must be an object"),
+            Some(alternative) => alternative.check(value, place, problems),
+            None if !value.is_object() => problems.add(place.path.clone(), "must be an object"),
             None => {
                 let names = self.one_of.iter().filter_map(Self::tag).map(|(_, name)| name);
-                problems.add(path.join(key), format!("must be {}", choice(names)));
+                problems.add(place.path.join(key), format!("must be {}", choice(names)));
             }
         }
     }

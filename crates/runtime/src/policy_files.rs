@@ -31,12 +31,8 @@ impl PolicyFiles {
 
         let mut ids = HashSet::new();
         let mut read = |path: &Path| {
-            let policy = PolicyDescriptor::from(json::parse_file::<PolicyDefinition>(
-                &files::read_text(path)?,
-            )?);
-            Policies::admit(modes, &policy).map_err(|refusal| anyhow!(refusal.message))?;
+            let policy = parse(&files::read_text(path)?, modes)?;
             let id = Quoted(&policy.policy_id);
-            ensure!(macp_policy::built_in(id.0).is_none(), "policy {id} is built in");
             ensure!(ids.insert(id.0.to_owned()), "an earlier file has the id {id}");
             warn_if_lenient(&policy);
             // It is no error, since an extension mode may be registered by that name.
@@ -59,6 +55,15 @@ impl PolicyFiles {
         ensure!(self.are_valid(), "a policy is invalid\n{self}");
         self.0.into_iter().map(|(_, policy)| policy).collect()
     }
+}
+
+/// Reads one file's policy, and checks it as registering it would.
+pub(crate) fn parse(text: &str, modes: &Modes) -> anyhow::Result<PolicyDescriptor> {
+    let policy = PolicyDescriptor::from(json::parse_file::<PolicyDefinition>(text)?);
+    Policies::admit(modes, &policy).map_err(|refusal| anyhow!(refusal.message))?;
+    let id = Quoted(&policy.policy_id);
+    ensure!(macp_policy::built_in(id.0).is_none(), "policy {id} is built in");
+    Ok(policy)
 }
 
 impl fmt::Display for PolicyFiles {

@@ -2,7 +2,11 @@
 
 use std::num::NonZeroU32;
 
-use macp_types::{Timestamp, gate::Status, wire::SessionState};
+use macp_types::{
+    Timestamp,
+    gate::{Answer, Status},
+    wire::SessionState,
+};
 
 /// Which sessions to find. Each part that is set must hold.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -28,6 +32,8 @@ pub struct DecisionQuery {
     pub session: Option<String>,
     /// Only those that the caller could approve now, and has not.
     pub awaiting_me: bool,
+    /// Only those of a policy that observes, and would have answered so.
+    pub would_be: Option<Answer>,
     /// Only those with an open review.
     pub in_review: bool,
     pub page_size: Option<NonZeroU32>,

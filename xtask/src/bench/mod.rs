@@ -5,6 +5,7 @@ mod archive;
 pub(crate) mod floor;
 mod gate;
 mod table;
+mod tallies;
 mod workload;
 
 use std::{num::NonZeroUsize, path::PathBuf, time::Duration};
@@ -24,7 +25,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "BINARY")]
     peer: Option<PathBuf>,
     /// Which parts to run
-    #[arg(long, value_delimiter = ',', default_value = "messages,gate")]
+    #[arg(long, value_delimiter = ',', default_value = "messages,gate,tallies")]
     parts: Vec<Part>,
     /// Each figure is the median of this many
     #[arg(long, default_value = "5")]
@@ -41,6 +42,7 @@ pub(crate) struct Args {
 enum Part {
     Messages,
     Gate,
+    Tallies,
     Archive,
     #[cfg(unix)]
     Postgres,
@@ -67,6 +69,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
         match part {
             Part::Messages => messages(&bench).await?,
             Part::Gate => gate::run(&bench).await?,
+            Part::Tallies => tallies::run(&bench).await?,
             Part::Archive => archive::run(&bench, args.sessions).await?,
             #[cfg(unix)]
             Part::Postgres => postgres(&bench).await?,

@@ -18,6 +18,8 @@ use super::Census;
 use crate::faulty::{Faults, Moment};
 
 const GATE_POLICIES: &str = "registry/gate";
+/// Of all records in that stream, only the refund policy's hold this.
+const REFUND_TOOL: &str = "payments.refund";
 
 /// A broken promise between the engine and its store.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,6 +32,8 @@ pub enum Bug {
     IgnoresAssertions,
     /// Two nodes each believe that they are alone.
     HidesSharing,
+    /// A redemption is made, and its tally's part of the append is not.
+    SkipsTallies,
 }
 
 pub(super) struct Chaos {
@@ -42,10 +46,12 @@ struct State {
     dice: fastrand::Rng,
     is_stormy: bool,
     census: Census,
+    /// Whether the append under way publishes a refund policy.
+    is_publishing: bool,
     /// The records of the append under way.
     appending: Vec<(StreamId, u64)>,
     publications: u64,
-    /// How many policies had been published when each record was appended.
+    /// How many refund policies had been published when each record was appended.
     eras: HashMap<(StreamId, u64), u64>,
 }
 
@@ -98,7 +104,7 @@ impl Chaos {
         self.state().census.clone()
     }
 
-    /// Two records have the same era if no policy was published between them.
+    /// Two records have the same era if no refund policy was published between them.
     pub(super) fn era(&self, stream: StreamId, position: u64) -> Option<u64> {
         self.state().eras.get(&(stream, position)).copied()
     }
@@ -110,8 +116,8 @@ impl Chaos {
 
     fn appended(&self) {
         let state = &mut *self.state();
+        state.publications += u64::from(std::mem::take(&mut state.is_publishing));
         for record in state.appending.drain(..) {
-            state.publications += u64::from(record.0.as_str() == GATE_POLICIES);
             state.eras.insert(record, state.publications);
         }
     }
@@ -156,12 +162,20 @@ impl Faults for Link {
             {
                 writes.retain(|write| write.stream.decision_id().is_none() || write.expected == 0);
             }
+            Some(Bug::SkipsTallies) => writes.retain(|write| !write.stream.is_tally()),
             Some(Bug::IgnoresAssertions) => writes.retain(|write| !write.records.is_empty()),
             _ => {}
         }
         let records = writes.iter().flat_map(|write| {
             write.records.iter().map(|record| (write.stream.clone(), record.position))
         });
-        self.chaos.state().appending = records.collect();
+        let mut registered = writes
+            .iter()
+            .filter(|write| write.stream.as_str() == GATE_POLICIES)
+            .flat_map(|write| &write.records);
+        let state = &mut *self.chaos.state();
+        state.is_publishing =
+            registered.any(|record| String::from_utf8_lossy(&record.body).contains(REFUND_TOOL));
+        state.appending = records.collect();
     }
 }

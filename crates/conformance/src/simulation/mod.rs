@@ -3,6 +3,7 @@
 //! Clients overlap on one thread, and every call to the store is a point at which another may get
 //! ahead. A model keeps only what clients were told, and is compared with the log at the end.
 
+mod budget;
 mod chaos;
 mod gate;
 mod sessions;
@@ -58,6 +59,7 @@ impl Simulation {
     async fn play(self) -> anyhow::Result<Census> {
         let world = Rc::new(World::new(self.seed, self.planted).await?);
         gate::publish(&world).await?;
+        budget::publish(&world).await?;
         world.chaos.set_stormy(true);
 
         let mut clients = JoinSet::new();
@@ -86,6 +88,7 @@ impl Simulation {
         let witness = world.witness().await?;
         sessions::check(&world, &witness).await?;
         gate::check(&world, &witness).await?;
+        budget::check(&world, &witness).await?;
         let faults = world.audit().await?;
         ensure!(faults.is_empty(), "the store is damaged: {faults:?}");
         Ok(world.chaos.census())
@@ -94,7 +97,7 @@ impl Simulation {
 
 fn step(world: Rc<World>) -> LocalBoxFuture<'static, anyhow::Result<()>> {
     async move {
-        match world.chaos.below(200) {
+        match world.chaos.below(245) {
             0..8 => sessions::start(&world).await,
             8..68 => sessions::speak(&world).await,
             68..83 => sessions::retry(&world).await,
@@ -105,7 +108,12 @@ fn step(world: Rc<World>) -> LocalBoxFuture<'static, anyhow::Result<()>> {
             120..188 => gate::act(&world).await,
             188..191 => gate::publish(&world).await,
             191..194 => world.restart().await,
-            _ => world.pass_time().await,
+            194..200 => world.pass_time().await,
+            200..208 => budget::ask(&world).await,
+            208..233 => budget::redeem(&world).await,
+            233..236 => budget::publish(&world).await,
+            236..238 => budget::halt(&world).await,
+            _ => budget::lift(&world).await,
         }
     }
     .boxed_local()

@@ -19,6 +19,7 @@ use macp_runtime::{
 use macp_types::Timestamp;
 
 use super::{
+    budget::Budget,
     chaos::{Bug, Chaos, Link},
     gate::Ledger,
     sessions::Talk,
@@ -35,6 +36,7 @@ pub(super) struct World {
     pub(super) chaos: Arc<Chaos>,
     pub(super) talks: RefCell<Vec<Rc<Talk>>>,
     pub(super) ledger: Ledger,
+    pub(super) budget: Budget,
     store: Arc<dyn Store>,
     /// It only lends its keys and its clock to the nodes.
     founder: InProcess,
@@ -73,6 +75,7 @@ impl World {
             store,
             talks: RefCell::default(),
             ledger: Ledger::default(),
+            budget: Budget::default(),
             nodes: RefCell::default(),
             restarting: Cell::new(0),
             tick: Cell::new(0),

@@ -58,6 +58,7 @@ pub async fn make(folder: &Path) -> anyhow::Result<()> {
         send(&server, envelope).await?;
     }
     decide(&server).await?;
+    super::assistant::make(&server).await?;
 
     let statuses: BTreeSet<_> = decisions(&server).await?.iter().map(|view| view.status).collect();
     ensure!(statuses.len() == Status::ALL.len(), "only {statuses:?} were made");

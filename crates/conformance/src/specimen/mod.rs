@@ -3,6 +3,7 @@
 //! A specimen is a folder: `macp.db`, the same store as a PostgreSQL dump, and a list of its contents.
 //! None is ever changed. `cargo xtask specimen` adds one.
 
+mod assistant;
 mod make;
 
 use std::{fs, path::Path, sync::Arc};
@@ -66,7 +67,15 @@ pub async fn check(specimen: &Path, store: Arc<dyn Store>) -> anyhow::Result<()>
         server.engine.publish_gate_policy(&admin, serde_json::to_string(&document)?, Format::Json);
     ensure!(!again.await?.1, "the stored policy counts as new");
 
-    for view in decisions(&server).await?.iter().filter(|view| view.session.is_none()) {
+    let (assisted, refunds): (Vec<_>, Vec<_>) = decisions(&server)
+        .await?
+        .into_iter()
+        .partition(|view| view.record.policy_id == assistant::POLICY_ID);
+    // Format 1 has none.
+    if !assisted.is_empty() {
+        assistant::go_on(&server, &assisted).await?;
+    }
+    for view in refunds.iter().filter(|view| view.session.is_none()) {
         continue_decision(&server, view).await.with_context(|| view.record.decision_id.clone())?;
     }
     for session in sessions(&server).await? {

@@ -20,6 +20,10 @@ fn nothing_is_lost_and_nothing_is_redeemed_twice_or_unapproved() {
         "redemptions",
         "overrides",
         "Commitments approved",
+        "payments",
+        "payments under a later version",
+        "payments over the budget",
+        "payments halted",
     ] {
         assert!(census.get(what).is_some_and(|count| *count >= 5), "too few {what}: {census:#?}");
     }
@@ -38,7 +42,9 @@ fn each_planted_bug_is_found_and_its_seed_is_named() {
         (Bug::LosesAppends, "is lost"),
         (Bug::SplitsAppends, "with 0 decisions redeemed"),
         (Bug::IgnoresAssertions, "after its policy was replaced"),
+        (Bug::IgnoresAssertions, "during Some((\"halt:"),
         (Bug::HidesSharing, "is stale"),
+        (Bug::SkipsTallies, "the budget is overspent"),
     ] {
         let failures =
             (0..64).filter_map(|seed| Some((seed, simulation(seed, Some(bug)).run().err()?)));

@@ -46,6 +46,10 @@ words! {
         Unavailable = "unavailable",
         /// The route exists, but not with this HTTP method. The `Allow` header lists its methods.
         MethodNotAllowed = "method-not-allowed",
+        /// At this time, or with what has been redeemed since, the policy wants more. The decision is cancelled: ask for a new one.
+        ConditionsChanged = "conditions-changed",
+        /// A halt stops this action until a policy manager lifts it. `GET /halts` gives its reason.
+        Halted = "halted",
     }
 }
 
@@ -59,7 +63,8 @@ impl GateCode {
             NotFound => 404,
             MethodNotAllowed => 405,
             IdempotencyConflict | ActionMismatch | NotPermitted | AlreadyRedeemed | Expired
-            | DecisionClosed | PolicySuperseded | PolicyVersionExists | ScopeOverlap => 409,
+            | DecisionClosed | PolicySuperseded | PolicyVersionExists | ScopeOverlap
+            | ConditionsChanged | Halted => 409,
             PayloadTooLarge => 413,
             RateLimited => 429,
             Unavailable => 503,

@@ -6,7 +6,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Action, ActionOutcome, DecisionRecord, GateCode, ParameterType, Utc, words};
+use super::{
+    Action, ActionOutcome, Addendum, DecisionRecord, GateCode, ParameterType, Reassessment, Utc,
+    words,
+};
 use crate::{AgentId, Timestamp, json};
 
 /// Who did something.
@@ -33,7 +36,7 @@ pub enum DecisionEvent {
     /// The first event, and only that.
     Decided(Box<Terms>),
     Approved {
-        /// Those of the required roles that the approver held.
+        /// Those of the required roles, and of their deputies, that the approver held.
         roles: Vec<String>,
         reason: String,
         /// Every seat is now filled.
@@ -70,6 +73,24 @@ pub enum DecisionEvent {
         attempt: Attempt,
         code: GateCode,
     },
+    /// The second event, if the decision has any of this.
+    Addendum(Box<Addendum>),
+    Reminded,
+    /// Its policy's version is no longer the active one.
+    Superseded,
+    /// A new version of its policy answers alike, so it stays usable.
+    Kept(Box<Reassessment>),
+    /// Time and tallies were worked out again, for the redemption that follows.
+    Rechecked(Box<Reassessment>),
+    /// An executor has taken on a Commitment's action.
+    Claimed {
+        /// A hash of the attempt's key.
+        attempt: String,
+    },
+    /// The temporary values and the justification are erased.
+    Forgotten {
+        reason: String,
+    },
 }
 
 words! {
@@ -80,6 +101,7 @@ words! {
         Reject = "reject",
         Override = "override",
         Redeem = "redeem",
+        Claim = "claim",
     }
 }
 

@@ -166,9 +166,10 @@ impl Bundle {
     }
 
     fn check_policies(&self, problems: &mut Problems) {
-        let decided = self.decisions.iter().filter_map(|chain| chain.events.first()?.get("event"));
-        let mut named: BTreeSet<_> =
-            decided.filter_map(|event| event.pointer("/policy/digest")?.as_str()).collect();
+        let entries = self.decisions.iter().flat_map(|chain| &chain.events);
+        let mut named: BTreeSet<_> = entries
+            .filter_map(|entry| entry.get("event")?.pointer("/policy/digest")?.as_str())
+            .collect();
         for (index, document) in self.policies.iter().enumerate() {
             let is_named = named.remove(policy_digest(document).as_str());
             problems.require(

@@ -9,10 +9,12 @@
 //! assert_eq!(problems.to_string(), "`/idempotencyKey` must be non-empty");
 //! ```
 
+mod addendum;
 mod contract;
 mod error;
 mod event;
 pub mod evidence;
+mod halt;
 mod policy;
 mod record;
 mod request;
@@ -21,9 +23,11 @@ mod view;
 
 use schemars::Schema;
 
+pub use addendum::*;
 pub use contract::Contract;
 pub use error::{ErrorBody, GateCode, GateError};
 pub use event::*;
+pub use halt::*;
 pub use policy::*;
 pub use record::*;
 pub use request::*;
@@ -33,10 +37,11 @@ pub use view::*;
 pub const CONTRACT_VERSION: &str = "aruntime.policy-approval.v1";
 
 /// The gate's schemas, each under the stem of its file name.
-pub(crate) fn schemas() -> [(&'static str, Schema); 4] {
+pub(crate) fn schemas() -> [(&'static str, Schema); 5] {
     [
         ("policy-approval.v1", DecisionRecord::schema()),
-        ("gate/decision-request", DecisionRequest::schema()),
+        ("gate/decision-request", Ask::schema()),
+        ("gate/halt-request", HaltRequest::schema()),
         ("gate/error", ErrorBody::schema()),
         ("gate/policy", PolicyDocument::schema()),
     ]

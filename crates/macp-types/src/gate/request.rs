@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{CONTRACT_VERSION, Utc, contract::contract, scalar::*, words};
+use crate::Problems;
 
 /// Something that is about to happen, exactly.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -47,6 +48,29 @@ impl DecisionRequest {
     }
 }
 
+/// Asks whether an action may run, perhaps with the requester's reason.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "DecisionRequest", deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Ask {
+    #[serde(flatten)]
+    pub request: DecisionRequest,
+    /// Up to 2 KiB. Approvers see it as the requester's own claim, until it is forgotten. No rule sees it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 2048))]
+    pub justification: Option<String>,
+}
+
+impl Ask {
+    pub const MAX_JUSTIFICATION_BYTES: usize = 2048;
+}
+
+impl From<DecisionRequest> for Ask {
+    fn from(request: DecisionRequest) -> Self {
+        Self { request, justification: None }
+    }
+}
+
 /// An approval or a rejection.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -60,7 +84,7 @@ pub struct Ballot {
     pub reason: String,
 }
 
-/// Why a decision is cancelled, or a review is opened.
+/// Why a decision is cancelled or forgotten, a review is opened, or a halt is lifted.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[schemars(deny_unknown_fields)]
 pub struct Remark {
@@ -79,6 +103,23 @@ pub struct RedeemRequest {
     /// One for each attempt. Only a retry of that attempt repeats it.
     #[schemars(with = "Name")]
     pub idempotency_key: String,
+}
+
+/// Makes one executor the one that carries out a Commitment.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct ClaimRequest {
+    /// One for each attempt. Only a retry of that attempt repeats it.
+    #[schemars(with = "Name")]
+    pub idempotency_key: String,
+}
+
+impl ClaimRequest {
+    pub fn new(idempotency_key: impl Into<String>) -> Self {
+        Self { idempotency_key: idempotency_key.into() }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -121,7 +162,19 @@ pub struct Finding {
 
 contract!(Action);
 contract!(DecisionRequest);
+contract!(
+    Ask,
+    fn check(&self, problems: &mut Problems) {
+        let limit = Self::MAX_JUSTIFICATION_BYTES;
+        problems.require(
+            self.justification.as_ref().is_none_or(|text| text.len() <= limit),
+            "/justification",
+            format!("must be at most {limit} bytes"),
+        );
+    }
+);
 contract!(Ballot);
+contract!(ClaimRequest);
 contract!(Remark);
 contract!(RedeemRequest);
 contract!(OutcomeReport);

@@ -32,6 +32,7 @@ pub(super) struct Name;
 pub(super) struct Reason;
 pub(super) struct ReasonCode;
 pub(super) struct RoleRef;
+pub(super) struct Roles;
 pub(super) struct Version;
 pub(super) struct ZuluTime;
 pub(super) struct ZuluTimeOrNull;
@@ -47,6 +48,7 @@ schemas! {
         "pattern": "^[a-z0-9]+(-[a-z0-9]+)*$", "patternErrorMessage": "kebab-case, such as limit-exceeded"
     };
     RoleRef = { "type": "string", "maxLength": 261, "pattern": "^role:[^\r\n]", "patternErrorMessage": "`role:` and a name" };
+    Roles = { "type": "array", "items": { "type": "string", "minLength": 1, "maxLength": 256 }, "minItems": 1, "maxItems": 32 };
     Version = { "const": CONTRACT_VERSION };
     ZuluTime = { "type": "string", "format": "date-time", "pattern": ZULU, "patternErrorMessage": ZULU_WORDS };
     ZuluTimeOrNull = { "type": ["string", "null"], "format": "date-time", "pattern": ZULU, "patternErrorMessage": ZULU_WORDS };

@@ -1,14 +1,16 @@
 //! The bodies of answers. Later releases may add members.
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    Action, ActionOutcome, Actor, DecisionRecord, Override, PolicyScope, SessionBinding, Terms,
-    Utc, words,
+    Action, ActionOutcome, Actor, DecisionRecord, Deputies, Enforcement, Override, PolicyScope,
+    SessionBinding, Terms, Totals, Utc, WouldBe, words,
 };
-use crate::{AgentId, Problem};
+use crate::{AgentId, Pointer, Problem};
 
 words! {
     pub enum Status {
@@ -45,7 +47,7 @@ pub struct View {
     pub status: Status,
     /// What an approver quotes.
     pub action_digest: String,
-    /// Redacted.
+    /// Redacted. Temporary values are here until they are forgotten, and their hashes after that.
     pub action: Action,
     pub requester: AgentId,
     pub requester_person: AgentId,
@@ -63,9 +65,34 @@ pub struct View {
     /// The decision that takes this one's place.
     pub overridden_by: Option<String>,
     pub reviews: Vec<Review>,
-    /// In the answer to a redemption: it is a retry's, and no new grant.
+    /// In the answer to a redemption or a claim: it is a retry's, and no new grant.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub replayed: Option<bool>,
+    /// The requester's own claim, until it is forgotten.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub justification: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub temporary: Option<Temporary>,
+    /// Each tally's total when the decision was made, with this action.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub tallies: Totals,
+    /// Under a policy that only observes: its real answer.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub would_be: Option<WouldBe>,
+    /// With the reason `input-unavailable`: the cause, by the input's name.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub unavailable_inputs: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub deputies: Deputies,
+    /// The later version of its policy under which it was kept open.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kept_under: Option<String>,
+    /// The executor that carries out a Commitment's action.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub claim: Option<Deed>,
+    /// For an open decision about a Commitment: when its session ends, which closes it too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub session_ends_utc: Option<Utc>,
 }
 
 impl View {
@@ -91,7 +118,51 @@ impl View {
             overridden_by: None,
             reviews: Vec::new(),
             replayed: None,
+            justification: None,
+            temporary: None,
+            tallies: Totals::new(),
+            would_be: None,
+            unavailable_inputs: BTreeMap::new(),
+            deputies: Deputies::new(),
+            kept_under: None,
+            claim: None,
+            session_ends_utc: None,
         }
+    }
+}
+
+/// What became of a decision's temporary values and its justification.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Temporary {
+    pub forget_utc: Utc,
+    pub forgotten: Option<Deed>,
+    /// Where `action.parameters` shows a temporary value in place of its hash.
+    pub shown: Vec<Pointer>,
+    /// What was kept is gone, or does not match its hashes, although it was not forgotten.
+    pub is_lost: bool,
+}
+
+impl Temporary {
+    /// With nothing shown.
+    pub fn new(forget_utc: Utc, forgotten: Option<Deed>) -> Self {
+        Self { forget_utc, forgotten, shown: Vec::new(), is_lost: false }
+    }
+}
+
+/// The answer to forgetting, which tells nothing of the action.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Forgotten {
+    pub decision_id: String,
+    pub forgotten: Deed,
+}
+
+impl Forgotten {
+    pub fn new(decision_id: String, forgotten: Deed) -> Self {
+        Self { decision_id, forgotten }
     }
 }
 
@@ -161,6 +232,34 @@ pub struct PolicyView {
     /// In the answer to a publication: what may be a mistake.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<Problem>,
+    /// With `observe`, it enforces nothing.
+    #[serde(default, skip_serializing_if = "Enforcement::enforces")]
+    pub enforcement: Enforcement,
+    /// In the answer to a publication with `keepOpen` or `dryRun`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub open_decisions: Option<OpenDecisions>,
+}
+
+/// What a publication does to the decisions that were open under the version before.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct OpenDecisions {
+    pub kept: u64,
+    pub superseded: u64,
+}
+
+/// How a policy is published. By default it supersedes all open decisions of the version before.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PublishOptions {
+    /// Open decisions that the new version answers alike, with the same seats, stay usable.
+    pub keep_open: bool,
+    /// Publishes nothing, and says what would become of the open decisions.
+    pub dry_run: bool,
+}
+
+impl PublishOptions {
+    pub const KEEP_OPEN: Self = Self { keep_open: true, dry_run: false };
 }
 
 impl PolicyView {
@@ -176,6 +275,8 @@ impl PolicyView {
             authority_scopes: Vec::new(),
             document: None,
             warnings: Vec::new(),
+            enforcement: Enforcement::Enforce,
+            open_decisions: None,
         }
     }
 }

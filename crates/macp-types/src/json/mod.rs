@@ -83,6 +83,13 @@ pub(crate) fn whole<'de, D: Deserializer<'de>, T: TryFrom<u64>>(
     whole.ok_or_else(|| Error::custom("must be a whole number"))
 }
 
+/// The same, for a member that may be left out.
+pub(crate) fn some_whole<'de, D: Deserializer<'de>, T: TryFrom<u64>>(
+    deserializer: D,
+) -> Result<Option<T>, D::Error> {
+    whole(deserializer).map(Some)
+}
+
 #[derive(Clone, Copy)]
 struct Unambiguous {
     depth: usize,

@@ -5,13 +5,13 @@ use std::{collections::BTreeSet, sync::Arc};
 use macp_types::{
     AgentId, Denial, DenialCode, Quoted, Refusal, Timestamp, commitment,
     facts::Subject,
-    gate::{Action, Contract, DecisionEvent, SessionBinding, Status},
+    gate::{Action, Contract, DecisionEvent, GateError, SessionBinding, Status, Totals},
     wire::{CommitmentPayload, decode_payload},
 };
 use serde_json::Value;
 
 use super::{
-    ActivePolicy, Caller, Decision, Entry, KeyedHash, PolicySet, Question, authority_key,
+    ActivePolicy, Caller, Decision, Entry, KeyedHash, Made, PolicySet, Question, authority_key,
     decision_id,
 };
 
@@ -46,7 +46,9 @@ pub struct Commitment<'a> {
 pub struct GatedRequest<'a> {
     /// Nothing if no active policy governs the action, or its authority scope has lost its policy.
     pub policy: Option<&'a Arc<ActivePolicy>>,
-    action: Action,
+    pub action: Action,
+    /// The caller fills in those of the policy's counts.
+    pub totals: Totals,
     /// Every field of the Commitment but `commitment_id`.
     wording: Value,
 }
@@ -57,12 +59,16 @@ pub struct Admission {
     pub outcome: Admitted,
     /// Each with the id of its decision.
     pub entries: Vec<(String, Entry)>,
+    /// The decision that was made just now, if one was. Its entries are the first of `entries`.
+    pub made: Option<Made>,
 }
 
 #[derive(Debug)]
 pub enum Admitted {
-    /// The session may end. If its Commitment was gated, that redeems this decision.
+    /// The session may end.
     Yes { redeemed: Option<String> },
+    /// It may end if this decision passes its recheck. See [`Commitment::redeem`].
+    IfRechecked(Box<Decision>),
     /// If a decision was made just now, the session records that it asked for it.
     No { refusal: Refusal, asked: Option<String> },
 }
@@ -70,12 +76,30 @@ pub enum Admitted {
 impl Admission {
     /// Lets a session end without a redemption, which closes its open decisions.
     pub fn ungated(linked: &[Linked<'_>], now: Timestamp) -> Self {
-        Self { outcome: Admitted::Yes { redeemed: None }, entries: close_all(linked, None, now) }
+        Self {
+            outcome: Admitted::Yes { redeemed: None },
+            entries: close_all(linked, None, now),
+            made: None,
+        }
     }
 
-    fn refused(decision: &Decision, asked: Option<String>, entries: Vec<(String, Entry)>) -> Self {
-        let refusal = Refusal::gated(&denial(decision), Some(decision.id()));
-        Self { outcome: Admitted::No { refusal, asked }, entries }
+    fn refused(decision: &Decision, denial: &Denial) -> Self {
+        // Some clients drop an error's details.
+        let message = format!("{}; see {}", denial.message, decision.id());
+        let refusal = Refusal::gated(&Denial::new(denial.code, message), Some(decision.id()));
+        Self { outcome: Admitted::No { refusal, asked: None }, entries: Vec::new(), made: None }
+    }
+
+    fn of(decision: &Decision) -> Self {
+        Self::refused(decision, &denial(decision))
+    }
+
+    fn if_rechecked(decision: &Decision) -> Self {
+        Self {
+            outcome: Admitted::IfRechecked(Box::new(decision.clone())),
+            entries: Vec::new(),
+            made: None,
+        }
     }
 }
 
@@ -83,10 +107,36 @@ impl<'a> Commitment<'a> {
     /// Nothing if the Commitment is not gated.
     pub fn request(&self) -> Result<Option<GatedRequest<'a>>, Refusal> {
         let scope = decode_payload::<CommitmentPayload>(self.payload)?.authority_scope;
-        if !self.is_gated(&scope) {
+        if !self.is_gated(&scope, |_| true) {
             return Ok(None);
         }
-        let key = authority_key(&scope);
+        let action = self.action();
+        if let Ok(action) = &action {
+            self.policies
+                .halts
+                .check(action, &[self.sender.actor])
+                .map_err(|halted| Refusal::gated(&denial_for(&halted), None))?;
+        }
+        match self.gated_request(&scope, action) {
+            // A policy that only observes must break nothing.
+            Err(_) if !self.is_gated(&scope, ActivePolicy::enforces) => Ok(None),
+            request => request.map(Some),
+        }
+    }
+
+    /// An error completes "the Commitment is gated, and ...".
+    fn action(&self) -> Result<Action, String> {
+        let subject = self.subject.map_err(|cause| format!("has no single subject: {cause}"))?;
+        let text = str::from_utf8(subject).map_err(|_| "its subject is not UTF-8")?;
+        Action::parse(text).map_err(|problems| format!("its subject is not an action: {problems}"))
+    }
+
+    fn gated_request(
+        &self,
+        scope: &str,
+        action: Result<Action, String>,
+    ) -> Result<GatedRequest<'a>, Refusal> {
+        let key = authority_key(scope);
         let claimant = self.policies.claiming(&key);
         let is_orphaned = self.policies.is_gated(&key) && claimant.is_none();
         let code = if is_orphaned { DenialCode::GateAbstained } else { DenialCode::GateDenied };
@@ -94,16 +144,12 @@ impl<'a> Commitment<'a> {
             let message = format!("the Commitment is gated, and {cause}");
             Refusal::gated(&Denial::new(code, message), None)
         };
-        let subject =
-            self.subject.map_err(|cause| refused(&format!("has no single subject: {cause}")))?;
-        let text = str::from_utf8(subject).map_err(|_| refused("its subject is not UTF-8"))?;
-        let action = Action::parse(text)
-            .map_err(|problems| refused(&format!("its subject is not an action: {problems}")))?;
+        let action = action.map_err(|cause| refused(&cause))?;
         let policy = self.policies.governing(&action).filter(|_| !is_orphaned);
         if let Some(claimant) = claimant
             && !policy.is_some_and(|policy| Arc::ptr_eq(policy, claimant))
         {
-            let (id, scope) = (Quoted(&claimant.version.summary.policy_id), Quoted(&scope));
+            let (id, scope) = (Quoted(&claimant.version.summary.policy_id), Quoted(scope));
             return Err(refused(&format!(
                 "its subject is outside the scope of {id}, which governs {scope}"
             )));
@@ -114,13 +160,24 @@ impl<'a> Commitment<'a> {
         }
         let shown = commitment::decode_hashable(self.payload)
             .ok_or_else(|| refused("has a field that no approver could be shown"))?;
-        Ok(Some(GatedRequest { policy, action, wording: wording(shown.projection()) }))
+        Ok(GatedRequest {
+            policy,
+            action,
+            totals: Totals::new(),
+            wording: wording(shown.projection()),
+        })
     }
 
     /// The initiator chooses both the authority scope and, by adding proposals, whether there is a
     /// single subject. So a session stays gated once anything in it has concerned the gate.
-    fn is_gated(&self, authority_scope: &str) -> bool {
-        let is_claimed = |scope: &str| self.policies.is_gated(&authority_key(scope));
+    ///
+    /// It goes only by the active policies that `count`.
+    fn is_gated(&self, authority_scope: &str, counts: fn(&ActivePolicy) -> bool) -> bool {
+        let is_claimed = |scope: &str| {
+            let key = authority_key(scope);
+            self.policies.is_gated(&key)
+                && self.policies.claiming(&key).is_none_or(|claimant| counts(claimant))
+        };
         // A decision that no policy made gates its session only until its scope is released.
         let still_counts = |linked: &Linked<'_>| {
             let terms = linked.original.terms();
@@ -132,7 +189,7 @@ impl<'a> Commitment<'a> {
         let mut subjects = self.subject.iter().chain(&self.candidates);
         is_claimed(authority_scope)
             || self.linked.iter().any(still_counts)
-            || subjects.any(|subject| self.policies.may_govern(subject))
+            || subjects.any(|subject| self.policies.may_govern(subject, counts))
     }
 
     pub fn judge(&self, request: &GatedRequest<'_>) -> Result<Admission, Refusal> {
@@ -147,7 +204,7 @@ impl<'a> Commitment<'a> {
                 && (!is_override || linked.overriding.is_none())
         });
         if let Some(rejected) = rejection {
-            return Ok(Admission::refused(rejected.original, None, Vec::new()));
+            return Ok(Admission::of(rejected.original));
         }
         match found {
             None => self.ask(request, None),
@@ -156,8 +213,8 @@ impl<'a> Commitment<'a> {
             {
                 self.ask(request, Some(decision))
             }
-            Some(decision) if self.is_redeemable(decision) => Ok(self.redeem(decision, Vec::new())),
-            Some(decision) => Ok(Admission::refused(decision, None, Vec::new())),
+            Some(decision) if self.is_redeemable(decision) => Ok(Admission::if_rechecked(decision)),
+            Some(decision) => Ok(Admission::of(decision)),
         }
     }
 
@@ -167,13 +224,13 @@ impl<'a> Commitment<'a> {
         terms.requester == *self.sender.actor
             && terms.session.as_ref().is_some_and(|binding| binding.commitment == request.wording)
             && terms.policy.is_some() == request.policy.is_some()
-            && !self.policies.supersedes(terms)
+            && !self.policies.supersedes(decision)
             && self.now < terms.expires()
             && !matches!(decision.status(), Status::Cancelled | Status::Expired)
     }
 
     fn is_redeemable(&self, decision: &Decision) -> bool {
-        decision.check_redeemable(self.now, self.policies.supersedes(decision.terms())).is_ok()
+        decision.check_redeemable(self.now, self.policies.supersedes(decision)).is_ok()
     }
 
     /// Makes a new decision, in place of one that is `tainted` by an approver who has since taken part.
@@ -198,30 +255,59 @@ impl<'a> Commitment<'a> {
             decision_id: &id,
             action: &request.action,
             requester: self.sender,
+            justification: None,
             session: Some(session),
             now: self.now,
+            totals: request.totals.clone(),
         };
-        let policy = request.policy.map(|active| active.compiled()).transpose()?;
-        let (decision, entries) = question.answer(policy, self.key).map_err(|problems| {
+        let policy = request.policy.map(|active| {
+            let policy = &**active.compiled()?;
+            active.version.origin(policy).map(|origin| (policy, origin))
+        });
+        let policy = policy.transpose()?;
+        let mut made = question.answer(policy, self.key).map_err(|problems| {
             denied(format!(
                 "the Commitment's subject is not a valid action for its policy: {problems}"
             ))
         })?;
-        let mut entries: Vec<_> = entries.into_iter().map(|entry| (id.clone(), entry)).collect();
-        if self.is_redeemable(&decision) {
-            return Ok(self.redeem(&decision, entries));
+        let mut admission = Admission::if_rechecked(&made.decision);
+        if !self.is_redeemable(&made.decision) {
+            admission = Admission::of(&made.decision);
         }
-        let reason = "someone who permitted it has since taken part in the session";
-        entries.extend(tainted.map(|tainted| close(tainted, reason, self.now)));
-        Ok(Admission::refused(&decision, Some(id), entries))
+        admission.entries.extend(made.entries.drain(..).map(|entry| (id.clone(), entry)));
+        if let Admitted::No { asked, .. } = &mut admission.outcome {
+            *asked = Some(id);
+            let reason = "someone who permitted it has since taken part in the session";
+            admission.entries.extend(tainted.map(|tainted| close(tainted, reason, self.now)));
+        }
+        Ok(Admission { made: Some(made), ..admission })
     }
 
-    fn redeem(&self, decision: &Decision, mut entries: Vec<(String, Entry)>) -> Admission {
-        let (id, actor) = (decision.id().to_owned(), Some(self.sender.actor.clone()));
-        let event = DecisionEvent::Redeemed { attempt: None };
-        entries.extend(close_all(self.linked, Some(&id), self.now));
-        entries.push((id.clone(), Entry { at: self.now, actor, event }));
-        Admission { outcome: Admitted::Yes { redeemed: Some(id) }, entries }
+    /// Concludes an admission that waited for the outcome of its decision's [recheck](Decision::recheck).
+    pub fn redeem(
+        &self,
+        admission: &mut Admission,
+        rechecked: Result<Vec<DecisionEvent>, GateError>,
+    ) {
+        let Admitted::IfRechecked(decision) = &admission.outcome else { return };
+        let id = decision.id().to_owned();
+        let entry = |actor, event| (id.clone(), Entry { at: self.now, actor, event });
+        match rechecked {
+            Ok(events) => {
+                admission.entries.extend(close_all(self.linked, Some(&id), self.now));
+                admission.entries.extend(events.into_iter().map(|event| entry(None, event)));
+                let redeemed = DecisionEvent::Redeemed { attempt: None };
+                admission.entries.push(entry(Some(self.sender.actor.clone()), redeemed));
+                admission.outcome = Admitted::Yes { redeemed: Some(id) };
+            }
+            Err(changed) => {
+                let cancelled = close(decision, &changed.message, self.now);
+                *admission = Admission {
+                    entries: vec![cancelled],
+                    ..Admission::refused(decision, &denial_for(&changed))
+                };
+            }
+        }
     }
 }
 
@@ -257,6 +343,11 @@ fn close(decision: &Decision, reason: &str, now: Timestamp) -> (String, Entry) {
         _ => DecisionEvent::Cancelled { reason: reason.to_owned() },
     };
     (decision.id().to_owned(), Entry { at: now, actor: None, event })
+}
+
+/// The protocol has no code for it, so the gate's own leads the message.
+fn denial_for(error: &GateError) -> Denial {
+    Denial::new(DenialCode::GateDenied, error.to_string())
 }
 
 fn denial(decision: &Decision) -> Denial {

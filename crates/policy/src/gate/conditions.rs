@@ -16,10 +16,16 @@ use macp_types::{
 use miette::Diagnostic;
 use serde_json::{Map, Value, json};
 
-use super::inputs::{Declared, Kind};
+use super::{
+    comparisons,
+    inputs::{Declared, Kind},
+};
 
 /// Parsing, validating and evaluating all recurse.
 const MAX_DEPTH: usize = 64;
+
+const DECIMAL_ADVICE: &str =
+    "; Cedar compares only whole numbers so. Give the input `bands`, and compare the band's name";
 
 pub(super) struct Conditions {
     inputs: Vec<Declared>,
@@ -53,7 +59,9 @@ impl Conditions {
             {
                 Ok(()) => drop(rule_numbers.insert(id, number)),
                 Err(cause) => {
-                    problems.add(when(number), format!("is not one Cedar expression: {cause}"))
+                    let advice = if has_decimal(&rule.when) { DECIMAL_ADVICE } else { "" };
+                    problems
+                        .add(when(number), format!("is not one Cedar expression: {cause}{advice}"))
                 }
             }
         }
@@ -79,6 +87,9 @@ impl Conditions {
                 Kind::String => json!({ "type": "String", "required": required }),
                 Kind::Integer => json!({ "type": "Long", "required": required }),
                 Kind::Boolean => json!({ "type": "Boolean", "required": required }),
+                Kind::Set => {
+                    json!({ "type": "Set", "element": { "type": "String" }, "required": required })
+                }
                 Kind::Decimal => {
                     json!({ "type": "Extension", "name": "decimal", "required": required })
                 }
@@ -100,16 +111,35 @@ impl Conditions {
                 let cause = explained(error)
                     .replace(&format!("for policy `{}`, ", error.policy_id()), "")
                     .replace(r#" for Action::"decide""#, "");
-                (self.rule_numbers.get(error.policy_id()).copied().unwrap_or_default(), cause)
+                let advice = if cause.contains("but saw decimal") { DECIMAL_ADVICE } else { "" };
+                (
+                    self.rule_number(error.policy_id()),
+                    format!("does not fit the inputs: {cause}{advice}"),
+                )
             })
             .collect();
+        for policy in self.policies.policies() {
+            let (mut found, tree) = (Vec::new(), policy.to_json().unwrap_or_default());
+            comparisons::faults(&tree, &self.inputs, &mut found);
+            faults.extend(found.into_iter().map(|fault| (self.rule_number(policy.id()), fault)));
+        }
         faults.sort();
-        faults
-            .into_iter()
-            .map(|(number, cause)| {
-                Problem::new(when(number), format!("does not fit the inputs: {cause}"))
-            })
-            .collect()
+        faults.dedup();
+        faults.into_iter().map(|(number, fault)| Problem::new(when(number), fault)).collect()
+    }
+
+    fn rule_number(&self, id: &PolicyId) -> usize {
+        self.rule_numbers.get(id).copied().unwrap_or_default()
+    }
+
+    /// The names of the inputs that keep [`evaluate`](Self::evaluate) from answering.
+    pub(super) fn unavailable(&self, inputs: &Map<String, Value>) -> Vec<&str> {
+        let is_unavailable = |input: &&Declared| match inputs.get(&input.name) {
+            None => !input.optional,
+            Some(value) => expression(input.kind, value)
+                .is_none_or(|value| Context::from_pairs([(String::new(), value)]).is_err()),
+        };
+        self.inputs.iter().filter(is_unavailable).map(|input| input.name.as_str()).collect()
     }
 
     /// Nothing, if an input is unavailable.
@@ -150,6 +180,10 @@ fn expression(kind: Kind, value: &Value) -> Option<RestrictedExpression> {
         Kind::String => RestrictedExpression::new_string(value.as_str()?.to_owned()),
         Kind::Boolean => RestrictedExpression::new_bool(value.as_bool()?),
         Kind::Integer => RestrictedExpression::new_long(Decimal::from_json(value)?.to_integer()?),
+        Kind::Set => {
+            let names = value.as_array()?.iter().map(|name| expression(Kind::String, name));
+            RestrictedExpression::new_set(names.collect::<Option<Vec<_>>>()?)
+        }
         Kind::Decimal => {
             let digits = Decimal::from_json(value)?.to_string();
             RestrictedExpression::new_decimal(if digits.contains('.') {
@@ -159,6 +193,12 @@ fn expression(kind: Kind, value: &Value) -> Option<RestrictedExpression> {
             })
         }
     })
+}
+
+/// Whether a number with a point stands outside all quotes.
+fn has_decimal(condition: &str) -> bool {
+    let mut unquoted = condition.split('"').step_by(2).flat_map(|code| code.as_bytes().windows(3));
+    unquoted.any(|letters| matches!(letters, [b'0'..=b'9', b'.', b'0'..=b'9']))
 }
 
 fn explained(error: &impl Diagnostic) -> String {

@@ -19,23 +19,29 @@
 //! assert_eq!(problems[0].path.as_str(), "/tests/0/expect");
 //! ```
 
-mod action;
+mod amount;
 mod caller;
 mod commitment;
+mod comparisons;
 mod conditions;
 mod decision;
 mod edition;
 mod evidence;
+mod halts;
 mod inputs;
 mod nesting;
+mod parameters;
 mod policy;
 mod policy_set;
 mod publication;
 mod reconsider;
 mod scope;
 mod standing;
+mod tally;
+mod temporary;
 mod terms;
 mod verify;
+mod version;
 mod yaml;
 
 #[doc(hidden)]
@@ -51,15 +57,21 @@ pub use yaml::line_of;
 // What the server runs a decision with. It may change in any release.
 #[doc(hidden)]
 pub use {
+    amount::Amount,
     caller::Caller,
     commitment::{Admission, Admitted, Commitment, GatedRequest, Linked},
-    decision::{Change, Context, Decision, Entry, FoldError, grants},
+    decision::{Change, Context, Decision, Entry, FoldError, Recheck, grants},
     edition::{Edition, person_key},
     evidence::evidence_of,
-    policy_set::{ActivePolicy, PolicySet, PolicyVersion, Published},
+    halts::{HaltRight, Halts},
+    inputs::{Circumstances, Count},
+    policy_set::{Consequence, PolicySet},
     publication::authority_key,
+    reconsider::Retrial,
     standing::{Standing, open_review},
-    terms::Question,
+    tally::{Counted, Window},
+    terms::{Made, Question},
+    version::{ActivePolicy, PolicyVersion, Published},
 };
 
 /// A hash that nobody can guess without a secret. Each `purpose` has hashes of its own.
@@ -68,7 +80,8 @@ pub trait KeyedHash: Sync {
 }
 
 /// Stands in where no hash is kept or compared.
-struct NoKey;
+#[doc(hidden)]
+pub struct NoKey;
 
 impl KeyedHash for NoKey {
     fn hash(&self, purpose: &str, text: &str) -> String {

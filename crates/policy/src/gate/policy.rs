@@ -1,17 +1,28 @@
 //! A policy that is ready to answer.
 
-use std::{collections::HashSet, fmt};
+use std::{
+    collections::{BTreeMap, HashSet},
+    fmt,
+};
 
 use macp_types::{
     Problems,
-    gate::{Action, Contract, PolicyDocument, RequiredApproval, Verdict},
+    gate::{Action, Actor, Contract, PolicyDocument, RequiredApproval, Totals, Verdict},
 };
 use serde_json::{Map, Value};
 
-use super::{KeyedHash, action, conditions::Conditions, inputs};
+use super::{
+    Circumstances, Count, KeyedHash,
+    conditions::Conditions,
+    inputs::{Checked, Inputs},
+    parameters::{self, Declarations, Redacted},
+};
+
+pub(super) const INPUT_UNAVAILABLE: &str = "input-unavailable";
 
 pub struct Policy {
     pub(super) document: PolicyDocument,
+    pub(super) inputs: Inputs,
     pub(super) conditions: Conditions,
 }
 
@@ -29,8 +40,7 @@ pub struct Ruling {
 
 /// What a policy makes of one action.
 pub(super) struct Evaluation {
-    /// Redacted.
-    pub(super) shown: Action,
+    pub(super) redacted: Redacted,
     pub(super) inputs: Map<String, Value>,
     pub(super) ruling: Ruling,
 }
@@ -47,8 +57,9 @@ impl Policy {
         document: PolicyDocument,
         problems: &mut Problems,
     ) -> Result<Self, Problems> {
-        let conditions = Conditions::parse(&document.rules, inputs::declared(&document), problems)?;
-        Ok(Self { document, conditions })
+        let inputs = Inputs::compile(&document, problems);
+        let conditions = Conditions::parse(&document.rules, inputs.declared(), problems)?;
+        Ok(Self { document, inputs, conditions })
     }
 
     pub fn document(&self) -> &PolicyDocument {
@@ -56,32 +67,62 @@ impl Policy {
     }
 
     /// Answers for a caller with these roles, or says what is wrong with the action's parameters.
+    ///
+    /// It has no clock and no history, so a policy that reads the time or a tally abstains.
     pub fn answer(
         &self,
         action: &Action,
         roles: &[String],
         key: &dyn KeyedHash,
     ) -> Result<Ruling, Problems> {
-        Ok(self.evaluate(action, roles, key)?.ruling)
+        let circumstances = Circumstances { roles, now: None, totals: &Totals::new() };
+        Ok(self.evaluate(action, circumstances, key)?.ruling)
+    }
+
+    /// The action's part in each tally that counts it. One that is not valid has none.
+    #[doc(hidden)]
+    pub fn counts(&self, action: &Action, requester: &Actor, key: &dyn KeyedHash) -> Vec<Count> {
+        let declared = Declarations::of(&self.document, &action.tool_ref);
+        let is_counted = self.inputs.tallies(&action.tool_ref).next().is_some()
+            && parameters::check(declared, &action.parameters).is_empty();
+        if !is_counted {
+            return Vec::new();
+        }
+        self.inputs.counts(&self.document.policy_id, declared, action, requester, key)
     }
 
     pub(super) fn evaluate(
         &self,
         action: &Action,
-        roles: &[String],
+        circumstances: Circumstances<'_>,
         key: &dyn KeyedHash,
     ) -> Result<Evaluation, Problems> {
-        action::check(&self.document.parameters, &action.parameters).or(())?;
-        let shown = action::redacted(&self.document.parameters, action, key);
-        inputs::check_size(&self.document, &shown)?;
-        let inputs = inputs::work_out(&self.document, action, &shown, roles);
-        Ok(Evaluation { ruling: self.rule_on(&inputs), shown, inputs })
+        let declared = Declarations::of(&self.document, &action.tool_ref);
+        parameters::check(declared, &action.parameters).or(())?;
+        let redacted = Redacted::new(declared, action, key);
+        let checked = Checked { declared, sent: action, shown: &redacted.shown };
+        self.inputs.check_size(checked)?;
+        let inputs = self.inputs.work_out(checked, circumstances);
+        Ok(Evaluation { ruling: self.rule_on(&inputs), redacted, inputs })
     }
 
-    /// Derives a decision from nothing but its record's inputs.
+    /// The cause of each input being unavailable in a record, by its name.
+    pub fn unavailable_inputs(&self, inputs: &Map<String, Value>) -> BTreeMap<String, String> {
+        self.inputs.causes(&self.conditions.unavailable(inputs))
+    }
+
+    /// What comes of the rules' answer: a policy that only observes allows everything.
+    pub(super) fn enforced(&self, ruling: Ruling) -> Ruling {
+        if self.document.enforcement.enforces() {
+            return ruling;
+        }
+        Ruling { verdict: Verdict::Allow, ..Ruling::abstain("observe-only") }
+    }
+
+    /// Derives the rules' answer from nothing but a record's inputs, whether or not it is enforced.
     pub fn rule_on(&self, inputs: &Map<String, Value>) -> Ruling {
         let Some(evaluated) = self.conditions.evaluate(inputs) else {
-            return Ruling::abstain("input-unavailable");
+            return Ruling::abstain(INPUT_UNAVAILABLE);
         };
         let saying = |verdict| {
             let held = evaluated.held.iter().filter_map(|number| self.document.rules.get(*number));

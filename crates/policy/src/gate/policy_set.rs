@@ -7,50 +7,30 @@ use std::{
 };
 
 use macp_types::{
-    Pointer, Problem, Refusal, Timestamp,
-    gate::{Action, Actor, Deed, GateError, PolicyOrigin, PolicyScope, PolicyView, Terms, Utc},
-    gate_ensure, gate_error, json, refuse,
+    Problem, Timestamp,
+    gate::{Action, Actor, DecisionEvent, GateError, PolicyView},
+    gate_ensure, gate_error,
 };
 use prost::Message;
 
-use super::{
-    Policy, Publication, authority_key,
-    scope::{self, Named},
-};
+use super::{ActivePolicy, Decision, Halts, PolicyVersion, Published, authority_key, scope::Named};
 
 /// Each decision looks through all active policies.
 const MAX_ACTIVE: usize = 1000;
 /// Bounds the memory of the registry: active documents, and a summary of every version.
 const MAX_REGISTRY_BYTES: usize = 64 * 1024 * 1024;
 
-/// A publication as the store holds it, so its tags never change. It repeats from the document what
-/// a [`PolicySet`] needs, so that start-up parses none.
-#[derive(Clone, PartialEq, Message)]
-pub struct Published {
-    #[prost(string, tag = 1)]
-    pub policy_id: String,
-    #[prost(string, tag = 2)]
-    pub policy_version: String,
-    #[prost(string, tag = 3)]
-    pub digest: String,
-    /// See [`Publication::meaning`].
-    #[prost(string, tag = 4)]
-    pub meaning: String,
-    #[prost(string, repeated, tag = 5)]
-    pub task_types: Vec<String>,
-    #[prost(string, repeated, tag = 6)]
-    pub tenant_refs: Vec<String>,
-    #[prost(string, repeated, tag = 7)]
-    pub tool_refs: Vec<String>,
-    #[prost(string, repeated, tag = 8)]
-    pub authority_scopes: Vec<String>,
-    /// JSON.
-    #[prost(string, tag = 9)]
-    pub document: String,
+/// What a change to the policies or the halts calls for in an open decision.
+pub enum Consequence<'a> {
+    Record(DecisionEvent),
+    /// This version may keep it open. See [`Decision::keep_under`].
+    Reconsider(&'a Arc<ActivePolicy>),
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct PolicySet {
+    /// They share the policies' stream, so whatever relies on a policy asserts them too.
+    pub halts: Halts,
     /// By id, the oldest first.
     versions: BTreeMap<String, Vec<Arc<PolicyVersion>>>,
     active: BTreeMap<String, Arc<ActivePolicy>>,
@@ -59,65 +39,21 @@ pub struct PolicySet {
     summary_bytes: usize,
 }
 
-#[derive(Debug)]
-pub struct PolicyVersion {
-    /// Without its document, and not marked as active.
-    pub summary: PolicyView,
-    /// Where the registry's stream holds the document.
-    pub position: u64,
-    meaning: String,
-}
-
-#[derive(Debug)]
-pub struct ActivePolicy {
-    pub version: Arc<PolicyVersion>,
-    authority_keys: HashSet<String>,
-    document: String,
-    /// Made at the first use.
-    compiled: OnceLock<Result<Policy, Refusal>>,
-}
-
-impl From<&Publication> for Published {
-    fn from(publication: &Publication) -> Self {
-        let document = publication.policy.document();
-        Self {
-            policy_id: document.policy_id.clone(),
-            policy_version: document.policy_version.clone(),
-            digest: publication.digest(),
-            meaning: publication.meaning(),
-            task_types: document.scope.task_types.clone(),
-            tenant_refs: document.scope.tenant_refs.clone(),
-            tool_refs: document.scope.tool_refs.clone(),
-            authority_scopes: document.commitments.authority_scopes.clone(),
-            document: publication.document.to_string(),
-        }
-    }
-}
-
-impl Published {
-    fn scope(&self) -> PolicyScope {
-        let mut scope = PolicyScope::default();
-        scope.task_types.clone_from(&self.task_types);
-        scope.tenant_refs.clone_from(&self.tenant_refs);
-        scope.tool_refs.clone_from(&self.tool_refs);
-        scope
-    }
-}
-
 impl PolicySet {
     /// Folds in the publication that the log holds at `position`.
     pub fn add(&mut self, published: &Published, by: Option<Actor>, at: Timestamp, position: u64) {
         self.summary_bytes += 512 + published.encoded_len() - published.document.len();
-        let Published { policy_id, policy_version, digest, meaning, document, .. } =
-            published.clone();
+        let Published { policy_id, meaning, document, .. } = published.clone();
         let authority_keys: HashSet<_> =
             published.authority_scopes.iter().map(|scope| authority_key(scope)).collect();
         self.gated.extend(authority_keys.iter().cloned());
-        let deed = Deed { by, utc: Utc(at), roles: Vec::new(), reason: String::new() };
-        let mut summary = PolicyView::new(policy_id.clone(), policy_version, digest, deed);
-        summary.scope = published.scope();
-        summary.authority_scopes.clone_from(&published.authority_scopes);
-        let version = Arc::new(PolicyVersion { summary, position, meaning });
+        let keeps_open = published.keep_open && self.active.contains_key(&policy_id);
+        let version = Arc::new(PolicyVersion {
+            summary: published.summary(by, at),
+            position,
+            meaning,
+            keeps_open,
+        });
         self.versions.entry(policy_id.clone()).or_default().push(version.clone());
         let active = ActivePolicy { version, authority_keys, document, compiled: OnceLock::new() };
         self.active.insert(policy_id, Arc::new(active));
@@ -137,15 +73,23 @@ impl PolicySet {
         self.active.values()
     }
 
+    pub fn active_version(&self, id: &str) -> Option<&Arc<ActivePolicy>> {
+        self.active.get(id)
+    }
+
     /// The one active policy whose scope holds `action`.
     pub fn governing(&self, action: &Action) -> Option<&Arc<ActivePolicy>> {
         self.active().find(|active| active.version.summary.scope.covers(action))
     }
 
-    /// Whether a lenient reader could take `subject` for an action that an active policy governs.
-    pub(super) fn may_govern(&self, subject: &[u8]) -> bool {
+    /// Whether a lenient reader could take `subject` for an action that an active policy governs, of those that `count`.
+    pub(super) fn may_govern(
+        &self,
+        subject: &[u8],
+        counts: impl Fn(&ActivePolicy) -> bool,
+    ) -> bool {
         let named = LazyCell::new(|| Named::in_subject(subject));
-        self.active().any(|active| named.is_in(&active.version.summary.scope))
+        self.active().any(|active| counts(active) && named.is_in(&active.version.summary.scope))
     }
 
     pub(super) fn is_gated(&self, authority_key: &str) -> bool {
@@ -161,10 +105,42 @@ impl PolicySet {
         self.gated.iter().filter(|key| self.claiming(key).is_none()).cloned().collect()
     }
 
-    /// Whether the version that a decision was made under is no longer the active one.
-    pub fn supersedes(&self, terms: &Terms) -> bool {
+    /// Whether the version that a decision was made or kept under is no longer the active one.
+    pub fn supersedes(&self, decision: &Decision) -> bool {
+        let terms = decision.terms();
         terms.policy.is_some()
-            && !self.is_active(&terms.record.policy_id, &terms.record.policy_version)
+            && !decision
+                .version()
+                .is_some_and(|(version, _)| self.is_active(&terms.record.policy_id, version))
+    }
+
+    /// What must be recorded in a decision before anything else is judged.
+    pub fn consequence_for(&self, decision: &Decision) -> Option<Consequence<'_>> {
+        let terms = decision.terms();
+        if !decision.status().is_open() {
+            return None;
+        }
+        if let Some(halt) = self.halts.cancelling(&terms.action, &terms.requester) {
+            let reason = format!("{} cancelled it: {}", halt.halt_id, halt.reason);
+            return Some(Consequence::Record(DecisionEvent::Cancelled { reason }));
+        }
+        let (version, _) = decision.version().filter(|_| self.supersedes(decision))?;
+        let id = &terms.record.policy_id;
+        let mut later = self
+            .versions(id)
+            .iter()
+            .rev()
+            .take_while(|known| known.summary.policy_version != version);
+        Some(match self.active.get(id) {
+            Some(active) if later.all(|known| known.keeps_open) => Consequence::Reconsider(active),
+            _ => Consequence::Record(DecisionEvent::Superseded),
+        })
+    }
+
+    /// Every version that is not the active one.
+    pub fn inactive(&self) -> impl Iterator<Item = &Arc<PolicyVersion>> {
+        let all = self.versions.values().flatten();
+        all.filter(|known| !self.is_active(&known.summary.policy_id, &known.summary.policy_version))
     }
 
     /// The oldest first.
@@ -250,68 +226,5 @@ impl PolicySet {
 
     fn is_active(&self, id: &str, version: &str) -> bool {
         self.active.get(id).is_some_and(|active| active.version.summary.policy_version == version)
-    }
-}
-
-impl ActivePolicy {
-    /// The size of the document that [`compiled`](Self::compiled) has yet to compile.
-    pub fn uncompiled_bytes(&self) -> usize {
-        if self.compiled.get().is_some() { 0 } else { self.document.len() }
-    }
-
-    /// The policy, and what a decision records of where it came from. The first call compiles it.
-    pub fn compiled(&self) -> Result<(&Policy, PolicyOrigin), Refusal> {
-        let summary = &self.version.summary;
-        let unusable = || {
-            refuse!(
-                InternalError,
-                "this release cannot evaluate the policy {}; publish a new version",
-                summary.policy_id
-            )
-        };
-        let compile = || {
-            json::parse(&self.document)
-                .ok()
-                .and_then(|document| Policy::load(&document).ok())
-                .ok_or_else(unusable)
-        };
-        let policy = self.compiled.get_or_init(compile).as_ref().map_err(Clone::clone)?;
-        let publisher: Actor = summary.published.by.clone().ok_or_else(unusable)?;
-        Ok((
-            policy,
-            PolicyOrigin {
-                digest: summary.digest.clone(),
-                publisher,
-                window_seconds: policy.document().expires_after_seconds,
-            },
-        ))
-    }
-
-    fn check_apart(
-        &self,
-        scope: &PolicyScope,
-        authority_scopes: &[String],
-    ) -> Result<(), GateError> {
-        let PolicyView { policy_id: id, scope: own, .. } = &self.version.summary;
-        if scope::overlap(own, scope) {
-            return Err(gate_error!(
-                ScopeOverlap,
-                "the active policy {} covers some of the same actions",
-                id
-            )
-            .at("/scope"));
-        }
-        match authority_scopes
-            .iter()
-            .position(|scope| self.authority_keys.contains(&authority_key(scope)))
-        {
-            Some(index) => Err(gate_error!(
-                ScopeOverlap,
-                "the active policy {} claims that authority scope",
-                id
-            )
-            .at(Pointer::new("/commitments/authorityScopes").join(index))),
-            None => Ok(()),
-        }
     }
 }

@@ -1,11 +1,17 @@
-//! Trying a candidate policy on the actions of past decisions.
+//! Trying another policy on the action of a past decision, of which redaction has removed parts.
 
 use macp_types::{
     Problems,
-    gate::{Input, Parameter, PolicyDocument, Redact, View},
+    gate::{Actor, Answer, Input, PolicyDocument, Totals, View},
+    json,
 };
+use serde_json::{Map, Value};
 
-use super::{NoKey, Policy, Ruling, action, inputs};
+use super::{
+    Circumstances, Count, KeyedHash, NoKey, Policy, Ruling,
+    inputs::{Checked, tally},
+    parameters::{self, Declarations, Masking, Members, Redacted},
+};
 
 /// What a policy would have made of an action that was decided under another.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -18,77 +24,166 @@ pub enum Reconsidered {
     Redacted(Vec<String>),
 }
 
+/// A past action that a policy can judge, once it has the totals of its tallies.
+pub struct Retrial<'a> {
+    policy: &'a Policy,
+    past: &'a View,
+    /// The policy's, but taking anything in the place of a hidden value.
+    declared: Members,
+    shown: Redacted,
+    /// Inputs that read a hidden value just as the original policy did, and so stay as they were.
+    carried_over: Vec<&'a String>,
+    /// The action's part in each tally, but for those that are split by a hidden value.
+    pub counts: Vec<Count>,
+    /// At first it holds the totals that the decision recorded of the very same tallies.
+    pub totals: Totals,
+}
+
 impl Policy {
-    /// Judges a stored action again, for the roles that its requester held.
+    /// Judges a stored action again, at its time and for the roles that its requester held. A tally
+    /// that the original policy did not have is unavailable.
     ///
     /// `original` is the policy that redacted it. With none, no parameter was kept.
     pub fn reconsider(&self, past: &View, original: Option<&PolicyDocument>) -> Reconsidered {
+        match self.retrial(past, original, &NoKey) {
+            Ok(retrial) => Reconsidered::Ruled(self.rule_on(&retrial.inputs())),
+            Err(cannot) => cannot,
+        }
+    }
+
+    /// The same in two steps, for a caller that can find the totals of new tallies.
+    #[doc(hidden)]
+    pub fn retrial<'a>(
+        &'a self,
+        past: &'a View,
+        original: Option<&PolicyDocument>,
+        key: &dyn KeyedHash,
+    ) -> Result<Retrial<'a>, Reconsidered> {
         let (document, action) = (&self.document, &past.action);
-        let before = |name: &str| original.and_then(|document| document.parameters.get(name));
-        let is_hidden = |name: &str| {
-            original.is_none()
-                || before(name).is_some_and(|then| {
-                    then.redact == Some(Redact::Omit)
-                        || (then.redact.is_some() && action.parameters.contains_key(name))
-                })
+        let was_invalid =
+            past.would_be.as_ref().is_some_and(|would_be| would_be.decision == Answer::Invalid);
+        let original = original.filter(|_| !was_invalid);
+        let mut declared = Declarations::of(document, &action.tool_ref).to_members();
+        let mut masking = Masking {
+            has_temporary: past.temporary.as_ref().is_some_and(|kept| !kept.shown.is_empty()),
+            ..Masking::default()
         };
-        // A value that passed one declaration passes the same one again.
-        let is_checked_anew = |name: &str, now: &Parameter| {
-            before(name).is_none_or(|then| {
-                let presence_known =
-                    !then.optional || now.optional || action.parameters.contains_key(name);
-                !presence_known
-                    || (then.kind, then.min, then.max, &then.one_of)
-                        != (now.kind, now.min, now.max, &now.one_of)
-            })
-        };
-        let is_read = |name: &str| {
-            document.inputs.values().any(|input| matches!(input, Input::Parameter { parameter, bands }
-                if parameter == name && (bands.is_some() || !is_hashed_in_both(before(name), document.parameters.get(name)))))
-        };
-        let declared = document
-            .parameters
-            .iter()
-            .filter(|(name, now)| is_checked_anew(name, now) || is_read(name));
-        let dropped =
-            original.iter().flat_map(|document| document.parameters.keys()).filter(|name| {
-                !document.parameters.contains_key(*name) && !action.parameters.contains_key(*name)
-            });
-        let needed: Vec<_> = declared
-            .map(|(name, _)| name)
-            .chain(dropped)
-            .filter(|name| is_hidden(name))
-            .cloned()
-            .collect();
-        if !needed.is_empty() {
-            return Reconsidered::Redacted(needed);
+        match original {
+            Some(original) => {
+                let then = Declarations::of(original, &action.tool_ref);
+                masking.members("", then, &mut declared, &[&action.parameters]);
+            }
+            None => masking.needed.extend(declared.keys().cloned()),
         }
 
-        let visible: action::Declarations =
-            document.parameters.clone().into_iter().filter(|(name, _)| !is_hidden(name)).collect();
-        let mut given = action.parameters.clone();
-        given.retain(|name, _| !is_hidden(name) || !document.parameters.contains_key(name));
-        if let Err(problems) = action::check(&visible, &given).or(()) {
-            return Reconsidered::Invalid(problems);
+        let (mut carried_over, mut totals, mut uncounted) = (Vec::new(), Totals::new(), Vec::new());
+        for (name, input) in &document.inputs {
+            let before = original.and_then(|original| original.inputs.get(name));
+            match (input, input.of_parameters()) {
+                (Input::Tally(now), _) if tally::applies(now, &action.tool_ref) => {
+                    let hidden = masking.hidden_among(tally::parameters(now));
+                    let is_same = matches!(before, Some(Input::Tally(then))
+                        if (tally::identity(then), then.window_seconds) == (tally::identity(now), now.window_seconds));
+                    uncounted.extend((!hidden.is_empty()).then_some(name));
+                    match past.tallies.get(name).filter(|_| is_same) {
+                        Some(total) => drop(totals.insert(name.clone(), total.clone())),
+                        None => masking.needed.extend(hidden),
+                    }
+                }
+                (_, Some(read)) => {
+                    let hidden = masking.hidden_among(read.names());
+                    if read.bands.is_none() && read.classes.is_none() {
+                        let is_same_hash = |hidden: &String| {
+                            read.parameter.as_ref() == Some(hidden)
+                                && masking.still_hashed.contains(hidden)
+                        };
+                        let needed: Vec<_> =
+                            hidden.into_iter().filter(|hidden| !is_same_hash(hidden)).collect();
+                        masking.needed.extend(needed);
+                    } else if before == Some(input) && !hidden.is_empty() {
+                        carried_over.push(name);
+                    } else {
+                        masking.needed.extend(hidden);
+                    }
+                }
+                _ => {}
+            }
         }
-        let mut shown = action::redacted(&visible, action, &NoKey);
-        shown
-            .parameters
-            .extend(action.parameters.clone().into_iter().filter(|(name, _)| is_hidden(name)));
-        if let Err(problem) = inputs::check_size(document, &shown) {
-            return Reconsidered::Invalid(problem.into());
+        if !masking.needed.is_empty() {
+            return Err(Reconsidered::Redacted(masking.needed.into_iter().collect()));
         }
-        Reconsidered::Ruled(self.rule_on(&inputs::work_out(
-            document,
-            action,
-            &shown,
-            &past.requester_roles,
-        )))
+
+        let visible = Declarations::only(&declared);
+        parameters::check(visible, &action.parameters).or(()).map_err(Reconsidered::Invalid)?;
+        let shown = Redacted::new(visible, action, key);
+        let checked = Checked { declared: visible, sent: action, shown: &shown.shown };
+        self.inputs.check_size(checked).map_err(|problem| Reconsidered::Invalid(problem.into()))?;
+        let requester =
+            Actor { sender: past.requester.clone(), person: past.requester_person.clone() };
+        let mut counts = self.inputs.counts(&document.policy_id, visible, action, &requester, key);
+        counts.retain(|count| !uncounted.contains(&&count.input));
+        Ok(Retrial { policy: self, past, declared, shown, carried_over, counts, totals })
     }
 }
 
-fn is_hashed_in_both(then: Option<&Parameter>, now: Option<&Parameter>) -> bool {
-    [then, now].iter().all(|declaration| {
-        declaration.is_some_and(|declared| declared.redact == Some(Redact::Hash))
-    })
+impl Policy {
+    /// Whether `recorded` can be what this policy saw of an action that `original` had redacted. The
+    /// server had the hidden values, so an input that reads one is taken on trust.
+    pub(super) fn could_have_seen(
+        &self,
+        past: &View,
+        original: &PolicyDocument,
+        circumstances: Circumstances<'_>,
+        recorded: &Map<String, Value>,
+    ) -> bool {
+        let action = &past.action;
+        let own = Declarations::of(&self.document, &action.tool_ref);
+        let (mut declared, mut masking) = (own.to_members(), Masking::default());
+        masking.members(
+            "",
+            Declarations::of(original, &action.tool_ref),
+            &mut declared,
+            &[&action.parameters],
+        );
+        masking.hidden.extend(std::mem::take(&mut masking.needed));
+        let checked =
+            Checked { declared: Declarations::only(&declared), sent: action, shown: action };
+        let expected = self.inputs.work_out(checked, circumstances);
+        self.document.inputs.iter().all(|(name, input)| {
+            // A hash that only this version makes takes the server's key.
+            let is_hashed =
+                |name: &str| own.route(name).is_some_and(|route| route.redact.is_some());
+            let is_trusted = input.of_parameters().is_some_and(|read| {
+                !masking.hidden_among(read.names()).is_empty()
+                    || (read.bands.is_none()
+                        && read.classes.is_none()
+                        && read.names().any(is_hashed))
+            });
+            is_trusted
+                || json::canonical_of(&expected.get(name))
+                    == json::canonical_of(&recorded.get(name))
+        })
+    }
+}
+
+impl Retrial<'_> {
+    /// What the policy's rules see, with the totals as they now stand.
+    pub fn inputs(&self) -> Map<String, Value> {
+        let (past, declared) = (self.past, Declarations::only(&self.declared));
+        let mut inputs = self.policy.inputs.work_out(
+            Checked { declared, sent: &past.action, shown: &self.shown.shown },
+            Circumstances {
+                roles: &past.requester_roles,
+                now: Some(past.record.issued_utc.0),
+                totals: &self.totals,
+            },
+        );
+        for name in &self.carried_over {
+            inputs.remove(*name);
+            inputs.extend(
+                past.record.inputs.get(*name).map(|value| ((*name).clone(), value.clone())),
+            );
+        }
+        inputs
+    }
 }

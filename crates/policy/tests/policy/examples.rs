@@ -5,7 +5,7 @@ use macp_policy::gate::{Format, Publication};
 #[test]
 fn the_example_policies_keep_their_digest_and_meaning() {
     let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/policies");
-    let hashes = ["data-export", "deploy", "model-route", "refund"].map(|name| {
+    let hashes = ["data-export", "deploy", "model-route", "refund", "assistant"].map(|name| {
         let text = std::fs::read_to_string(format!("{folder}/{name}.yaml")).unwrap();
         let publication = Publication::check(&text, Format::Yaml).unwrap();
         format!("{name}\n  digest  {}\n  meaning {}", publication.digest(), publication.meaning())

@@ -128,3 +128,116 @@ fn a_condition_that_cedar_would_double_again_and_again_is_refused() {
             .contains("`/rules/0/when`")
     );
 }
+
+#[test]
+fn every_problem_of_tools_classes_time_and_tallies_is_reported_at_once() {
+    let nested = "{type: list, of: ".repeat(9) + "{type: string}" + &"}".repeat(9);
+    let faulty = format!(
+        r"policyId: p
+policyVersion: '1'
+expiresAfterSeconds: 60
+scope: {{taskTypes: [t], tenantRefs: [n], toolRefs: [mail, pay]}}
+parameters: {{note: {{type: string}}, deep: {nested}}}
+tools:
+  mial: {{}}
+  mail:
+    parameters:
+      note: {{type: string}}
+      to: {{type: list, max: 1.5}}
+      who: {{type: email}}
+      site: {{type: url}}
+      file: {{type: path}}
+      box: {{type: object, redact: hash, rule: r, fields: {{in: {{type: string, redact: omit, rule: r}}}}}}
+  pay:
+    parameters:
+      who: {{type: string}}
+      amount: {{type: decimal}}
+      hidden: {{type: decimal, min: 0, redact: hash, rule: r}}
+      parts: {{type: list, of: {{type: integer}}}}
+redaction: {{rules: [r]}}
+inputs:
+  a: {{from: parameter, parameter: who}}
+  b: {{from: parameter, parameter: parts}}
+  c: {{from: parameter, parameter: site, classes: [{{name: x, match: ['https://a.example']}}]}}
+  d: {{from: parameter, parameter: file, classes: [{{name: w}}, {{name: x, match: [a/b, /a/, /a**]}}, {{name: y}}]}}
+  e: {{from: parameter, parameter: amount, classes: [{{name: x}}]}}
+  f: {{from: time, zone: Europe/Berln, classes: [{{name: x, hours: 9-17, dates: ['2030-02-30', '2031-01-01..2030-01-01']}}]}}
+  g: {{from: tally, sum: amount, by: [persn, 'parameter:parts'], windowSeconds: 1, bands: [{{name: x}}]}}
+  h: {{from: tally, sum: hidden, tools: [pay], by: ['parameter:site'], windowSeconds: 1, bands: [{{name: x}}]}}
+deputies: {{laed: [boss], lead: [boss]}}
+overridePolicy: {{allowed: true, authorityRefs: ['role:boss'], requiresReason: true}}
+rules: [{{id: a, when: 'true', decision: approval-required, reasonCodes: [x], requiredApprovals: [{{role: lead, count: 1, separationOfDuties: true}}]}}]"
+    );
+    let misspelled = text(
+        "tools: {x: {parameters: {to: {type: list, of: {type: emial}}, body: {type: string, redact: temporry}}}}\nrules: []",
+    );
+    let failing = text(
+        "inputs:
+  n: {from: tally, windowSeconds: 1, bands: [{name: few, upTo: 3}]}
+rules: [{id: a, when: 'true', decision: allow, reasonCodes: [ok]}]
+tests:
+  - {name: a, expect: invalid}
+  - {name: b, expect: allow, reasonCodes: [fine], tallies: {m: 1}}
+  - {name: c, expect: allow, requiredApprovals: [{role: r, count: 1, separationOfDuties: true}]}
+  - {name: d, expect: allow, tallies: {n: 3}}",
+    );
+    let governance = r#"{"policy_id": "policy.x", "mode": "*", "schema_version": 3, "rules": {}}"#;
+    insta::assert_snapshot!(
+        [&faulty, &misspelled, &failing, governance]
+            .map(|text| report(text, Format::Yaml))
+            .join("\n\n")
+    );
+}
+
+#[test]
+fn a_comparison_that_can_never_hold_is_refused_and_a_stored_one_still_loads() {
+    let with = |when: &str| {
+        let rule = serde_json::json!({ "id": "a", "when": when, "decision": "allow", "reasonCodes": ["x"] });
+        text(&format!(
+            "parameters: {{n: {{type: decimal}}, tier: {{type: integer, oneOf: [1, 2]}}, unit: {{type: string, oneOf: [EUR]}}, to: {{type: list, of: {{type: email}}}}}}
+inputs:
+  size: {{from: parameter, parameter: n, bands: [{{name: small, upTo: 9}}, {{name: large}}]}}
+  n: {{from: parameter, parameter: n}}
+  tier: {{from: parameter, parameter: tier}}
+  unit: {{from: parameter, parameter: unit}}
+  to: {{from: parameter, parameter: to, classes: [{{name: ours, match: ['*@a.example']}}, {{name: theirs}}]}}
+  job: {{from: tool, values: {{x: read}}}}
+  role: {{from: role, oneOf: [agent]}}
+  now: {{from: time, zone: UTC, classes: [{{name: always}}]}}
+rules: [{rule}]"
+        ))
+    };
+    for (when, expected) in [
+        (
+            r#"context.size != "lrage""#,
+            "compares `size` with `lrage`, which it can never be; did you mean `large`?",
+        ),
+        (r#"true && !("huge" == context["size"])"#, "its values are `small`, `large`"),
+        (r#"["small", "smal"].contains(context.size)"#, "did you mean `small`?"),
+        (r#"context.size like "lr*""#, "fits no value of `size`"),
+        (r#"!context.to.contains("thiers")"#, "did you mean `theirs`?"),
+        (r#"context.to.containsAny(["ours", "our"])"#, "did you mean `ours`?"),
+        (r#"["Ours"].containsAll(context.to)"#, "did you mean `ours`?"),
+        (r#"context.to == ["oars"]"#, "did you mean `ours`?"),
+        ("context.tier != 3", "its values are 1, 2"),
+        (r#"context.unit != "eur""#, "did you mean `EUR`?"),
+        (r#"context.job != "raed""#, "did you mean `read`?"),
+        (r#"context.role != "agnet""#, "did you mean `agent`?"),
+        (r#"context.now != "alwys""#, "did you mean `always`?"),
+        ("context.n > 100", "Give the input `bands`"),
+        ("context.n > 99.5", "Give the input `bands`"),
+        (
+            r#"context.size like "l*g*" && context.tier == 2 && context.to.contains("ours")"#,
+            "no test reaches",
+        ),
+    ] {
+        let report = report(&with(when), Format::Yaml);
+        assert!(report.contains(expected), "{when}: {report}");
+    }
+    let stored =
+        Publication::check(&with(r#"context.size != "large""#), Format::Yaml).unwrap().document;
+    macp_policy::gate::Policy::load(
+        &stored.to_string().replace(r#"\"large"#, r#"\"lrage"#).parse().unwrap(),
+    )
+    .unwrap();
+}

@@ -29,7 +29,8 @@ proptest! {
         for (number, held) in people.iter().enumerate() {
             let (actor, tenants, before) = (actor(&number.to_string()), ["*".to_owned()], decision.clone().unwrap());
             let roles: Vec<_> = (0..3).filter(|role| held >> role & 1 == 1).map(|role| format!("r{role}")).collect();
-            let context = Context { now: Timestamp(0), caller: caller(&actor, &roles, &tenants), superseded: false, participants: &BTreeSet::new(), session_has_ended: false, edition: Edition::CURRENT, key: &Key };
+            let context = Context { now: Timestamp(0), caller: caller(&actor, &roles, &tenants), superseded: false,
+ halts: &macp_policy::gate::Halts::default(), participants: &BTreeSet::new(), session_has_ended: false, edition: Edition::CURRENT, key: &Key };
             let approve = Command::Approve(Ballot { action_digest: before.terms().action_digest.clone(), reason: String::new() });
             let Ok(Change::Record(event)) = before.judge(&approve, context) else { panic!("not recorded") };
             Decision::apply(&mut decision, &Entry { at: Timestamp(0), actor: Some(actor.clone()), event }).unwrap();

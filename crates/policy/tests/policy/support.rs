@@ -46,10 +46,12 @@ pub(crate) fn decide(policy: &Policy, parameters: &str) -> Result<Decision, Prob
         decision_id: "d",
         action: &action,
         requester: caller(&requester, &[], &[]),
+        justification: None,
+        totals: macp_types::gate::Totals::new(),
         session: None,
         now: Timestamp(0),
     };
     let origin =
         PolicyOrigin { digest: String::new(), publisher: actor("publisher"), window_seconds: 60 };
-    Ok(question.answer(Some((policy, origin)), &Key)?.0)
+    Ok(question.answer(Some((policy, origin)), &Key)?.decision)
 }

@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use macp_policy::gate::Caller;
+use macp_policy::gate::{Caller, HaltRight};
 use macp_types::{AgentId, Parties, Refusal, ensure, gate::PolicyScope, is_blank};
 use serde::{Deserialize, Serialize};
 
@@ -33,6 +33,8 @@ pub struct Grants {
     pub acts_for: Option<String>,
     /// Redeems decisions that others requested.
     pub can_redeem: bool,
+    /// Places halts in its own tenants.
+    pub can_halt: bool,
 }
 
 impl Default for Grants {
@@ -49,6 +51,7 @@ impl Default for Grants {
             tenants: Vec::new(),
             acts_for: None,
             can_redeem: false,
+            can_halt: false,
         }
     }
 }
@@ -132,6 +135,14 @@ impl Identity {
     /// Managing modes never extends to the gate, as it does to governance policies.
     pub(crate) fn manages_gate(&self) -> bool {
         self.grants.can_manage_policies == Some(true)
+    }
+
+    pub(crate) fn halt_right(&self) -> HaltRight {
+        match self.grants.can_halt {
+            _ if self.manages_gate() => HaltRight::All,
+            true => HaltRight::OwnTenants,
+            false => HaltRight::None,
+        }
     }
 
     pub(crate) fn check_mode(&self, mode: &str, starts: bool) -> Result<(), Refusal> {

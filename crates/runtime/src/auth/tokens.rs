@@ -15,7 +15,7 @@ pub(crate) fn hash(token: &str) -> TokenHash {
     Sha256::digest(token).into()
 }
 
-const ENTRY_KEYS: [&str; 14] = [
+const ENTRY_KEYS: [&str; 15] = [
     "token",
     "token_sha256",
     "sender",
@@ -30,6 +30,7 @@ const ENTRY_KEYS: [&str; 14] = [
     "tenants",
     "acts_for",
     "can_redeem",
+    "can_halt",
 ];
 
 #[derive(Default)]

@@ -6,15 +6,17 @@ use std::{
 };
 
 use clap::Subcommand;
-use macp_policy::gate::{Format, Publication, line_of};
+use macp_modes::Modes;
+use macp_policy::gate::{Format, PolicySet, Publication, Published, line_of};
 use macp_types::{
-    Problem,
-    gate::{CONTRACT_VERSION, Contract, DecisionRecord},
+    Problem, Problems, Timestamp,
+    gate::{CONTRACT_VERSION, Contract, DecisionRecord, Enforcement},
+    json,
 };
 use serde_json::{Value, json};
 
 use super::{Exit, read_input};
-use crate::text::Visible;
+use crate::{policy_files, text::Visible, wording};
 
 #[derive(Subcommand)]
 pub(super) enum ContractCommand {
@@ -38,34 +40,93 @@ impl ContractCommand {
     }
 }
 
-pub(super) fn policies(files: &[PathBuf], as_json: bool) -> anyhow::Result<Exit> {
-    if as_json {
-        return policies_as_json(files);
-    }
+/// What `policy check` found in one file.
+struct Report {
+    /// What the file holds, or else its problems.
+    outcome: Result<String, Problems>,
+    warnings: Problems,
+}
+
+pub(super) fn policies(files: &[PathBuf], modes: &Modes, as_json: bool) -> anyhow::Result<Exit> {
     let (out, mut all_pass) = (&mut io::stdout(), true);
+    let (mut earlier, mut reports) = (PolicySet::default(), Vec::new());
     for file in files {
-        match read_input(file).and_then(|text| policy(out, file, &text)) {
-            Ok(Some(publication)) => {
-                let document = publication.policy.document();
-                let (id, version, tests) = (
-                    Visible(&document.policy_id),
-                    Visible(&document.policy_version),
-                    document.tests.len(),
-                );
-                writeln!(
-                    out,
-                    "{}: {id} {version} is valid; tests passed: {tests}",
-                    file.display()
-                )?;
-            }
-            Ok(None) => all_pass = false,
-            Err(error) => {
+        let text = match read_input(file) {
+            Err(error) if !as_json => {
                 eprintln!("error: {error:#}");
                 all_pass = false;
+                continue;
             }
+            text => text?,
+        };
+        let Report { outcome, warnings } = match json::parse_file(&text) {
+            Ok(document) if Publication::is_governance(&document) => governance(&text, modes),
+            _ => gate_policy(&text, format_of(file), &mut earlier),
+        };
+        all_pass &= outcome.is_ok();
+        let errors = outcome.as_ref().err().cloned().unwrap_or_default();
+        if as_json {
+            let located = |problems: &[Problem]| -> Value {
+                let each = |problem| json!({ "line": line(&text, problem), "path": problem.path, "message": problem.message });
+                problems.iter().map(each).collect()
+            };
+            let (file, errors, warnings) =
+                (file.display().to_string(), located(&errors), located(&warnings));
+            reports.push(json!({ "file": file, "valid": outcome.is_ok(), "errors": errors, "warnings": warnings }));
+            continue;
         }
+        point_at(out, file, &text, "warning", &warnings)?;
+        point_at(out, file, &text, "error", &errors)?;
+        outcome
+            .map_or(Ok(()), |summary| writeln!(out, "{}: {}", file.display(), Visible(&summary)))?;
+    }
+    if as_json {
+        super::output::json(&reports)?;
     }
     Ok(Exit::of(all_pass))
+}
+
+/// Checks it as if the `earlier` ones had been published, and adds it to them.
+fn gate_policy(text: &str, format: Format, earlier: &mut PolicySet) -> Report {
+    let publication = match Publication::check(text, format) {
+        Ok(publication) => publication,
+        Err(problems) => return Report { outcome: Err(problems), warnings: Problems::default() },
+    };
+    let (published, document) = (Published::from(&publication), publication.policy.document());
+    let outcome = earlier.check_publication(&published).map_err(|refusal| {
+        let fault =
+            format!("could not be published after the files before it: {}", refusal.message);
+        Problem::new(refusal.path(), fault).into()
+    });
+    let outcome = outcome.map(|_| {
+        earlier.add(&published, None, Timestamp(0), 0);
+        let (id, version, tests) =
+            (&document.policy_id, &document.policy_version, document.tests.len());
+        format!(
+            "{id} {version} is valid; tests passed: {tests}{}",
+            enforcement(document.enforcement)
+        )
+    });
+    Report { outcome, warnings: publication.warnings }
+}
+
+fn governance(text: &str, modes: &Modes) -> Report {
+    let outcome = match policy_files::parse(text, modes) {
+        Ok(policy) => Ok(format!(
+            "{} is a valid governance policy, for sessions, and not one of the gate's",
+            policy.policy_id
+        )),
+        Err(error) => {
+            Err(Problem::new("", format!("is a governance policy that is not valid: {error:#}"))
+                .into())
+        }
+    };
+    Report { outcome, warnings: Problems::default() }
+}
+
+/// What follows any mention of a policy.
+pub(super) fn enforcement(enforcement: Enforcement) -> String {
+    if enforcement.enforces() { String::new() } else { format!("; it {}", wording::OBSERVES) }
 }
 
 /// Checks a policy's file, and writes its problems and warnings to `out`.
@@ -80,31 +141,6 @@ pub(super) fn policy(
         Err(problems) => point_at(out, file, text, "error", problems)?,
     }
     Ok(outcome.ok())
-}
-
-fn policies_as_json(files: &[PathBuf]) -> anyhow::Result<Exit> {
-    let (mut reports, mut all_pass) = (Vec::new(), true);
-    for file in files {
-        let text = read_input(file)?;
-        let outcome = Publication::check(&text, format_of(file));
-        let located = |problems: &[Problem]| -> Value {
-            problems
-                .iter()
-                .map(
-                    |problem| json!({ "line": line(&text, problem), "path": problem.path, "message": problem.message }),
-                )
-                .collect()
-        };
-        all_pass &= outcome.is_ok();
-        reports.push(json!({
-            "file": file.display().to_string(),
-            "valid": outcome.is_ok(),
-            "errors": located(outcome.as_ref().err().map_or(&[], |problems| problems)),
-            "warnings": located(outcome.as_ref().map_or(&[], |publication| &publication.warnings)),
-        }));
-    }
-    super::output::json(&reports)?;
-    Ok(Exit::of(all_pass))
 }
 
 pub(super) fn format_of(file: &Path) -> Format {

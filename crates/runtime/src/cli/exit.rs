@@ -96,7 +96,10 @@ fn advice(code: Option<GateCode>) -> &'static str {
         OverrideNotAllowed => "change the action, or the policy",
         IdempotencyConflict => "give this action a key of its own",
         ActionMismatch => "look at the decision again with `macp decision show`",
-        Expired | PolicySuperseded => "the requester must ask again, with a new key",
+        Halted => "see why with `macp halt list`; only a policy manager can lift it",
+        Expired | PolicySuperseded | ConditionsChanged => {
+            "the requester must ask again, with a new key"
+        }
         NotPermitted | AlreadyRedeemed | DecisionClosed => "see how it stands with `show`",
         PolicyVersionExists => {
             "a published version never changes; give this one a new `policyVersion`"

@@ -4,6 +4,7 @@ mod check;
 mod decision;
 mod demo;
 mod exit;
+mod halt;
 mod output;
 mod policy;
 mod remote;
@@ -47,6 +48,8 @@ enum Command {
     Decision(decision::Args),
     /// Check, try out, publish and read the gate's policies
     Policy(policy::Args),
+    /// Stop actions at once, whatever their policy says; list and lift such halts
+    Halt(halt::Args),
     /// Edit a server's token file
     Token(token::Args),
     /// Work with decision records
@@ -79,7 +82,8 @@ impl Command {
             Self::Serve(config) => serve::run(&config, modes).await,
             Self::Session(args) => session::run(args, modes).await,
             Self::Decision(args) => decision::run(args).await,
-            Self::Policy(args) => policy::run(args).await,
+            Self::Policy(args) => policy::run(args, &modes).await,
+            Self::Halt(args) => halt::run(args).await,
             Self::Token(args) => token::run(args),
             Self::Contract(command) => command.run(),
             Self::Verify(args) => verify::run(args, &modes).await,

@@ -3,7 +3,8 @@
 use std::{io, path::PathBuf};
 
 use clap::Subcommand;
-use macp_types::gate::{PolicyList, PolicyView};
+use macp_modes::Modes;
+use macp_types::gate::{PolicyList, PolicyView, PublishOptions};
 
 use super::{Exit, check, output, read_input, remote::Remote, simulate};
 use crate::wording::{self, Fact};
@@ -18,7 +19,7 @@ pub(super) struct Args {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Check gate policies and run their tests, with no server
+    /// Check policies, alone and against each other, and run their tests, with no server
     Check {
         /// YAML, or JSON if its name ends in .json
         #[arg(required = true, value_name = "FILE")]
@@ -36,6 +37,12 @@ enum Command {
     Publish {
         /// YAML, or JSON if its name ends in .json
         file: PathBuf,
+        /// Keep those open decisions usable that this version answers alike
+        #[arg(long)]
+        keep_open: bool,
+        /// Publish nothing, and count the open decisions that would be kept and superseded
+        #[arg(long)]
+        dry_run: bool,
     },
     /// List the last version of each policy, or all versions of one
     List { id: Option<String> },
@@ -51,17 +58,22 @@ enum Command {
     Release { scope: String },
 }
 
-pub(super) async fn run(Args { command, remote }: Args) -> anyhow::Result<Exit> {
+pub(super) async fn run(Args { command, remote }: Args, modes: &Modes) -> anyhow::Result<Exit> {
     let one = |policy: &PolicyView, news: &str| {
         if remote.json {
             output::json(policy)
         } else {
-            output::line(format!("{} {} is {news}", policy.policy_id, policy.policy_version))
+            output::line(format!(
+                "{} {} {news}{}",
+                policy.policy_id,
+                policy.policy_version,
+                check::enforcement(policy.enforcement)
+            ))
         }
     };
     let many = |all: &PolicyList| if remote.json { output::json(all) } else { list(all) };
     match command {
-        Command::Check { files } => return check::policies(&files, remote.json),
+        Command::Check { files } => return check::policies(&files, modes, remote.json),
         Command::Simulate { file, strict } => {
             let Some(candidate) = check::policy(&mut io::stderr(), &file, &read_input(&file)?)?
             else {
@@ -75,22 +87,33 @@ pub(super) async fn run(Args { command, remote }: Args) -> anyhow::Result<Exit> 
             }
             return Ok(Exit::of(!strict || report.is_all_the_same()));
         }
-        Command::Publish { file } => {
+        Command::Publish { file, keep_open, dry_run } => {
             // Checking it here first gives each problem its line.
             let text = read_input(&file)?;
-            if check::policy(&mut io::stderr(), &file, &text)?.is_none() {
+            let Some(checked) = check::policy(&mut io::stderr(), &file, &text)? else {
                 return Ok(Exit::Failed);
+            };
+            let mut options = PublishOptions::default();
+            (options.keep_open, options.dry_run) = (keep_open, dry_run);
+            let mut policy =
+                remote.gate()?.publish_with(&text, check::format_of(&file), options).await?;
+            let news = match policy.active {
+                _ if dry_run => "is not published, since this is a dry run",
+                true => "is active",
+                false => "is an old version, and stays inactive; give it a new `policyVersion`",
+            };
+            one(&policy, news)?;
+            // Only the server knows the version before.
+            policy.warnings.retain(|warning| !checked.warnings.contains(warning));
+            check::point_at(&mut io::stderr(), &file, &text, "warning", &policy.warnings)?;
+            if let Some(open) = policy.open_decisions.filter(|_| !remote.json) {
+                let would = if dry_run { " that would be" } else { "" };
+                output::line(format!(
+                    "Open decisions{would} kept: {}. Superseded: {}.",
+                    open.kept, open.superseded
+                ))?;
             }
-            let policy = remote.gate()?.publish(&text, check::format_of(&file)).await?;
-            one(
-                &policy,
-                if policy.active {
-                    "active"
-                } else {
-                    "an old version, and stays inactive; give it a new `policyVersion`"
-                },
-            )?;
-            return Ok(if policy.active { Exit::Done } else { Exit::Refused });
+            return Ok(if policy.active || dry_run { Exit::Done } else { Exit::Refused });
         }
         Command::List { id: None } => many(&remote.gate()?.policies().await?)?,
         Command::List { id: Some(id) } => many(&remote.gate()?.policy_versions(&id).await?)?,
@@ -98,14 +121,18 @@ pub(super) async fn run(Args { command, remote }: Args) -> anyhow::Result<Exit> 
             let policy = remote.gate()?.policy(&id, version.as_deref()).await?;
             if remote.json { output::json(&policy)? } else { show(&policy)? }
         }
-        Command::Retire { id } => one(&remote.gate()?.retire(&id).await?, "retired")?,
+        Command::Retire { id } => one(&remote.gate()?.retire(&id).await?, "is retired")?,
         Command::Release { scope } => many(&remote.gate()?.release(&scope).await?)?,
     }
     Ok(Exit::Done)
 }
 
-fn state(policy: &PolicyView) -> &'static str {
-    if policy.active { "active" } else { "inactive" }
+fn state(policy: &PolicyView) -> String {
+    format!(
+        "{}{}",
+        if policy.active { "active" } else { "inactive" },
+        check::enforcement(policy.enforcement)
+    )
 }
 
 fn list(all: &PolicyList) -> io::Result<()> {
@@ -115,7 +142,7 @@ fn list(all: &PolicyList) -> io::Result<()> {
         [
             policy.policy_id.clone(),
             policy.policy_version.clone(),
-            state(policy).to_owned(),
+            state(policy),
             tools,
             tenants,
             wording::moment(policy.published.utc.0),

@@ -85,6 +85,9 @@ struct New {
     /// It redeems the decisions of others
     #[arg(long)]
     redeem: bool,
+    /// Let it halt actions in its tenants
+    #[arg(long)]
+    halt: bool,
     /// It publishes and retires policies
     #[arg(long)]
     manage_policies: bool,
@@ -193,6 +196,7 @@ impl New {
             "is_observer": self.observer.then_some(true),
             "confine_to_tenants": self.confine_to_tenants.then_some(true),
             "can_redeem": self.redeem.then_some(true),
+            "can_halt": self.halt.then_some(true),
             // Left out, it would follow from the next.
             "can_manage_policies": (self.manage_policies || self.manage_modes).then_some(self.manage_policies),
             "can_manage_mode_registry": self.manage_modes.then_some(true),
@@ -214,6 +218,7 @@ impl Listed {
                 if grants.confine_to_tenants { "observe its tenants" } else { "observe" },
             ),
             (grants.can_redeem, "redeem"),
+            (grants.can_halt, "halt"),
             (grants.can_manage_policies == Some(true), "manage policies"),
             (grants.can_manage_mode_registry, "manage modes"),
         ];

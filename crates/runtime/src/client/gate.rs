@@ -7,8 +7,9 @@ use http::header::CONTENT_TYPE;
 use macp_policy::gate::{Command, Format};
 use macp_types::{
     gate::{
-        DecisionPage, DecisionRequest, ErrorBody, GateError, PolicyList, PolicyView, SessionPage,
-        View, evidence::Bundle,
+        Ask, DecisionPage, DecisionRequest, ErrorBody, Forgotten, GateError, Halt, HaltList,
+        HaltRequest, PolicyList, PolicyView, PublishOptions, Remark, SessionPage, View,
+        evidence::Bundle,
     },
     json,
     signing::TrustedKeys,
@@ -47,15 +48,27 @@ impl Gate {
     }
 
     pub async fn publish(&self, text: &str, format: Format) -> Answer<PolicyView> {
+        self.publish_with(text, format, PublishOptions::default()).await
+    }
+
+    /// The same, with a say on the decisions that are open under the version before.
+    pub async fn publish_with(
+        &self,
+        text: &str,
+        format: Format,
+        options: PublishOptions,
+    ) -> Answer<PolicyView> {
+        let mut url = self.url(&["policies"]);
+        for (name, _) in [("keepOpen", options.keep_open), ("dryRun", options.dry_run)]
+            .iter()
+            .filter(|(_, is_set)| *is_set)
+        {
+            url.query_pairs_mut().append_pair(name, "true");
+        }
         let content_type =
             if format == Format::Yaml { "application/yaml" } else { "application/json" };
-        self.send(
-            self.client
-                .post(self.url(&["policies"]))
-                .header(CONTENT_TYPE, content_type)
-                .body(text.to_owned()),
-        )
-        .await
+        self.send(self.client.post(url).header(CONTENT_TYPE, content_type).body(text.to_owned()))
+            .await
     }
 
     pub async fn policies(&self) -> Answer<PolicyList> {
@@ -87,6 +100,28 @@ impl Gate {
         self.post(&["decisions"], &json::of(request)).await
     }
 
+    /// The same, perhaps with a justification.
+    pub async fn ask(&self, ask: &Ask) -> Answer<View> {
+        self.post(&["decisions"], &json::of(ask)).await
+    }
+
+    /// Erases a decision's temporary values, and cancels it if it is open.
+    pub async fn forget(&self, id: &str, remark: &Remark) -> Answer<Forgotten> {
+        self.post(&["decisions", id, "forget"], &json::of(remark)).await
+    }
+
+    pub async fn halt(&self, request: &HaltRequest) -> Answer<Halt> {
+        self.post(&["halts"], &json::of(request)).await
+    }
+
+    pub async fn halts(&self) -> Answer<HaltList> {
+        self.get(&["halts"]).await
+    }
+
+    pub async fn lift_halt(&self, id: &str, remark: &Remark) -> Answer<Halt> {
+        self.post(&["halts", id, "lift"], &json::of(remark)).await
+    }
+
     /// The decision once it is not pending, or else as it is after `wait`.
     pub async fn decision(&self, id: &str, wait: Duration) -> Answer<View> {
         let mut url = self.url(&["decisions", id]);
@@ -99,6 +134,7 @@ impl Gate {
         url.query_pairs_mut()
             .extend_pairs(query.status.map(|status| ("status", status.as_str())))
             .extend_pairs(query.session.as_ref().map(|id| ("session", id)))
+            .extend_pairs(query.would_be.map(|answer| ("wouldBe", answer.as_str())))
             .extend_pairs(query.awaiting_me.then_some(("awaiting", "me")))
             .extend_pairs(query.page_size.map(|size| ("pageSize", size.to_string())))
             .append_pair("pageToken", &query.page_token);
@@ -111,6 +147,7 @@ impl Gate {
             Command::Reject(ballot) => (&["reject"], json::of(ballot)),
             Command::Cancel(remark) => (&["cancel"], json::of(remark)),
             Command::Redeem(request) => (&["redeem"], json::of(request)),
+            Command::Claim(request) => (&["claim"], json::of(request)),
             Command::Report(report) => (&["outcome"], json::of(report)),
             Command::Override(request) => (&["override"], json::of(request)),
             Command::OpenReview(remark) => (&["review"], json::of(remark)),

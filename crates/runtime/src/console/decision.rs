@@ -1,7 +1,7 @@
 //! One decision: what an approver is shown, and what they can do about it.
 
 use askama::Template;
-use macp_policy::gate::Command;
+use macp_policy::gate::{Command, HaltRight};
 use macp_types::{
     Timestamp,
     gate::{
@@ -14,7 +14,7 @@ use serde_json::json;
 
 use super::{
     page::{self, Frame},
-    visit::{Answer, Visitor},
+    visit::{Answer, Visitor, query},
 };
 use crate::{
     text::is_hidden,
@@ -161,11 +161,12 @@ async fn show(visitor: &Visitor, error: Option<&GateError>) -> Answer {
     let parameters = wording::parameters(&view, policy.as_ref());
     let commitment = wording::commitment(&view);
     let action = &view.action;
-    let written = parameters.iter().chain(&commitment).map(|fact| &fact.value).chain([
-        &action.resource,
-        &action.tool_ref,
-        &action.task_type,
-    ]);
+    let written = parameters
+        .iter()
+        .chain(&commitment)
+        .map(|fact| &fact.value)
+        .chain([&action.resource, &action.tool_ref, &action.task_type])
+        .chain(&view.justification);
     let has_hidden_characters = written.flat_map(|text| text.chars()).any(is_hidden);
     page::show(&Page {
         frame: Frame::of(visitor, "Decisions"),
@@ -233,6 +234,13 @@ impl Page<'_> {
     /// A commit that fails may still have been made.
     fn consequence(error: &GateError) -> &'static str {
         if error.code == GateCode::Unavailable { UNKNOWN_OUTCOME } else { "Nothing was changed" }
+    }
+
+    /// The way to the form for a halt, filled in for the requester.
+    fn halt_query(&self) -> Option<String> {
+        let fields =
+            [("tenantRef", self.view.action.tenant_ref.as_str()), ("sender", &self.view.requester)];
+        (self.visitor.identity.halt_right() != HaltRight::None).then(|| query(fields))
     }
 
     fn why(&self) -> &'static str {

@@ -2,6 +2,7 @@
 //! judgement: a page only asks it what the visitor may do.
 
 mod decision;
+mod halts;
 mod live;
 mod oidc;
 mod page;
@@ -76,6 +77,7 @@ impl Console {
             .route("/sessions/{id}/evidence", private("evidence", session::evidence))
             .route("/policies", private("policies", policies::list))
             .route("/policy", private("policy", policies::one))
+            .route("/halts", private("halts", halts::page))
             .route("/live", private("live", live::ticks))
             .route("/sign-in", public("signIn", sign_in::page))
             .route("/sign-out", private("signOut", sign_in::sign_out))

@@ -53,12 +53,13 @@ struct Failure<'a> {
 }
 
 impl Frame {
-    pub(super) const TABS: [(&str, &str); 5] = [
+    pub(super) const TABS: [(&str, &str); 6] = [
         ("Inbox", ""),
         ("Reviews", "/reviews"),
         ("Decisions", "/decisions"),
         ("Sessions", "/sessions"),
         ("Policies", "/policies"),
+        ("Halts", "/halts"),
     ];
 
     pub(super) fn bare(console: &Console) -> Self {

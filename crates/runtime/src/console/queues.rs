@@ -49,7 +49,7 @@ impl Row {
         let (timing, is_pressing) = match wording::time_left(&view, now) {
             Some(left) => (
                 format!("{left} left"),
-                view.record.expires_utc.is_some_and(|expiry| expiry.0.since(now) < PRESSING_MS),
+                wording::closes(&view).is_some_and(|end| end.since(now) < PRESSING_MS),
             ),
             None => (wording::moment(view.record.issued_utc.0), false),
         };

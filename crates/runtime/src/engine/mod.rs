@@ -1,5 +1,6 @@
 //! The services of one node, put together. Every transport is a thin skin over them.
 
+mod gate;
 mod released;
 
 use std::sync::Arc;
@@ -18,7 +19,10 @@ use crate::{
     service::{
         audit,
         deadlines::Deadlines,
-        gate::{Commitments, DecisionListing, Decisions, Evidence, GatePolicies, PendingLimit},
+        gate::{
+            Commitments, DecisionListing, Decisions, Evidence, Forgetting, GatePolicies, Halts,
+            OpenDecisions, PendingLimit, Redemptions,
+        },
         peers::Peers,
         rate::RateLimits,
         registries::Registries,
@@ -76,7 +80,7 @@ impl Default for Options {
             clock: Arc::new(SystemClock),
             limits: Limits::default(),
             cache_bytes: 64 * 1024 * 1024,
-            buffer_bytes: 64 * 1024 * 1024,
+            buffer_bytes: 48 * 1024 * 1024,
             starts_per_minute: 60,
             messages_per_minute: 600,
             pending_decisions: 10_000,
@@ -100,6 +104,8 @@ pub struct Engine {
     pub(crate) decisions: Arc<Decisions>,
     pub(crate) decision_listing: DecisionListing,
     pub(crate) evidence: Arc<Evidence>,
+    pub(crate) halts: Halts,
+    pub(crate) forgetting: Forgetting,
     pub(crate) transactions: Arc<Transactions>,
     pub(crate) rates: Arc<RateLimits>,
     pub(crate) metrics: Arc<Metrics>,
@@ -145,12 +151,16 @@ impl Engine {
         let (rates, signals) = (Arc::new(rates), Arc::new(Signals::new(store.clone())));
         let pending = Arc::new(PendingLimit::new(options.pending_decisions));
         let answers = Budget::of_bytes(options.buffer_bytes);
+        let open = Arc::new(OpenDecisions::new(transactions.clone(), keys.clone()));
+        let redemptions = Arc::new(Redemptions { open: open.clone() });
         let sessions = Arc::new(Sessions {
             transactions: transactions.clone(),
             commitments: Commitments {
                 store: store.clone(),
                 keys: keys.clone(),
                 pending: pending.clone(),
+                open: open.clone(),
+                redemptions: redemptions.clone(),
             },
             signals: signals.clone(),
             rates: rates.clone(),
@@ -167,25 +177,30 @@ impl Engine {
             rates: rates.clone(),
             has_fixed_policies: options.fixed_policies.is_some(),
         });
-        let policies = Arc::new(GatePolicies::new(registries.clone()));
+        let policies = Arc::new(GatePolicies::new(registries.clone(), open.clone()));
         let decisions = Arc::new(Decisions {
             transactions: transactions.clone(),
             sessions: sessions.clone(),
             keys: keys.clone(),
             rates: rates.clone(),
             pending,
+            open: open.clone(),
+            redemptions,
         });
         Self {
             session_listing: Arc::new(SessionListing { sessions: sessions.clone(), listed_ms }),
             decision_listing: DecisionListing { decisions: decisions.clone() },
             evidence: Arc::new(Evidence {
                 sessions: sessions.clone(),
-                policies: policies.clone(),
+                open: open.clone(),
                 keys: keys.clone(),
                 runtime_id,
                 answers: answers.clone(),
             }),
+            halts: Halts { registries: registries.clone(), open: open.clone() },
+            forgetting: Forgetting { open: open.clone(), rates: rates.clone() },
             deadlines: Deadlines {
+                open,
                 transactions: transactions.clone(),
                 history: history.clone(),
                 retention_ms,
@@ -215,6 +230,7 @@ impl Engine {
     #[doc(hidden)]
     pub async fn handle_deadlines(&self) -> Result<(), Refusal> {
         self.deadlines.of_sessions().await?;
+        self.deadlines.open.follow_policies().await?;
         Ok(self.deadlines.of_decisions().await?)
     }
 

@@ -7,7 +7,8 @@ use macp_policy::gate::{Command, Format, Publication};
 use macp_types::{
     Refusal, SessionId,
     gate::{
-        DecisionPage, DecisionRequest, GateError, PolicyList, PolicyView, View, evidence::Bundle,
+        DecisionPage, DecisionRequest, GateError, PolicyList, PolicyView, PublishOptions, View,
+        evidence::Bundle,
     },
     wire::*,
 };
@@ -204,7 +205,7 @@ impl Engine {
         caller: &Arc<Identity>,
         request: DecisionRequest,
     ) -> Result<(View, bool), GateError> {
-        self.decisions.decide(caller, &request).await
+        self.decisions.decide(caller, &request.into()).await
     }
 
     pub async fn decision(&self, caller: &Identity, id: &str) -> Result<View, GateError> {
@@ -261,7 +262,7 @@ impl Engine {
         text: String,
         format: Format,
     ) -> Result<(PolicyView, bool), GateError> {
-        self.policies.publish(caller, text, format).await
+        self.policies.publish(caller, text, format, PublishOptions::default()).await
     }
 
     /// The same, for a policy that has been checked.
@@ -271,9 +272,7 @@ impl Engine {
         caller: &Identity,
         publication: Publication,
     ) -> Result<(PolicyView, bool), GateError> {
-        self.policies
-            .publish_checked(caller, &(&publication).into(), publication.warnings.to_vec())
-            .await
+        self.policies.publish_checked(caller, &publication, PublishOptions::default()).await
     }
 
     /// Leaves the policy with no active version. Its authority scopes stay gated.

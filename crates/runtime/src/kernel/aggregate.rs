@@ -6,7 +6,7 @@ use macp_types::Timestamp;
 use super::SessionEvent;
 use crate::log::{Event, Fault, IndexUpdate, Record};
 
-/// What the records of one stream add up to: a session, a decision or a registry.
+/// What the records of one stream add up to: a session, a decision, a tally or a registry.
 pub(crate) trait Aggregate: Sized + Send + Sync + 'static {
     type Event: Event + Send + Sync + 'static;
 
@@ -53,5 +53,6 @@ pub(crate) struct Effects {
     pub index: Option<IndexUpdate>,
     pub announced: bool,
     pub replaces_history: bool,
+    pub erases_attachment: bool,
     pub valid_until: Option<Timestamp>,
 }

@@ -113,7 +113,7 @@ impl Lifecycle {
     }
 
     /// Both limits are inclusive, so a session expires a millisecond after either.
-    fn expires(&self) -> Option<Timestamp> {
+    pub(crate) fn expires(&self) -> Option<Timestamp> {
         match self.state {
             SessionState::Open => Some(self.deadline.plus(1)),
             SessionState::Suspended => {

@@ -5,7 +5,7 @@ mod event;
 mod fault;
 mod index;
 
-use std::fmt;
+use std::{fmt, sync::Arc};
 
 use macp_types::SessionId;
 
@@ -17,21 +17,23 @@ pub use index::{IndexEntry, IndexUpdate};
 pub(crate) use macp_types::Record;
 pub use macp_types::gate::Actor;
 
-/// The name of a stream.
+/// The name of a stream. A transaction holds it in many places, so copies share it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct StreamId(String);
+pub struct StreamId(Arc<str>);
 
 impl StreamId {
     pub(crate) const SESSION_PREFIX: &str = "session/";
 
     pub(crate) const DECISION_PREFIX: &str = "gate/";
 
-    pub fn new(name: impl Into<String>) -> Self {
-        Self(name.into())
+    const TALLY_PREFIX: &str = "tally/";
+
+    pub fn new(name: impl AsRef<str>) -> Self {
+        Self(name.as_ref().into())
     }
 
     pub fn session(id: &SessionId) -> Self {
-        Self([Self::SESSION_PREFIX, id].concat())
+        Self::new([Self::SESSION_PREFIX, id].concat())
     }
 
     /// The session whose history this is, if it is one's.
@@ -40,12 +42,20 @@ impl StreamId {
     }
 
     pub fn decision(id: &str) -> Self {
-        Self([Self::DECISION_PREFIX, id].concat())
+        Self::new([Self::DECISION_PREFIX, id].concat())
     }
 
     /// The decision whose history this is, if it is one's.
     pub fn decision_id(&self) -> Option<&str> {
         self.0.strip_prefix(Self::DECISION_PREFIX)
+    }
+
+    pub(crate) fn tally(key: &str) -> Self {
+        Self::new([Self::TALLY_PREFIX, key].concat())
+    }
+
+    pub fn is_tally(&self) -> bool {
+        self.0.starts_with(Self::TALLY_PREFIX)
     }
 
     pub fn as_str(&self) -> &str {

@@ -8,7 +8,7 @@ use macp_policy::gate::{Decision, PolicySet};
 use macp_types::Timestamp;
 
 use crate::{
-    kernel::{Aggregate, Extensions, Policies, Registry, Session},
+    kernel::{Aggregate, Extensions, Policies, Registry, Session, gate::Tally},
     keys::KeyLedger,
     log::{Fault, Head},
     store::{Expiring, IndexedStream, Scan, Store, StoreError, StreamIndex},
@@ -153,6 +153,7 @@ async fn replay_any(
     match stream.as_str() {
         _ if stream.session_id().is_some() => replay::<Session>(store, modes, stored).await,
         _ if stream.decision_id().is_some() => replay::<Decision>(store, modes, stored).await,
+        _ if stream.is_tally() => replay::<Tally>(store, modes, stored).await,
         PolicySet::STREAM => replay::<PolicySet>(store, modes, stored).await,
         Policies::STREAM => replay::<Policies>(store, modes, stored).await,
         Extensions::STREAM => replay::<Extensions>(store, modes, stored).await,

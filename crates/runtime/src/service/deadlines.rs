@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
 
-use super::{gate, health::Health, sessions::SessionHistory};
+use super::{gate::OpenDecisions, health::Health, sessions::SessionHistory};
 use crate::{
     log::StreamId,
     store::StoreError,
@@ -26,6 +26,7 @@ const NEWER_PAUSE_MS: i64 = 1000;
 pub(crate) struct Deadlines {
     pub(crate) transactions: Arc<Transactions>,
     pub(crate) history: Arc<SessionHistory>,
+    pub(crate) open: Arc<OpenDecisions>,
     /// How long a session's history is kept after it ends, if not forever.
     pub(crate) retention_ms: Option<i64>,
 }
@@ -36,6 +37,10 @@ impl Deadlines {
         tokio::join!(
             repeat("sessions' deadlines", DEADLINE_TICK, || self.of_sessions()),
             repeat("decisions' deadlines", DEADLINE_TICK, || self.of_decisions()),
+            repeat("new versions of policies", DEADLINE_TICK, || self.open.follow_policies()),
+            repeat("erasing", RETENTION_TICK, || async {
+                Ok(self.transactions.store.finish_erasing().await?)
+            }),
             repeat("retention", RETENTION_TICK, || self.apply_retention()),
         );
     }
@@ -57,7 +62,7 @@ impl Deadlines {
         let swept = self.sweep(due, |stream| async move {
             let stream = &stream;
             let exists = |txn| async move {
-                Ok(gate::current(&txn, stream.clone()).await?.state().is_some())
+                Ok(self.open.current(&txn, stream.clone()).await?.state().is_some())
             };
             self.transactions.run(exists).await
         });

@@ -119,12 +119,27 @@ impl Registries {
         caller: &Identity,
         decide: impl Fn(&R) -> Result<Option<R::Event>, E>,
     ) -> Result<bool, E> {
+        let changed = self.change_for(caller, |state| {
+            let event = decide(state)?;
+            let is_new = event.is_some();
+            Ok((event, is_new))
+        });
+        changed.await
+    }
+
+    /// The same, but `decide` also gives the answer.
+    pub(super) async fn change_for<R: Registry, T, E: From<Error>>(
+        &self,
+        caller: &Identity,
+        decide: impl Fn(&R) -> Result<(Option<R::Event>, T), E>,
+    ) -> Result<T, E> {
         // Every change is replayed at every start.
         self.rates.count_request(caller).map_err(Error::from)?;
         let (_turn, decide) = (self.transactions.lock(&StreamId::new(R::STREAM)).await, &decide);
         let changed = self.transactions.run(|txn| async move {
-            let Some(event) = decide(&*txn.registry()?)? else { return Ok(false) };
-            Ok(txn.append_to_registry::<R>(&caller.actor, event).map(|()| true)?)
+            let (event, answer) = decide(&*txn.registry()?)?;
+            event.map(|event| txn.append_to_registry::<R>(&caller.actor, event)).transpose()?;
+            Ok(answer)
         });
         changed.await
     }

@@ -24,7 +24,16 @@ const PAGE_BYTES: u32 = 256 * 1024;
 
 /// All that a backend provides. Code that needs only a part asks for that part.
 pub trait Store:
-    Records + Feed + Indexes + Housekeeping + Cluster + Maintenance + Send + Sync + 'static
+    Records
+    + Attachments
+    + Feed
+    + Indexes
+    + Housekeeping
+    + Cluster
+    + Maintenance
+    + Send
+    + Sync
+    + 'static
 {
 }
 
@@ -40,11 +49,32 @@ pub trait Records: Sync {
     /// than fit a page.
     async fn read(&self, stream: &StreamId, after: u64) -> Result<Page, StoreError>;
 
+    /// The record at `position`, or else the last, in a page of its own.
+    async fn read_one(&self, stream: &StreamId, position: Option<u64>) -> Result<Page, StoreError>;
+
     /// The position of each stream's last record, which is 0 for one that does not exist.
     async fn ends(&self, streams: &[StreamId]) -> Result<Vec<u64>, StoreError>;
 
     /// The name that the store was given when it was made.
     fn runtime_id(&self) -> &str;
+}
+
+/// What is [kept beside](Write::attachment) a stream, because it must not stay for good as a record does.
+#[async_trait]
+pub trait Attachments: Sync {
+    async fn attachment(&self, stream: &StreamId) -> Result<Option<Vec<u8>>, StoreError>;
+
+    /// Clears erased attachments out of the store's own files, if it can and nothing is reading them.
+    /// Call it from time to time.
+    async fn finish_erasing(&self) -> Result<(), StoreError> {
+        Ok(())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Attachment {
+    Keep(Vec<u8>),
+    Erase,
 }
 
 /// The [announced](Write::announced) records of all streams, in one order.
@@ -116,6 +146,8 @@ pub struct Write {
     pub announced: bool,
     /// Whether the records take the place of all earlier ones, which are deleted.
     pub replaces_history: bool,
+    /// Changes what is kept beside the stream.
+    pub attachment: Option<Attachment>,
     /// Refuses the append if this many streams have this index entry already.
     pub quota: Option<(IndexEntry, u32)>,
     /// Refuses the append once the [store's own clock](Cluster::now) has reached this time.
@@ -132,6 +164,7 @@ impl Write {
             index: None,
             announced: false,
             replaces_history: false,
+            attachment: None,
             quota: None,
             valid_until: None,
         }

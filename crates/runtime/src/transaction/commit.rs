@@ -40,7 +40,8 @@ impl Transactions {
         for entry in &mut attempt.read_set {
             written.push(!entry.write.records.is_empty());
             let records = std::mem::take(&mut entry.write.records);
-            writes.push(Write { records, index: entry.write.index.take(), ..entry.write.clone() });
+            let (index, attachment) = (entry.write.index.take(), entry.write.attachment.take());
+            writes.push(Write { records, index, attachment, ..entry.write.clone() });
         }
         let (announced, started) = (writes.iter().any(|write| write.announced), Instant::now());
         let outcome = self.store.append(writes).await;

@@ -25,8 +25,8 @@ use cache::Cache;
 pub(crate) use error::{Error, unless_damaged, unless_unreadable};
 pub(crate) use feed::FeedFollower;
 use finish::finish;
-use folded::Cached;
 pub(crate) use folded::Read;
+use folded::{Cached, Folded};
 pub(crate) use reader::Reader;
 pub(crate) use replica::{AnyReplica, Replica};
 pub(crate) use topics::{Listener, Topics};
@@ -34,8 +34,8 @@ pub(crate) use txn::{Admit, Txn, anyone};
 
 use crate::{
     clock::NodeClock,
-    kernel::Registry,
-    log::{StreamId, Unreadable},
+    kernel::{Aggregate, Registry},
+    log::{Fault, Head, StreamId, Unreadable},
     metrics::Metrics,
     store::Store,
 };
@@ -133,6 +133,29 @@ impl Transactions {
     /// but of fifty that race, the last would run fifty times.
     pub(crate) async fn lock(&self, stream: &StreamId) -> impl Send + use<> {
         self.locks.lease(stream).await
+    }
+
+    /// What the record at `position`, or else the last, says by itself. No commit depends on it.
+    pub(crate) async fn read_one<A: Aggregate>(
+        &self,
+        stream: StreamId,
+        position: Option<u64>,
+    ) -> Result<Read<A>, Error> {
+        let page = self.store.read_one(&stream, position).await?;
+        let position = position.unwrap_or(page.end);
+        let (mut head, mut state) = (Head::after(stream, position.saturating_sub(1)), None);
+        if position > 0 {
+            let sealed = page.records.first().ok_or_else(|| head.fault_ahead(Fault::Missing))?;
+            let record = head.open(sealed)?;
+            A::apply(&mut state, position, &record, &self.modes)
+                .map_err(|fault| head.fault_here(fault))?;
+        }
+        Ok(Read { now: head.now(self.clock.now()), folded: Arc::new(Folded { head, state }) })
+    }
+
+    /// A registry as this node last saw it, unless it cannot be read.
+    pub(crate) fn known<R: Registry>(&self) -> Option<Arc<R>> {
+        self.replica().ok()?.snapshot().0.state.ok()
     }
 
     /// A registry as it is now.

@@ -1,6 +1,9 @@
 //! One attempt at a transaction: what it has read, and what it will append.
 
-use std::sync::Arc;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use macp_types::{Refusal, refuse};
 use parking_lot::Mutex;
@@ -14,7 +17,7 @@ use super::{
 use crate::{
     kernel::{Aggregate, Effects, Extensions, Policies, Registry, RegistryReader},
     log::{Actor, Head, IndexEntry, Record, StreamId, Unreadable},
-    store::Write,
+    store::{Attachment, Write},
 };
 
 /// A page of JSON this large can take megabytes once it is parsed.
@@ -46,6 +49,8 @@ pub(super) struct Attempt {
     /// The answer if the store finds the attempt's quota used up.
     pub(super) over_quota: Option<Refusal>,
     large_read: Option<OwnedSemaphorePermit>,
+    /// See [`Txn::read_last`].
+    turns: Vec<Lease<StreamId, ()>>,
 }
 
 /// A stream that an attempt has read.
@@ -92,6 +97,24 @@ impl Txn {
     /// which saves a read. A wrong guess is a conflict like any other.
     pub(crate) async fn read_new<A: Aggregate>(&self, stream: StreamId) -> Result<Read<A>, Error> {
         self.read_with(stream, !self.is_first, &anyone).await
+    }
+
+    /// Reads streams whose last record is their whole state, in order to append to them. Many
+    /// transactions want the same ones, so those of this node take turns. Call it at most once in an
+    /// attempt, since turns must be taken in one order.
+    pub(crate) async fn read_last<A: Aggregate>(
+        &self,
+        streams: BTreeSet<StreamId>,
+    ) -> Result<BTreeMap<StreamId, Read<A>>, Error> {
+        let mut reads = BTreeMap::new();
+        for stream in streams {
+            let turn = self.transactions.locks.lease(&stream).await;
+            self.attempt.lock().turns.push(turn);
+            let read = self.transactions.read_one(stream.clone(), None).await?;
+            self.remember(read.head().clone(), false, None);
+            reads.insert(stream, read);
+        }
+        Ok(reads)
     }
 
     async fn read_with<A: Aggregate>(
@@ -177,6 +200,8 @@ impl Txn {
             Some(known) => attempt.is_torn |= known.head.position() != head.position(),
             None => {
                 let write = Write::assertion(&head);
+                // Most transactions read one or two streams, and an entry is large.
+                attempt.read_set.reserve_exact(1);
                 attempt.read_set.push(Entry { head, write, is_confirmed, lease, on_commit: None });
             }
         }
@@ -217,11 +242,19 @@ impl Txn {
             record.at = head.now(record.at);
             sealed.push(head.seal(record));
         }
-        let Effects { index, announced, replaces_history, valid_until } =
+        let Effects { index, announced, replaces_history, erases_attachment, valid_until } =
             A::effects(state, &records).map_err(|fault| entry.head.fault_ahead(fault))?;
-        let assertion = Write::assertion(&entry.head);
-        entry.write =
-            Write { records: sealed, index, announced, replaces_history, valid_until, ..assertion };
+        let (assertion, attachment) =
+            (Write::assertion(&entry.head), erases_attachment.then_some(Attachment::Erase));
+        entry.write = Write {
+            records: sealed,
+            index,
+            announced,
+            replaces_history,
+            attachment,
+            valid_until,
+            ..assertion
+        };
         if A::IS_CACHED {
             entry.on_commit = Some(Box::new(move |transactions, cached| {
                 let known = cached.take().and_then(Cached::into_folded::<A>);
@@ -242,6 +275,13 @@ impl Txn {
             }));
         }
         Ok(())
+    }
+
+    /// Keeps `value` beside a stream until one of its records erases it. Call it after appending to `stream`.
+    pub(crate) fn attach(&self, stream: &StreamId, value: Vec<u8>) {
+        if let Some(entry) = self.attempt.lock().entry(stream) {
+            entry.write.attachment = Some(Attachment::Keep(value));
+        }
     }
 
     /// Answers with `refusal`, and appends nothing, if `limit` streams have the index entry already.

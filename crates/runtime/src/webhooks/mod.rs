@@ -66,7 +66,8 @@ impl Webhook {
         loop {
             let mut delivered = false;
             for (stream, sealed) in feed.next().await? {
-                let notice = Notice::of(&self.engine, &stream, &sealed).await?;
+                let notice =
+                    Notice::of(&self.engine, &stream, &sealed, &self.target.events).await?;
                 if let Some(notice) = notice.filter(|notice| self.target.wants(notice)) {
                     self.deliver(&notice).await;
                     delivered = true;

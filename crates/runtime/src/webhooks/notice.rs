@@ -1,16 +1,17 @@
 //! Which records are news, and how they are told.
 
-use macp_policy::gate::open_review;
+use macp_policy::gate::{PolicySet, open_review};
 use macp_types::{
     Refusal, Timestamp,
-    gate::{DecisionEvent, Status, Utc, Verdict, View},
+    gate::{DecisionEvent, Halt, Status, Utc, Verdict, View},
 };
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{
     engine::Engine,
-    log::{Head, Sealed, StreamId},
+    kernel::{Registry, gate::GateEvent},
+    log::{Event, Head, Record, Sealed, StreamId},
     text::Visible,
     transaction::{Error, unless_damaged},
     wording,
@@ -26,13 +27,25 @@ const MAX_CHAT_PARAMETERS: usize = 8;
 pub(super) enum Kind {
     #[serde(rename = "approval.needed")]
     ApprovalNeeded,
-    /// One that needed approval was approved, rejected, cancelled or expired.
+    /// One that needed approval was approved, rejected, cancelled or superseded, or has expired.
     #[serde(rename = "decision.closed")]
     DecisionClosed,
     #[serde(rename = "review.opened")]
     ReviewOpened,
     #[serde(rename = "review.overdue")]
     ReviewOverdue,
+    #[serde(rename = "approval.reminder")]
+    ApprovalReminder,
+    #[serde(rename = "decision.redeemed")]
+    DecisionRedeemed,
+    #[serde(rename = "halt.changed")]
+    HaltChanged,
+}
+
+impl Kind {
+    /// What a webhook gets if it names no kinds. Its receiver may know no others.
+    pub(super) const DEFAULT: [Self; 4] =
+        [Self::ApprovalNeeded, Self::DecisionClosed, Self::ReviewOpened, Self::ReviewOverdue];
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -48,93 +61,94 @@ pub(super) struct Notice {
     pub(super) id: String,
     pub(super) kind: Kind,
     at: Timestamp,
-    /// The decision as it stood then. It holds no redacted value.
-    pub(super) view: View,
+    pub(super) about: About,
+}
+
+pub(super) enum About {
+    /// As it stood then, with no redacted value, and the roles that the notice concerns.
+    Decision(Box<View>, Vec<String>),
+    Halt(Box<Halt>),
 }
 
 impl Notice {
+    /// The notice of a record, if it is of a kind that is `wanted`.
+    ///
     /// Damage is logged and passed over, since waiting would not mend it. A record of a newer release
     /// is an error, so that a node which can read it delivers its notice.
     pub(super) async fn of(
         engine: &Engine,
         stream: &StreamId,
         sealed: &Sealed,
+        wanted: &[Kind],
     ) -> Result<Option<Self>, Refusal> {
-        let Some(decision_id) = stream.decision_id() else { return Ok(None) };
-        let opened = Head::open_alone(stream, sealed).map(Some).map_err(Error::from);
-        let Some(record) = unless_damaged(opened)? else { return Ok(None) };
-        let kind = match record.event {
-            DecisionEvent::Decided(terms) if terms.record.decision == Verdict::ApprovalRequired => {
-                Kind::ApprovalNeeded
-            }
-            DecisionEvent::Approved { complete: true, .. }
-            | DecisionEvent::Rejected { .. }
-            | DecisionEvent::Cancelled { .. }
-            | DecisionEvent::Expired => Kind::DecisionClosed,
-            DecisionEvent::ReviewOpened { .. } => Kind::ReviewOpened,
-            DecisionEvent::ReviewOverdue => Kind::ReviewOverdue,
-            _ => return Ok(None),
-        };
-        let view = unless_damaged(engine.decisions.view_at(decision_id, sealed.position).await)?;
-        let view = view.filter(|view| {
-            kind != Kind::DecisionClosed || view.record.decision == Verdict::ApprovalRequired
-        });
-        Ok(view.map(|view| Self {
+        let notice = |kind, at, about| Self {
             id: format!("msg_{:.32}", hex::encode(sealed.hash)),
             kind,
-            at: record.at,
-            view,
-        }))
+            at,
+            about,
+        };
+        if stream.as_str() == PolicySet::STREAM && wanted.contains(&Kind::HaltChanged) {
+            let record = open::<GateEvent>(stream, sealed)?;
+            let halt = record.and_then(|record| Some((record.at, record.event.halt()?)));
+            return Ok(
+                halt.map(|(at, halt)| notice(Kind::HaltChanged, at, About::Halt(Box::new(halt))))
+            );
+        }
+        let Some(decision_id) = stream.decision_id() else { return Ok(None) };
+        let Some(record) = open::<DecisionEvent>(stream, sealed)? else { return Ok(None) };
+        let Some(kind) = kind_of(&record.event).filter(|kind| wanted.contains(kind)) else {
+            return Ok(None);
+        };
+        let found = unless_damaged(engine.decisions.view_at(decision_id, sealed.position).await)?;
+        let Some((view, reviewers)) = found.filter(|(view, _)| is_news(kind, &record.event, view))
+        else {
+            return Ok(None);
+        };
+        let mut roles = match kind {
+            Kind::ReviewOpened | Kind::ReviewOverdue => reviewers,
+            _ => view.record.required_approvals.iter().map(|seats| seats.role.clone()).collect(),
+        };
+        roles.extend(
+            roles.clone().iter().filter_map(|role| view.deputies.get(role)).flatten().cloned(),
+        );
+        Ok(Some(notice(kind, record.at, About::Decision(Box::new(view), roles))))
     }
 
     pub(super) fn body(&self, format: Format, console: &str) -> String {
-        let link = format!("{console}/decisions/{}", self.view.record.decision_id);
-        match format {
-            Format::Standard => self.standard(&link),
-            Format::Slack => {
-                json!({ "text": self.chat(&link), "unfurl_links": false, "unfurl_media": false })
-                    .to_string()
-            }
+        let link = match &self.about {
+            About::Decision(view, _) => format!("{console}/decisions/{}", view.record.decision_id),
+            About::Halt(_) => format!("{console}/halts"),
+        };
+        if format == Format::Standard {
+            let mut data = match &self.about {
+                About::Decision(view, _) => decision_data(view),
+                About::Halt(halt) => json!(halt),
+            };
+            data.as_object_mut().map(|data| data.insert("url".to_owned(), link.into()));
+            return json!({ "type": self.kind, "timestamp": Utc(self.at), "data": data })
+                .to_string();
         }
+        let mut lines = match &self.about {
+            About::Decision(view, _) => self.decision_lines(view),
+            About::Halt(halt) => halt_lines(halt),
+        };
+        lines.push(format!("<{}|Open in the console>", escaped(&link)));
+        json!({ "text": lines.join("\n"), "unfurl_links": false, "unfurl_media": false })
+            .to_string()
     }
 
-    fn standard(&self, link: &str) -> String {
-        let View { record, action, status, .. } = &self.view;
-        let fits = json!(action.parameters).to_string().len() <= MAX_PARAMETER_BYTES;
-        let review = open_review(&self.view.reviews);
-        let data = json!({
-            "decisionId": record.decision_id,
-            "url": link,
-            "status": status,
-            "policyId": record.policy_id,
-            "policyVersion": record.policy_version,
-            "reasonCodes": record.reason_codes,
-            "requester": self.view.requester,
-            "requesterPerson": self.view.requester_person,
-            "action": {
-                "taskType": action.task_type,
-                "tenantRef": action.tenant_ref,
-                "toolRef": action.tool_ref,
-                "resource": action.resource,
-                "parameters": fits.then_some(&action.parameters),
-            },
-            "requiredApprovals": record.required_approvals,
-            "expiresUtc": record.expires_utc,
-            "sessionId": self.view.session.as_ref().map(|binding| &binding.session_id),
-            "review": review.map(|review| json!({ "destination": review.destination, "dueUtc": review.due_utc })),
-        });
-        json!({ "type": self.kind, "timestamp": Utc(self.at), "data": data }).to_string()
-    }
-
-    fn chat(&self, link: &str) -> String {
-        let View { record, action, status, .. } = &self.view;
+    fn decision_lines(&self, view: &View) -> Vec<String> {
+        let View { record, action, status, .. } = view;
         let title = match (self.kind, status) {
             (Kind::ApprovalNeeded, _) => "Approval needed",
+            (Kind::ApprovalReminder, _) => "Approval still needed",
             (Kind::ReviewOpened, _) => "Review needed",
             (Kind::ReviewOverdue, _) => "Review overdue",
+            (_, Status::Pending) => "Superseded",
             (_, Status::Approved) => "Approved",
             (_, Status::Rejected) => "Rejected",
             (_, Status::Expired) => "Expired",
+            (_, Status::Redeemed) => "Redeemed",
             _ => "Cancelled",
         };
         let mut lines = vec![
@@ -144,25 +158,103 @@ impl Notice {
                 code(&action.resource),
                 code(&action.tenant_ref)
             ),
-            format!("Asked for by {}", code(&wording::requester(&self.view))),
+            format!("Asked for by {}", code(&wording::requester(view))),
         ];
-        if self.kind == Kind::ApprovalNeeded {
+        if matches!(self.kind, Kind::ApprovalNeeded | Kind::ApprovalReminder) {
             let parameters = wording::facts(&action.parameters);
-            lines.extend(
-                parameters
-                    .iter()
-                    .take(MAX_CHAT_PARAMETERS)
-                    .map(|fact| code(&format!("{}: {}", fact.name, fact.value))),
-            );
+            let line = |fact: &wording::Fact| code(&format!("{}: {}", fact.name, fact.value));
+            lines.extend(parameters.iter().take(MAX_CHAT_PARAMETERS).map(line));
             lines.extend((parameters.len() > MAX_CHAT_PARAMETERS).then(|| "and more".to_owned()));
             let roles: Vec<_> =
                 record.required_approvals.iter().map(|approval| approval.role.as_str()).collect();
-            let left = wording::time_left(&self.view, self.at).unwrap_or_default();
-            lines.push(format!("Needs {} within {left}", code(&roles.join(", "))));
+            let left = wording::time_left(view, self.at).unwrap_or_default();
+            lines.push(format!(
+                "Needs {} within {}",
+                code(&roles.join(", ")),
+                left.trim_start_matches("under ")
+            ));
         }
-        lines.push(format!("<{}|Open in the console>", escaped(link)));
-        lines.join("\n")
+        lines
     }
+}
+
+fn open<E: Event>(stream: &StreamId, sealed: &Sealed) -> Result<Option<Record<E>>, Error> {
+    unless_damaged(Head::open_alone(stream, sealed).map(Some).map_err(Error::from))
+}
+
+fn kind_of(event: &DecisionEvent) -> Option<Kind> {
+    Some(match event {
+        DecisionEvent::Decided(terms) if terms.record.decision == Verdict::ApprovalRequired => {
+            Kind::ApprovalNeeded
+        }
+        DecisionEvent::Approved { complete: true, .. }
+        | DecisionEvent::Rejected { .. }
+        | DecisionEvent::Cancelled { .. }
+        | DecisionEvent::Superseded
+        | DecisionEvent::Expired => Kind::DecisionClosed,
+        DecisionEvent::ReviewOpened { .. } => Kind::ReviewOpened,
+        DecisionEvent::ReviewOverdue => Kind::ReviewOverdue,
+        DecisionEvent::Reminded => Kind::ApprovalReminder,
+        DecisionEvent::Redeemed { .. } => Kind::DecisionRedeemed,
+        _ => return None,
+    })
+}
+
+/// `view` is the decision just after `event`.
+fn is_news(kind: Kind, event: &DecisionEvent, view: &View) -> bool {
+    match kind {
+        Kind::DecisionClosed if *event == DecisionEvent::Superseded => {
+            view.status == Status::Pending
+        }
+        // What becomes of a superseded one is of no interest.
+        Kind::DecisionClosed => {
+            view.record.decision == Verdict::ApprovalRequired && !view.superseded
+        }
+        Kind::DecisionRedeemed => view.would_be.is_none(),
+        _ => true,
+    }
+}
+
+fn decision_data(view: &View) -> Value {
+    let View { record, action, .. } = view;
+    let fits = json!(action.parameters).to_string().len() <= MAX_PARAMETER_BYTES;
+    let review = open_review(&view.reviews);
+    json!({
+        "decisionId": record.decision_id,
+        "status": wording::status(view),
+        "superseded": view.superseded,
+        "policyId": record.policy_id,
+        "policyVersion": record.policy_version,
+        "reasonCodes": record.reason_codes,
+        "requester": view.requester,
+        "requesterPerson": view.requester_person,
+        "action": {
+            "taskType": action.task_type,
+            "tenantRef": action.tenant_ref,
+            "toolRef": action.tool_ref,
+            "resource": action.resource,
+            "parameters": fits.then_some(&action.parameters),
+        },
+        "requiredApprovals": record.required_approvals,
+        "tallies": view.tallies,
+        "expiresUtc": record.expires_utc,
+        "sessionId": view.session.as_ref().map(|binding| &binding.session_id),
+        "sessionEndsUtc": view.session_ends_utc,
+        "review": review.map(|review| json!({ "destination": review.destination, "dueUtc": review.due_utc })),
+    })
+}
+
+fn halt_lines(halt: &Halt) -> Vec<String> {
+    let (title, deed, reason) = match &halt.lifted {
+        Some(deed) => ("Halt lifted", deed, &deed.reason),
+        None => ("Halted", &halt.placed, &halt.reason),
+    };
+    let mut lines = vec![
+        format!("*{title}*: {}", code(&wording::halted(halt))),
+        format!("By {}", code(&wording::doer(deed))),
+    ];
+    lines.extend((!reason.is_empty()).then(|| code(reason)));
+    lines
 }
 
 /// Someone's text as a code span, where it can neither format, link nor mention.

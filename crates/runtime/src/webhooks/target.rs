@@ -5,13 +5,13 @@ use std::collections::HashSet;
 use anyhow::{Context, ensure};
 use base64::{Engine as _, engine::general_purpose::STANDARD_PAD_INDIFFERENT};
 use hmac::{Hmac, KeyInit};
-use macp_types::{Quoted, json};
+use macp_types::{Quoted, gate::PolicyScope, json};
 use serde::Deserialize;
 use serde_json::Value;
 use sha2::Sha256;
 use url::Url;
 
-use super::notice::{Format, Kind, Notice};
+use super::notice::{About, Format, Kind, Notice};
 use crate::{config::WebhookSettings, files, outbound};
 
 /// The least that Standard Webhooks allows.
@@ -34,6 +34,8 @@ struct Entry {
     old_secret: Option<String>,
     events: Option<Vec<Kind>>,
     tenants: Option<Vec<String>>,
+    roles: Option<Vec<String>>,
+    policies: Option<Vec<String>>,
 }
 
 pub(crate) struct Target {
@@ -42,8 +44,10 @@ pub(crate) struct Target {
     pub(super) url: Url,
     pub(super) format: Format,
     pub(super) secrets: Vec<Hmac<Sha256>>,
-    events: Option<Vec<Kind>>,
+    pub(super) events: Vec<Kind>,
     tenants: Option<Vec<String>>,
+    roles: Option<Vec<String>>,
+    policies: Option<Vec<String>>,
 }
 
 impl WebhookSettings {
@@ -68,7 +72,8 @@ fn parse(text: &str, insecure: bool) -> anyhow::Result<Vec<Target>> {
 
 impl Target {
     fn new(entry: Entry, insecure: bool) -> anyhow::Result<Self> {
-        let Entry { name, url, format, secret, old_secret, events, tenants } = entry;
+        let Entry { name, url, format, secret, old_secret, events, tenants, roles, policies } =
+            entry;
         let is_plain =
             name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
         ensure!(
@@ -83,8 +88,11 @@ impl Target {
         );
         ensure!(
             events.as_ref().is_none_or(|kinds| !kinds.is_empty())
-                && tenants.as_ref().is_none_or(|names| !names.is_empty()),
-            "an empty `events` or `tenants` matches nothing; leave it out to match all"
+                && [&tenants, &roles, &policies]
+                    .into_iter()
+                    .flatten()
+                    .all(|names| !names.is_empty()),
+            "an empty `events`, `tenants`, `roles` or `policies` matches nothing; leave it out to match all"
         );
         let secrets = secret.iter().chain(&old_secret).map(|text| {
             let key = text
@@ -100,14 +108,27 @@ impl Target {
             url,
             format,
             secrets: secrets.collect::<anyhow::Result<_>>()?,
-            events,
+            events: events.unwrap_or_else(|| Kind::DEFAULT.into()),
             tenants,
+            roles,
+            policies,
         })
     }
 
     pub(super) fn wants(&self, notice: &Notice) -> bool {
-        let covers = |tenant: &String| tenant == "*" || *tenant == notice.view.action.tenant_ref;
-        self.events.as_ref().is_none_or(|kinds| kinds.contains(&notice.kind))
-            && self.tenants.as_ref().is_none_or(|tenants| tenants.iter().any(covers))
+        let takes = |filter: &Option<Vec<String>>, name: &str| {
+            filter.as_ref().is_none_or(|names| PolicyScope::matches(names, name))
+        };
+        match &notice.about {
+            About::Decision(view, roles) => {
+                takes(&self.tenants, &view.action.tenant_ref)
+                    && takes(&self.policies, &view.record.policy_id)
+                    && (self.roles.is_none() || roles.iter().any(|role| takes(&self.roles, role)))
+            }
+            // It concerns every role and every policy.
+            About::Halt(halt) => {
+                halt.target.tenant_ref.as_ref().is_none_or(|tenant| takes(&self.tenants, tenant))
+            }
+        }
     }
 }

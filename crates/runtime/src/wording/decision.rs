@@ -3,10 +3,13 @@
 use macp_policy::gate::{Standing, open_review};
 use macp_types::{
     Timestamp,
-    gate::{Deed, PolicyDocument, Redact, Status, View},
+    gate::{Deed, Halt, Status, View},
 };
 
 use super::{Fact, facts, span, who};
+
+/// It stands wherever a policy with `enforcement: observe` is shown.
+pub(crate) const OBSERVES: &str = "only observes, and enforces nothing";
 
 /// Something that happened to a decision.
 pub(crate) struct Step {
@@ -16,28 +19,35 @@ pub(crate) struct Step {
     pub(crate) words: String,
 }
 
-/// An action's parameters, whole. With its policy, it also says which ones are withheld.
-pub(crate) fn parameters(view: &View, policy: Option<&PolicyDocument>) -> Vec<Fact> {
-    let mut shown = facts(&view.action.parameters);
-    for (name, declared) in policy.iter().flat_map(|document| &document.parameters) {
-        match (declared.redact, shown.iter_mut().find(|fact| fact.name == *name)) {
-            (Some(Redact::Hash), Some(fact)) => {
-                fact.value =
-                    format!("hash {:.16}", fact.value.rsplit(':').next().unwrap_or_default());
-                fact.remark = "withheld by the policy; equal values have equal hashes"
-            }
-            (Some(Redact::Omit), _) => {
-                let remark = if declared.optional {
-                    "withheld by the policy, if it was given"
-                } else {
-                    "withheld by the policy"
-                };
-                shown.push(Fact { name: name.clone(), value: String::new(), remark });
-            }
-            _ => {}
-        }
-    }
-    shown
+/// Each tally's total with this action.
+pub(crate) fn tallies(view: &View) -> Vec<Fact> {
+    let fact = |(name, total): (&String, &String)| Fact {
+        remark: "in all, with this action",
+        ..Fact::plain(name, total)
+    };
+    view.tallies.iter().map(fact).collect()
+}
+
+/// Who may stand in for a role, as the end of a seat's line.
+pub(crate) fn deputies(view: &View, role: &str) -> String {
+    view.deputies
+        .get(role)
+        .map(|deputies| format!(" (or {})", deputies.join(", ")))
+        .unwrap_or_default()
+}
+
+/// What a halt stops.
+pub(crate) fn halted(halt: &Halt) -> String {
+    let target = &halt.target;
+    let parts = [
+        ("the tool", &target.tool_ref),
+        ("by", &target.sender),
+        ("for", &target.person),
+        ("in", &target.tenant_ref),
+    ];
+    let named = parts.iter().filter_map(|(word, name)| Some(format!("{word} {}", name.as_ref()?)));
+    let all = target.tool_ref.is_none().then(|| "all actions".to_owned());
+    all.into_iter().chain(named).collect::<Vec<_>>().join(" ")
 }
 
 /// The fields of the Commitment that a decision is bound to, if it is bound to one.
@@ -68,6 +78,13 @@ pub(crate) fn reasons(view: &View) -> Vec<String> {
     let explain = |code: &String| match code.as_str() {
         "no-applicable-policy" => "no policy covers this action".to_owned(),
         "no-matching-rule" => "no rule of the policy covers this action".to_owned(),
+        "input-unavailable" if !view.unavailable_inputs.is_empty() => {
+            let each = view
+                .unavailable_inputs
+                .iter()
+                .map(|(name, cause)| format!("the input {name} is unavailable, since {cause}"));
+            each.collect::<Vec<_>>().join("; ")
+        }
         "input-unavailable" => {
             "the policy lacks something that it needs to know, such as a role of the requester"
                 .to_owned()
@@ -76,7 +93,15 @@ pub(crate) fn reasons(view: &View) -> Vec<String> {
         "override" if view.overrides.is_some() => "a person overrode the refusal".to_owned(),
         code => code.replace('-', " "),
     };
-    view.record.reason_codes.iter().map(explain).collect()
+    let Some(would_be) = &view.would_be else {
+        return view.record.reason_codes.iter().map(explain).collect();
+    };
+    let reasons: Vec<_> = would_be.reason_codes.iter().map(explain).collect();
+    vec![format!(
+        "the policy {OBSERVES}; its answer would be {} ({})",
+        would_be.decision,
+        reasons.join("; ")
+    )]
 }
 
 /// The status, unless a new version of the policy has made it moot.
@@ -137,6 +162,8 @@ pub(crate) fn history(view: &View) -> Vec<Step> {
         ("Rejected", &view.rejection),
         ("Cancelled", &view.cancellation),
         ("Redeemed", &view.redemption),
+        ("Claimed", &view.claim),
+        ("Forgotten", &view.temporary.as_ref().and_then(|temporary| temporary.forgotten.clone())),
     ] {
         steps.extend(deed.iter().map(|deed| by(what, deed)));
     }
@@ -159,10 +186,15 @@ pub(crate) fn history(view: &View) -> Vec<Step> {
     steps
 }
 
+/// When an open decision closes: at its expiry, or when its session ends before that.
+pub(crate) fn closes(view: &View) -> Option<Timestamp> {
+    let expires = view.record.expires_utc.filter(|_| Standing::of(view).is_live())?;
+    Some(view.session_ends_utc.map_or(expires, |end| end.min(expires)).0)
+}
+
 /// How long an open decision has left.
 pub(crate) fn time_left(view: &View, now: Timestamp) -> Option<String> {
-    let expires = view.record.expires_utc.filter(|_| Standing::of(view).is_live())?;
-    Some(span(expires.0.since(now).max(0)))
+    Some(span(closes(view)?.since(now).max(0)))
 }
 
 /// When an open review is due, or by how much it is late.

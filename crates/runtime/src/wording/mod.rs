@@ -4,6 +4,7 @@
 
 mod decision;
 mod outline;
+mod parameters;
 mod session;
 mod time;
 
@@ -11,6 +12,7 @@ use serde_json::Value;
 
 pub(crate) use decision::*;
 pub(crate) use outline::outline;
+pub(crate) use parameters::parameters;
 pub(crate) use session::*;
 pub(crate) use time::*;
 

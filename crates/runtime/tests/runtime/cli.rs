@@ -321,3 +321,100 @@ fn the_demo_runs_with_no_set_up_and_leaves_nothing_behind() {
     assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
     assert!(macp(folder.path(), "completions bash", &[]).stdout.contains("--awaiting-me"));
 }
+
+#[tokio::test]
+async fn an_assistant_is_observed_budgeted_halted_and_forgotten() {
+    use macp_conformance::assistant::{credit, mail, policy_version};
+    let folder = tempfile::tempdir().unwrap();
+    let (server, gate) = gated_server(&folder.path().join("data"), &[]).await;
+    let shell = Shell { folder: folder.path(), url: server.http_url() };
+    shell.write("observing.yaml", &(policy_version(1) + "enforcement: observe\n"));
+    for command in [
+        "policy check observing.yaml",
+        "policy publish observing.yaml",
+        "policy list",
+        "policy show assistant",
+    ] {
+        shell.says("admin", command, 0, "enforces nothing");
+    }
+    shell.write("credit.json", &json!(credit(60)).to_string());
+    for _ in 0..3 {
+        let id =
+            shell.json(LEAD, "decision request credit.json", 0)["record"]["decisionId"].clone();
+        gate.with_token(LEAD)
+            .act(id.as_str().unwrap(), &refunds::redeem(credit(60), "k"))
+            .await
+            .unwrap();
+    }
+    assert_eq!(
+        shell.json(LEAD, "decision list --would-be approval-required", 0).as_array().unwrap().len(),
+        2
+    );
+    shell.says(LEAD, "decision request credit.json", 0, "credited  240 (in all, with this action)");
+
+    // A tally that no decision recorded is worked out from what was redeemed.
+    shell.write(
+        "wider.yaml",
+        &policy_version(2)
+            .replace("credited", "given")
+            .replace("upTo: 100", "upTo: 130")
+            .replace("given: 80", "given: 110"),
+    );
+    shell.says(
+        "observer",
+        "policy simulate wider.yaml",
+        0,
+        "Different: 2. The same: 2. Cannot be judged: 0.",
+    );
+
+    shell.write("2.yaml", &policy_version(2));
+    shell.write("3.yaml", &policy_version(3));
+    shell.write("mail.json", &json!(mail("a@example.com")).to_string());
+    shell.says("admin", "policy publish 2.yaml", 0, "is active");
+    let id = shell.json(LEAD, "decision request mail.json --justification urgent", 5)["record"]["decisionId"].clone();
+    shell.says(
+        "admin",
+        "policy publish 3.yaml --keep-open --dry-run",
+        0,
+        "that would be kept: 1. Superseded: 0.",
+    );
+    shell.says("admin", "policy publish 3.yaml --keep-open", 0, "Open decisions kept: 1.");
+    let id = id.as_str().unwrap();
+    shell.says("deputy", &format!("decision show {id}"), 0, "justification  urgent");
+    shell.says("admin", &format!("decision forget {id}"), 0, "are erased");
+    shell.says("deputy", &format!("decision show {id}"), 0, "(it has been erased)");
+    shell.says("executor", &format!("decision claim {id}"), 3, "not-permitted");
+
+    shell.says(
+        "guard",
+        "halt --reason wild --tenant acme --tool mail.send",
+        0,
+        "halt:1 stops the tool mail.send in acme",
+    );
+    shell.says(LEAD, "decision request mail.json", 3, "macp halt list");
+    shell.says(LEAD, "halt list", 0, "wild");
+    shell.says("guard", "halt lift halt:1", 3, "forbidden");
+    shell.says("admin", "halt lift halt:1", 0, "is lifted");
+    shell.says("admin", "halt", 2, "--reason");
+}
+
+#[test]
+fn policies_are_checked_against_each_other_and_a_governance_policy_as_one() {
+    let folder = tempfile::tempdir().unwrap();
+    let shell = Shell { folder: folder.path(), url: "http://127.0.0.1:1".into() };
+    shell.write("a.yaml", POLICY);
+    shell.write("later.yaml", &refunds::policy_version(2));
+    shell.write("b.yaml", &POLICY.replace("policyId: refunds", "policyId: other"));
+    let governance = r#"{"policy_id": "policy.x", "mode": "*", "schema_version": 3, "description": "x", "rules": {}}"#;
+    shell.write("good.json", governance);
+    shell.write("bad.json", &governance.replace("3,", "99,"));
+    shell.says(
+        "",
+        "policy check a.yaml later.yaml good.json",
+        0,
+        "policy.x is a valid governance policy",
+    );
+    shell.says("", "policy check a.yaml b.yaml", 1, "`refunds` covers some of the same actions");
+    shell.says("", "policy check bad.json", 1, "is a governance policy that is not valid");
+    shell.says("", "policy publish good.json", 1, "is a governance policy, for sessions");
+}

@@ -1,4 +1,4 @@
-//! What a release promised to programs and to stored data. A snapshot here may gain lines, and never lose one.
+//! What a release promised to programs and to stored data. A snapshot here may gain lines and words, and never lose one.
 
 use std::{
     fs,

@@ -37,6 +37,7 @@ pub(crate) fn write(stream: &str, expected: u64, bodies: &[&str]) -> Write {
         index: None,
         announced: false,
         replaces_history: false,
+        attachment: None,
         quota: None,
         valid_until: None,
     }

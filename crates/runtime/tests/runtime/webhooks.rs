@@ -223,3 +223,111 @@ fn a_bad_file_stops_the_server_and_names_the_cause() {
         assert!(error.to_string().contains(cause), "{error}");
     }
 }
+
+#[tokio::test]
+async fn a_webhook_picks_its_roles_and_policies_and_gets_new_kinds_only_by_name() {
+    use macp_conformance::assistant::{credit, mail, policy_version};
+    use macp_types::gate::{DecisionRequest, HaltRequest, Remark};
+    let kinds = [
+        "approval.needed",
+        "approval.reminder",
+        "decision.closed",
+        "decision.redeemed",
+        "halt.changed",
+    ];
+    let entries = [
+        json!({}),
+        json!({ "events": kinds, "roles": ["support-deputy"], "policies": ["assistant"] }),
+    ];
+    let [(plain, first), (picky, second)] =
+        [Receiver::start(entries[0].clone()).await, Receiver::start(entries[1].clone()).await];
+    let read = |file| {
+        serde_json::from_slice::<Value>(&fs::read(file).unwrap()).unwrap()["webhooks"][0].take()
+    };
+    let mut both = [read(&first), read(&second)];
+    both[1]["name"] = "picky".into();
+    fs::write(&first, json!({ "webhooks": both }).to_string()).unwrap();
+    let data = tempfile::tempdir().unwrap();
+    let (_server, gate) =
+        gated_server(data.path(), &[("MACP_WEBHOOKS_FILE", first.path().to_str().unwrap())]).await;
+    let admin = gate.with_token("admin");
+    admin
+        .publish(
+            &policy_version(1).replace("remindAfterSeconds: 600", "remindAfterSeconds: 1"),
+            Format::Yaml,
+        )
+        .await
+        .unwrap();
+    let ask = async |action| {
+        gate.with_token(LEAD)
+            .decide(&DecisionRequest::new(uuid::Uuid::new_v4(), action))
+            .await
+            .unwrap()
+    };
+
+    let sent = ask(mail("a@example.com")).await;
+    picky.accepted(2).await;
+    gate.with_token("deputy")
+        .act(&sent.record.decision_id, &refunds::approve(&sent))
+        .await
+        .unwrap();
+    gate.with_token(LEAD)
+        .act(&sent.record.decision_id, &refunds::redeem(mail("a@example.com"), "k"))
+        .await
+        .unwrap();
+    admin.publish(&policy_version(2), Format::Yaml).await.unwrap();
+    for action in [refunds::refund(180), credit(500), mail("b@example.com")] {
+        ask(action).await;
+    }
+    admin.publish(&(policy_version(3) + "enforcement: observe\n"), Format::Yaml).await.unwrap();
+    let (told, _) = (plain.accepted(7).await, picky.accepted(6).await);
+    ask(mail("c@example.com")).await;
+    let halt = admin.halt(&HaltRequest::new("an incident")).await.unwrap();
+    admin.lift_halt(&halt.halt_id, &Remark::default()).await.unwrap();
+
+    let words = |notices: Vec<Value>| {
+        let each = notices.iter().map(|notice| {
+            let state = notice["data"]["status"]
+                .as_str()
+                .unwrap_or(if notice["data"]["lifted"].is_null() { "holds" } else { "lifted" });
+            format!("{} {state}", notice["type"].as_str().unwrap())
+        });
+        each.collect::<Vec<_>>().join(", ")
+    };
+    assert_eq!(
+        words(picky.accepted(8).await),
+        "approval.needed pending, approval.reminder pending, decision.closed approved, decision.redeemed redeemed, \
+         approval.needed pending, decision.closed superseded, halt.changed holds, halt.changed lifted"
+    );
+    assert_eq!(plain.accepted(7).await, told);
+    assert_eq!(
+        words(told),
+        "approval.needed pending, decision.closed approved, approval.needed pending, approval.needed pending, \
+         approval.needed pending, decision.closed superseded, decision.closed superseded"
+    );
+}
+
+#[tokio::test]
+async fn a_notice_about_a_commitment_counts_down_to_its_sessions_end() {
+    use macp_conformance::{
+        Remote,
+        sample::{self, DecisionSession},
+    };
+    let ((receiver, file), data) =
+        (Receiver::start(json!({ "format": "slack" })).await, tempfile::tempdir().unwrap());
+    let (server, _) =
+        gated_server(data.path(), &[("MACP_WEBHOOKS_FILE", file.path().to_str().unwrap())]).await;
+    let (remote, session) = (
+        Remote::connect(&server.grpc_url()).await.unwrap(),
+        DecisionSession { ttl_ms: 50_000, ..DecisionSession::random() },
+    );
+    let subject = json!(refunds::refund(180)).to_string();
+    crate::support::accept(
+        &remote,
+        sample::agreement(&session, macp_types::mode_id::DECISION, subject.as_bytes()).unwrap(),
+    )
+    .await;
+    crate::support::send(&remote, session.commitment()).await.unwrap_err();
+    let text = receiver.accepted(1).await[0]["text"].to_string();
+    assert!(text.contains("within a minute"), "{text}");
+}

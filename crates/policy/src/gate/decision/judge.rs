@@ -5,17 +5,15 @@ use std::collections::BTreeSet;
 use macp_types::{
     AgentId, Timestamp,
     gate::{
-        Actor, Attempt, Ballot, DecisionEvent, Finding, GateCode, GateError, OutcomeReport,
-        OverrideRequest, RedeemRequest, Remark, Status,
+        Actor, Attempt, Ballot, ClaimRequest, DecisionEvent, Finding, GateCode, GateError,
+        OutcomeReport, OverrideRequest, RedeemRequest, Remark, Status,
     },
     gate_ensure, gate_error,
 };
 
-use super::{Decision, Entry, new_review, opening};
-use crate::gate::{Caller, Edition, KeyedHash};
+use super::{Decision, Entry, seat_roles};
+use crate::gate::{Caller, Edition, Halts, KeyedHash};
 
-// These bound a decision's history, which is read whole for each request.
-const MAX_REVIEWS: usize = 16;
 /// Past this many approvals, only one that fills a seat is recorded.
 const MAX_SPARE_APPROVALS: usize = 64;
 
@@ -30,6 +28,7 @@ pub enum Command {
     Override(OverrideRequest),
     OpenReview(Remark),
     CloseReview(Finding),
+    Claim(ClaimRequest),
 }
 
 /// Everything outside a decision that judging depends on.
@@ -39,6 +38,7 @@ pub struct Context<'a> {
     pub caller: Caller<'a>,
     /// The policy's version is no longer the active one.
     pub superseded: bool,
+    pub halts: &'a Halts,
     /// Whoever has had a hand in the decision's session by now.
     pub participants: &'a BTreeSet<AgentId>,
     pub session_has_ended: bool,
@@ -65,6 +65,7 @@ impl Decision {
             Command::Reject(ballot) => self.reject(ballot, context).map(Change::Record),
             Command::Cancel(remark) => self.cancel(remark, context).map(Change::Record),
             Command::Redeem(request) => self.redeem(request, context),
+            Command::Claim(request) => self.claim(request, context),
             Command::Report(report) => self.report(report, context.caller),
             Command::Override(request) => self.overrule(request, context),
             Command::OpenReview(remark) => self.review(remark, context.now),
@@ -81,6 +82,7 @@ impl Decision {
             Command::Reject(_) => Attempt::Reject,
             Command::Redeem(_) => Attempt::Redeem,
             Command::Override(_) => Attempt::Override,
+            Command::Claim(_) => Attempt::Claim,
             _ => return None,
         };
         self.refusals
@@ -126,7 +128,7 @@ impl Decision {
         self.check_digest(ballot)?;
         let mut seats = self.seats.clone();
         if again
-            || (!seats.seat(&context.caller.actor.person, &roles)
+            || (!seats.seat(&context.caller.actor.person, &seat_roles(&self.deputies, &roles))
                 && self.approvals.len() >= MAX_SPARE_APPROVALS)
         {
             return Ok(Change::None);
@@ -160,114 +162,6 @@ impl Decision {
         Ok(DecisionEvent::Cancelled { reason: remark.reason.clone() })
     }
 
-    fn redeem(&self, request: &RedeemRequest, context: Context<'_>) -> Result<Change, GateError> {
-        let may = *context.caller.actor == self.terms.requester || context.caller.is_executor;
-        gate_ensure!(may, Forbidden, "only the requester, or a holder of `can_redeem`, may redeem");
-        let attempt = Some(context.key.hash("attempt", &request.idempotency_key));
-        let identical = self.is_about(&request.action, context.key);
-        if self.is_redeemed_by(context.caller.actor) && self.attempt == attempt && identical {
-            return Ok(Change::None);
-        }
-        self.check_not_over(context.now)?;
-        gate_ensure!(
-            self.terms.session.is_none(),
-            NotPermitted,
-            "only the session's Commitment redeems this decision"
-        );
-        self.check_redeemable(context.now, context.superseded)?;
-        if !identical {
-            return Err(gate_error!(ActionMismatch, "this is not the action that was decided")
-                .at("/action"));
-        }
-        Ok(Change::Record(DecisionEvent::Redeemed { attempt }))
-    }
-
-    /// The checks of a redemption that concern neither the caller nor the action.
-    pub(in crate::gate) fn check_redeemable(
-        &self,
-        now: Timestamp,
-        superseded: bool,
-    ) -> Result<(), GateError> {
-        self.check_not_over(self.time(now))?;
-        let status = self.status;
-        gate_ensure!(
-            status.permits(),
-            NotPermitted,
-            "the decision is {status}, which permits nothing"
-        );
-        self.check_active(superseded)
-    }
-
-    fn report(&self, report: &OutcomeReport, caller: Caller<'_>) -> Result<Change, GateError> {
-        // A Commitment redeems, but it is an executor that then acts.
-        let acted = self.is_redeemed_by(caller.actor)
-            || (caller.is_executor && self.terms.session.is_some());
-        gate_ensure!(
-            acted || self.redemption.is_none(),
-            Forbidden,
-            "only the redeemer may report the outcome"
-        );
-        let status = self.status;
-        gate_ensure!(
-            status == Status::Redeemed,
-            DecisionClosed,
-            "the decision is {status}, and has an outcome only once it is redeemed"
-        );
-        let OutcomeReport { outcome, detail } = report.clone();
-        match &self.outcome {
-            None => Ok(Change::Record(DecisionEvent::Outcome { outcome, detail })),
-            Some(known) if known.outcome == outcome && known.detail == detail => Ok(Change::None),
-            Some(_) => Err(gate_error!(DecisionClosed, "another outcome was reported already")),
-        }
-    }
-
-    fn review(&self, remark: &Remark, now: Timestamp) -> Result<Change, GateError> {
-        let record = &self.terms.record;
-        gate_ensure!(record.review_path.available, Forbidden, "the policy has no review path");
-        if self.open_review().is_some() {
-            return Ok(Change::None);
-        }
-        gate_ensure!(
-            self.reviews.len() < MAX_REVIEWS,
-            DecisionClosed,
-            "the decision has had its {MAX_REVIEWS} reviews"
-        );
-        Ok(Change::Record(opening(&new_review(record, &remark.reason, now))))
-    }
-
-    fn close_review(
-        &self,
-        finding: &Finding,
-        context: Context<'_>,
-    ) -> Result<DecisionEvent, GateError> {
-        let (caller, roles) = (context.caller, &self.terms.reviewer_roles);
-        gate_ensure!(
-            !caller.roles_among(roles).is_empty(),
-            Forbidden,
-            "closing a review takes one of the roles {}",
-            roles.join(", ")
-        );
-        self.check_reviewer(context)?;
-        gate_ensure!(self.open_review().is_some(), DecisionClosed, "no review is open");
-        Ok(DecisionEvent::ReviewClosed { finding: finding.finding.clone() })
-    }
-
-    /// Nobody reviews an override that they made or gained by, or a request that they may not approve.
-    fn check_reviewer(&self, context: Context<'_>) -> Result<(), GateError> {
-        let (caller, overrides) = (context.caller, self.terms.overrides.as_ref());
-        gate_ensure!(
-            overrides.is_none_or(|made| !context.edition.overlap(&made.by, caller.actor)),
-            SeparationOfDuties,
-            "{} made this override, so someone else must review it",
-            caller.actor.person
-        );
-        let concerns_override = overrides.is_some() || self.overridden_by.is_some();
-        if context.edition >= Edition::Second && (concerns_override || self.separates_duties()) {
-            self.check_independent(context)?;
-        }
-        Ok(())
-    }
-
     /// The required roles that the caller holds, if it may approve or reject.
     fn approver_roles(&self, context: Context<'_>) -> Result<Vec<String>, GateError> {
         let (roles, authority) =
@@ -285,13 +179,19 @@ impl Decision {
         Ok(roles)
     }
 
+    /// For each required role that the caller can fill: that role, or else the deputy's that it holds.
     fn required_roles_of(&self, caller: Caller<'_>) -> Vec<String> {
-        caller
-            .roles_among(self.terms.record.required_approvals.iter().map(|required| &required.role))
+        let mut used = Vec::new();
+        for required in &self.terms.record.required_approvals {
+            let deputies = self.deputies.get(&required.role).into_iter().flatten();
+            let held = caller.roles_among([&required.role].into_iter().chain(deputies));
+            used.extend(held.into_iter().next().filter(|role| !used.contains(role)));
+        }
+        used
     }
 
     /// One seat that asks for it bars the requester from all of them.
-    fn separates_duties(&self) -> bool {
+    pub(super) fn separates_duties(&self) -> bool {
         self.terms.record.required_approvals.iter().any(|required| required.separation_of_duties)
     }
 
@@ -306,7 +206,7 @@ impl Decision {
         Ok(())
     }
 
-    fn had_a_hand(
+    pub(super) fn had_a_hand(
         &self,
         actor: &Actor,
         participants: &BTreeSet<AgentId>,
@@ -317,12 +217,8 @@ impl Decision {
             || when_asked.chain(participants).any(|name| edition.names(actor, name))
     }
 
-    fn is_redeemed_by(&self, actor: &Actor) -> bool {
-        self.redemption.as_ref().is_some_and(|deed| deed.by.as_ref() == Some(actor))
-    }
-
     /// It looks at the time too, so that even an expiry which was never recorded permits nothing.
-    fn check_not_over(&self, now: Timestamp) -> Result<(), GateError> {
+    pub(super) fn check_not_over(&self, now: Timestamp) -> Result<(), GateError> {
         gate_ensure!(
             self.status != Status::Redeemed,
             AlreadyRedeemed,

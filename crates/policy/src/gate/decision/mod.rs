@@ -1,24 +1,36 @@
 //! The life of a decision. [`Decision::judge`] says what to record, and [`Decision::apply`] folds it in.
 
+mod deadlines;
 mod judge;
 mod overriding;
+mod reassess;
+mod redeeming;
 mod refusals;
+mod reviews;
 mod seats;
+mod view;
 
 use std::sync::Arc;
 
 use macp_types::{
     Record, Timestamp,
     gate::{
-        Action, Actor, DecisionEvent, DecisionRecord, Deed, Reported, Review, Status, Terms, Utc,
-        Verdict, View,
+        Action, Actor, Addendum, DecisionEvent, Deed, Deputies, Reported, Review, Status, Terms,
+        Utc, Verdict,
     },
 };
 
 pub use judge::{Change, Command, Context};
 
-use super::{Caller, Edition, KeyedHash, action, open_review};
+pub use reassess::Recheck;
+
+use super::{
+    Caller, Edition, KeyedHash, open_review, parameters::Fingerprint, policy::INPUT_UNAVAILABLE,
+};
+use reassess::seat_roles;
 use refusals::Refusals;
+pub(super) use reviews::new_review;
+use reviews::opening;
 use seats::Seats;
 
 /// One event in a decision's history.
@@ -39,6 +51,17 @@ pub enum FoldError {
 pub struct Decision {
     /// Shared between copies, since it holds the action.
     terms: Arc<Terms>,
+    addendum: Arc<Addendum>,
+    /// Those of the version that it was made or last kept under.
+    deputies: Deputies,
+    /// Each later version under which it was kept open, and its digest.
+    kept_under: Vec<(String, String)>,
+    /// The log says so. Its version may have been replaced before that was recorded.
+    is_superseded: bool,
+    was_reminded: bool,
+    /// With the hash of the claim's key.
+    claim: Option<(Deed, String)>,
+    forgotten: Option<Deed>,
     /// When the last entry was made.
     changed: Timestamp,
     status: Status,
@@ -69,16 +92,21 @@ impl Decision {
     }
 
     /// A new decision and its first entries. The server opens the review, so that has no author.
-    pub(super) fn begin(terms: Terms, by: &Actor, review: Option<Review>) -> (Self, Vec<Entry>) {
+    pub(super) fn begin(
+        terms: Terms,
+        addendum: Addendum,
+        by: &Actor,
+        review: Option<Review>,
+    ) -> (Self, Vec<Entry>) {
         let at = terms.record.issued_utc.0;
         let event = DecisionEvent::Decided(Box::new(terms.clone()));
         let mut entries = vec![Entry { at, actor: Some(by.clone()), event }];
-        entries.extend(review.as_ref().map(|review| Entry {
-            at,
-            actor: None,
-            event: opening(review),
-        }));
-        (Self { reviews: Vec::from_iter(review), ..Self::new(terms, at) }, entries)
+        let added = (addendum != Addendum::default())
+            .then(|| DecisionEvent::Addendum(Box::new(addendum.clone())));
+        let further = added.into_iter().chain(review.as_ref().map(opening));
+        entries.extend(further.map(|event| Entry { at, actor: None, event }));
+        let (reviews, deputies) = (Vec::from_iter(review), addendum.deputies.clone());
+        (Self { reviews, deputies, addendum: Arc::new(addendum), ..Self::new(terms, at) }, entries)
     }
 
     fn new(terms: Terms, at: Timestamp) -> Self {
@@ -92,6 +120,13 @@ impl Decision {
             },
             seats: Seats::new(&terms.record.required_approvals),
             terms: Arc::new(terms),
+            addendum: Arc::default(),
+            deputies: Deputies::new(),
+            kept_under: Vec::new(),
+            is_superseded: false,
+            was_reminded: false,
+            claim: None,
+            forgotten: None,
             approvals: Vec::new(),
             rejection: None,
             cancellation: None,
@@ -112,7 +147,7 @@ impl Decision {
             DecisionEvent::Decided(_) => return Err(FoldError::OutOfPlace),
             DecisionEvent::Approved { roles, reason, complete } => {
                 if let Some(approver) = by {
-                    self.seats.seat(&approver.person, &roles);
+                    self.seats.seat(&approver.person, &seat_roles(&self.deputies, &roles));
                 }
                 self.approvals.push(deed(roles, reason));
                 if complete {
@@ -154,6 +189,22 @@ impl Decision {
                 }
             }
             DecisionEvent::Refused { attempt, code } => self.refusals.add(by, attempt, code),
+            DecisionEvent::Addendum(addendum) => {
+                self.deputies.clone_from(&addendum.deputies);
+                self.addendum = addendum.into();
+            }
+            DecisionEvent::Reminded => self.was_reminded = true,
+            DecisionEvent::Superseded => self.is_superseded = true,
+            DecisionEvent::Kept(kept) => {
+                self.kept_under.push((kept.policy_version, kept.policy.digest));
+                self.deputies = kept.deputies;
+            }
+            // It is evidence for the redemption that follows.
+            DecisionEvent::Rechecked(_) => {}
+            DecisionEvent::Claimed { attempt } => {
+                self.claim = Some((deed(Vec::new(), String::new()), attempt))
+            }
+            DecisionEvent::Forgotten { reason } => self.forgotten = Some(deed(Vec::new(), reason)),
             _ => return Err(FoldError::UnknownEvent),
         }
         self.changed = at;
@@ -162,6 +213,63 @@ impl Decision {
 
     pub fn terms(&self) -> &Terms {
         &self.terms
+    }
+
+    pub fn addendum(&self) -> &Addendum {
+        &self.addendum
+    }
+
+    /// The version of its policy that must be the active one for it to be used, and its digest. One
+    /// that no policy made has none, and nor has one that is recorded as superseded.
+    pub fn version(&self) -> Option<(&str, &str)> {
+        let own = self
+            .terms
+            .policy
+            .as_ref()
+            .map(|origin| (self.terms.record.policy_version.as_str(), origin.digest.as_str()));
+        let kept =
+            self.kept_under.last().map(|(version, digest)| (version.as_str(), digest.as_str()));
+        kept.or(own).filter(|_| !self.is_superseded)
+    }
+
+    /// The later versions under which it was kept open.
+    pub fn kept_under(&self) -> impl Iterator<Item = &String> {
+        self.kept_under.iter().map(|(version, _)| version)
+    }
+
+    /// The roles that read it, deputies included.
+    pub fn reader_roles(&self) -> impl Iterator<Item = &String> {
+        self.terms.reader_roles.iter().chain(self.deputies.values().flatten())
+    }
+
+    /// Whether its rules gave no answer, since an input could not be worked out.
+    pub fn lacks_an_input(&self) -> bool {
+        let observed = self.addendum.would_be.as_ref().map(|would_be| &would_be.reason_codes);
+        *observed.unwrap_or(&self.terms.record.reason_codes) == [INPUT_UNAVAILABLE]
+    }
+
+    pub fn forgotten(&self) -> Option<&Deed> {
+        self.forgotten.as_ref()
+    }
+
+    /// The decision beside which its temporary values are kept, until they are forgotten.
+    pub fn temporary_holder(&self) -> Option<&str> {
+        let original = self.terms.overrides.as_ref().map(|made| made.decision_id.as_str());
+        (self.addendum.temporary.is_some() && self.forgotten.is_none())
+            .then(|| original.unwrap_or(self.id()))
+    }
+
+    /// The events that forget it. Nobody may approve what they can no longer read, so it is cancelled first.
+    pub fn forget(&self, reason: &str) -> impl Iterator<Item = DecisionEvent> + use<> {
+        let cancelled = self
+            .status
+            .is_open()
+            .then(|| DecisionEvent::Cancelled { reason: "its values were forgotten".to_owned() });
+        let forgotten = self
+            .forgotten
+            .is_none()
+            .then(|| DecisionEvent::Forgotten { reason: reason.to_owned() });
+        cancelled.into_iter().chain(forgotten)
     }
 
     pub fn id(&self) -> &str {
@@ -181,41 +289,21 @@ impl Decision {
         open_review(&self.reviews)
     }
 
-    /// The time to judge by: the clock's, unless the clock has gone back since the last entry.
-    fn time(&self, clock: Timestamp) -> Timestamp {
-        clock.max(self.changed)
-    }
-
-    /// The first moment at which something happens without anyone doing anything.
-    pub fn next_due(&self) -> Option<Timestamp> {
-        self.deadlines().map(|(at, _)| at).min()
-    }
-
-    /// What the passing of time alone has caused. It must be recorded before anything is judged.
-    pub fn due(&self, now: Timestamp) -> Option<DecisionEvent> {
-        self.deadlines().find(|(at, _)| *at <= self.time(now)).map(|(_, event)| event)
-    }
-
-    fn deadlines(&self) -> impl Iterator<Item = (Timestamp, DecisionEvent)> {
-        let expiry = self.status.is_open().then(|| (self.terms.expires(), DecisionEvent::Expired));
-        let review = self.open_review().filter(|review| !review.overdue);
-        expiry
-            .into_iter()
-            .chain(review.map(|review| (review.due_utc.0, DecisionEvent::ReviewOverdue)))
-    }
-
     pub fn is_readable_by(&self, caller: Caller<'_>) -> bool {
         let has_a_part = caller.is_executor
             || caller.is_observer
             || caller.actor.person == self.terms.requester.person
-            || caller.roles.iter().any(|role| self.terms.reader_roles.contains(role));
+            || self.reader_roles().any(|role| caller.roles.contains(role));
         has_a_part && caller.has_tenant(&self.terms.action.tenant_ref)
     }
 
     /// Whether `action` is the one that was decided, also in what was redacted.
     pub fn is_about(&self, action: &Action, key: &dyn KeyedHash) -> bool {
-        action::fingerprint(action, &self.terms.numbers, key)
-            .is_ok_and(|hash| hash == Edition::of(&self.terms).1)
+        let Fingerprint { hash, problems } =
+            Fingerprint::new(action, &self.terms.numbers, &self.addendum.numbers, key);
+        // A policy that only observes lets invalid parameters pass.
+        (problems.is_empty() || self.addendum.would_be.is_some())
+            && hash == Edition::of(&self.terms).1
     }
 
     /// The latest person to approve, reject or override.
@@ -227,40 +315,10 @@ impl Decision {
             .as_ref()
             .map(|made| &made.by))
     }
-
-    /// `superseded` says that the policy's version is no longer the active one.
-    pub fn into_view(self, superseded: bool) -> View {
-        let mut view = View::new(Arc::unwrap_or_clone(self.terms), self.status);
-        view.superseded = superseded;
-        view.seats = self.seats.view();
-        view.approvals = self.approvals;
-        view.rejection = self.rejection;
-        view.cancellation = self.cancellation;
-        view.redemption = self.redemption;
-        view.outcome = self.outcome;
-        view.overridden_by = self.overridden_by;
-        view.reviews = self.reviews;
-        view
-    }
 }
 
 /// Whether an entry moves its decision towards running, and so must be stored before that expires.
 pub fn grants(entry: &Entry) -> bool {
     use DecisionEvent::*;
     matches!(entry.event, Approved { .. } | Redeemed { .. } | Overridden { .. })
-}
-
-/// A review that the server opens now.
-pub(super) fn new_review(record: &DecisionRecord, reason: &str, now: Timestamp) -> Review {
-    Review {
-        destination: record.review_path.destination.clone(),
-        opened: Deed { by: None, utc: Utc(now), roles: Vec::new(), reason: reason.to_owned() },
-        due_utc: Utc(now.plus(i64::from(record.review_path.sla_seconds) * 1000)),
-        overdue: false,
-        closed: None,
-    }
-}
-
-fn opening(review: &Review) -> DecisionEvent {
-    DecisionEvent::ReviewOpened { reason: review.opened.reason.clone(), due_utc: review.due_utc }
 }

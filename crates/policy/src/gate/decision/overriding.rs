@@ -3,8 +3,8 @@
 use macp_types::{
     Problem,
     gate::{
-        DecisionEvent, DecisionRecord, GateError, Override, OverrideRequest, Status, Terms, Utc,
-        Verdict,
+        Addendum, DecisionEvent, DecisionRecord, GateError, Override, OverrideRequest, Status,
+        Terms, Utc, Verdict,
     },
     gate_ensure, gate_error,
 };
@@ -50,7 +50,14 @@ impl Decision {
             DecisionClosed,
             "the decision was overridden already"
         );
-        self.check_active(context.superseded)?;
+        self.check_not_halted(context)?;
+        gate_ensure!(
+            self.forgotten.is_none(),
+            DecisionClosed,
+            "the decision's values were forgotten"
+        );
+        // Only the version that refused says who may override, so keeping it open does not count.
+        self.check_active(context.superseded || !self.kept_under.is_empty())?;
         Ok(roles)
     }
 
@@ -94,7 +101,9 @@ impl Decision {
         };
         let mut terms = Terms { record, overrides: Some(overrides), ..Terms::clone(&self.terms) };
         terms.action_digest = terms.digest();
-        let (decision, entries) = Self::begin(terms, context.caller.actor, Some(review));
+        let mut addendum = Addendum::clone(&self.addendum);
+        addendum.remind_utc = None;
+        let (decision, entries) = Self::begin(terms, addendum, context.caller.actor, Some(review));
         let link = DecisionEvent::Overridden { by_decision_id: decision_id };
         Ok(Change::Override(link, Box::new(decision), entries))
     }

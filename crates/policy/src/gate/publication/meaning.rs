@@ -4,44 +4,56 @@ use std::collections::HashSet;
 
 use macp_types::{
     Pointer, Problem, Problems, Quoted,
-    gate::{
-        Band, Input, OnAbstain, Parameter, ParameterType, PolicyDocument, PolicyScope, Redact,
-        Verdict,
-    },
+    gate::{OnAbstain, PolicyDocument, PolicyScope, Verdict},
     intended, is_blank,
 };
 
 use super::{authority_key, salvage::Broken};
-use crate::gate::{action, evidence, inputs::Kind, terms::DEFAULT_POLICY_ID};
+use crate::gate::{evidence, terms::DEFAULT_POLICY_ID};
 
 /// The most people that one decision may need.
 const MAX_SEATS: u64 = 256;
 
 pub(super) fn problems(policy: &PolicyDocument, broken: &Broken) -> Problems {
-    let mut check = Check { policy, broken, problems: Problems::default() };
+    let tools = policy.scope.tool_refs.iter().map(String::as_str).collect();
+    let mut check = Check { policy, broken, tools, problems: Problems::default() };
     check.names();
     check.scope();
-    for (name, parameter) in &policy.parameters {
-        check.parameter(&Pointer::new("/parameters").join(name), parameter);
-    }
-    for (name, input) in &policy.inputs {
-        check.input(&Pointer::new("/inputs").join(name), input);
-    }
+    check.declarations();
+    check.inputs();
+    check.deputies();
     check.rules();
     check.oversight();
     check.problems
 }
 
-pub(super) fn warnings(policy: &PolicyDocument) -> Option<Problem> {
+pub(super) fn warnings(policy: &PolicyDocument) -> impl Iterator<Item = Problem> {
     let has_reviews = policy.review_path.available || policy.override_policy.allowed;
-    (has_reviews && policy.reviewer_roles.is_empty())
-        .then(|| Problem::new("/reviewerRoles", "is empty, so nobody can close a review"))
+    let is_too_late = |seconds: u32| seconds >= policy.expires_after_seconds;
+    [
+        (has_reviews && policy.reviewer_roles.is_empty(), "/reviewerRoles", "is empty, so nobody can close a review"),
+        (!policy.enforcement.enforces(), "/enforcement", "is observe, so the policy enforces nothing"),
+        (
+            policy.remind_after_seconds.is_some_and(is_too_late),
+            "/remindAfterSeconds",
+            "is not below `expiresAfterSeconds`, so nobody is ever reminded",
+        ),
+        (
+            policy.forget_after_seconds.is_some_and(|seconds| !is_too_late(seconds)),
+            "/forgetAfterSeconds",
+            "is below `expiresAfterSeconds`, so forgetting can cancel a decision that is still open",
+        ),
+    ]
+    .into_iter()
+    .filter(|(holds, ..)| *holds).map(|(_, path, message)| Problem::new(path, message))
 }
 
-struct Check<'a> {
-    policy: &'a PolicyDocument,
-    broken: &'a Broken,
-    problems: Problems,
+pub(super) struct Check<'a> {
+    pub(super) policy: &'a PolicyDocument,
+    pub(super) broken: &'a Broken,
+    /// Those of the scope.
+    pub(super) tools: HashSet<&'a str>,
+    pub(super) problems: Problems,
 }
 
 impl Check<'_> {
@@ -93,112 +105,6 @@ impl Check<'_> {
         }
     }
 
-    fn parameter(&mut self, path: &Pointer, parameter: &Parameter) {
-        let Parameter { kind, min, max, one_of, redact, rule, .. } = parameter;
-        for (key, bound) in [("min", min), ("max", max)] {
-            self.problems.require(
-                bound.is_none() || kind.is_number(),
-                path.join(key),
-                "is only for an integer or a decimal",
-            );
-        }
-        self.problems.require(
-            min.zip(*max).is_none_or(|(min, max)| min <= max),
-            path.join("max"),
-            "is below `min`",
-        );
-        for (index, choice) in one_of.iter().flatten().enumerate() {
-            if let Err(message) = action::normalized(*kind, choice) {
-                self.problems.add(path.join("oneOf").join(index), message);
-            }
-        }
-        let rules = &self.policy.redaction.rules;
-        match (redact, rule) {
-            (Some(_), None) => self
-                .problems
-                .add(path.join("rule"), "is required, and names one of `redaction.rules`"),
-            (None, Some(_)) => self.problems.add(path.join("redact"), "is required beside `rule`"),
-            (Some(_), Some(rule))
-                if !rules.contains(rule) && !self.broken.touches(&["/redaction"]) =>
-            {
-                self.problems.add(
-                    path.join("rule"),
-                    unknown(rule, "one of `redaction.rules`", rules.iter().map(String::as_str)),
-                );
-            }
-            _ => {}
-        }
-    }
-
-    fn input(&mut self, path: &Pointer, input: &Input) {
-        match input {
-            Input::Role { .. } => {}
-            Input::Tool { values } => {
-                let (first, tools) =
-                    (values.values().next().and_then(Kind::of), &self.policy.scope.tool_refs);
-                let in_scope: HashSet<_> = tools.iter().map(String::as_str).collect();
-                for (tool, value) in values {
-                    let path = path.join("values").join(tool);
-                    if tool.contains('*') {
-                        self.problems.add(path, "must be the name of one tool");
-                    } else if !in_scope.contains(tool.as_str())
-                        && !in_scope.contains(PolicyScope::ANY)
-                    {
-                        self.problems.add(path, "is for a tool that is not in `scope.toolRefs`");
-                    } else if first.is_none() || Kind::of(value) != first {
-                        self.problems.add(
-                            path,
-                            "must be a string, a whole number or a boolean, as all the others",
-                        );
-                    }
-                }
-            }
-            Input::Parameter { parameter, bands } => {
-                self.parameter_input(path, parameter, bands.as_deref())
-            }
-            _ => self.problems.add(path.clone(), "is of a kind that this release cannot work out"),
-        }
-    }
-
-    fn parameter_input(&mut self, path: &Pointer, name: &str, bands: Option<&[Band]>) {
-        if self.broken.holds(&Pointer::new("/parameters").join(name)) {
-            return;
-        }
-        let (declared, at) = (&self.policy.parameters, path.join("parameter"));
-        let Some(Parameter { kind, redact, .. }) = declared.get(name) else {
-            return self.problems.add(
-                at,
-                unknown(name, "a declared parameter", declared.keys().map(String::as_str)),
-            );
-        };
-        self.problems.require(
-            *redact != Some(Redact::Omit),
-            at.clone(),
-            "is omitted, so no input may come from it",
-        );
-        self.problems.require(
-            *kind != ParameterType::Json || redact.is_some(),
-            at,
-            "is of type json, which a rule can see only as a hash",
-        );
-        let Some(bands) = bands else { return };
-        self.problems.require(
-            kind.is_number(),
-            path.join("bands"),
-            "are only for an integer or a decimal",
-        );
-        for (index, (band, next)) in bands.iter().zip(bands.iter().skip(1)).enumerate() {
-            let bound = |index: usize| path.join("bands").join(index).join("upTo");
-            self.problems.require(
-                band.up_to.is_some(),
-                bound(index),
-                "is required in every band but the last",
-            );
-            let rises = band.up_to.zip(next.up_to).is_none_or(|(this, next)| this < next);
-            self.problems.require(rises, bound(index + 1), "must be above that of the band before");
-        }
-    }
-
     fn rules(&mut self) {
         let (mut ids, mut seats) = (HashSet::new(), std::collections::HashMap::new());
         for (index, rule) in self.policy.rules.iter().enumerate() {
@@ -233,6 +139,40 @@ impl Check<'_> {
                 path,
                 "is an approver role, which could then overrule its peers",
             );
+        }
+    }
+
+    fn deputies(&mut self) {
+        let PolicyDocument { rules, override_policy, reviewer_roles, deputies, .. } = self.policy;
+        let seats: HashSet<_> = rules
+            .iter()
+            .flat_map(|rule| &rule.required_approvals)
+            .map(|seats| seats.role.as_str())
+            .collect();
+        let known = || {
+            seats
+                .iter()
+                .copied()
+                .chain(override_policy.roles())
+                .chain(reviewer_roles.iter().map(String::as_str))
+        };
+        let is_whole = !self.broken.touches(&["/rules", "/overridePolicy", "/reviewerRoles"]);
+        for (role, stand_ins) in deputies {
+            let path = Pointer::new("/deputies").join(role);
+            if is_whole && !known().any(|known| known == role) {
+                self.problems.add(
+                    path.clone(),
+                    unknown(role, "a role that approves, overrides or reviews", known()),
+                );
+            }
+            for (index, deputy) in stand_ins.iter().enumerate() {
+                self.problems.require(
+                    !seats.contains(role.as_str())
+                        || !override_policy.roles().any(|role| role == deputy),
+                    path.join(index),
+                    "is an override role, which could then overrule its peers",
+                );
+            }
         }
     }
 
@@ -284,7 +224,17 @@ impl Check<'_> {
     }
 }
 
-fn unknown<'a>(typed: &str, expected: &str, known: impl IntoIterator<Item = &'a str>) -> String {
-    let hint = intended(typed, known).map(|meant| format!("; did you mean {}?", Quoted(meant)));
-    format!("is not {expected}{}", hint.unwrap_or_default())
+pub(super) fn unknown<'a>(
+    typed: &str,
+    expected: &str,
+    known: impl IntoIterator<Item = &'a str>,
+) -> String {
+    format!("is not {expected}{}", hint(typed, known))
+}
+
+/// The likely spelling, as the end of a message.
+pub(super) fn hint<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    intended(typed, known)
+        .map(|meant| format!("; did you mean {}?", Quoted(meant)))
+        .unwrap_or_default()
 }

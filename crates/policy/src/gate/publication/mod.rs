@@ -1,18 +1,21 @@
 //! Whether a policy may be published. Every problem is found in one pass, each with its pointer.
 
+mod declarations;
+mod inputs;
 mod meaning;
 mod salvage;
 mod trial;
 
 use macp_types::{
-    Pointer, Problem, Problems,
-    gate::{Contract, PolicyDocument, evidence},
+    Pointer, Problem, Problems, Quoted,
+    gate::{Contract, Input, PolicyDocument, evidence},
     json,
 };
 use serde_json::Value;
 
 use super::{
     Policy,
+    inputs::tally::identity,
     nesting::{MAX_NESTED_TYPE_TESTS, nested_type_tests},
     yaml,
 };
@@ -50,6 +53,10 @@ impl Publication {
             Format::Json => json::parse_exact(text, json::EXACT_DEPTH)?,
             Format::Yaml => yaml::parse(text, MAX_POLICY_BYTES)?,
         };
+        if Self::is_governance(&document) {
+            let fault = "is a governance policy, for sessions, and not one of the gate's; register it with RegisterPolicy, or put it in MACP_POLICIES_DIR";
+            return Err(Problem::new("", fault).into());
+        }
         let mut problems = PolicyDocument::checker().check(&document);
         let Some((mut typed, mut broken)) = salvage::read(&document, &mut problems) else {
             return Err(problems);
@@ -72,11 +79,11 @@ impl Publication {
         let unsound = |found: &Problems, parts: &[&str]| {
             broken.touches(parts) || Broken::at(found).touches(parts)
         };
-        if !unsound(&found, &["/parameters", "/inputs"]) {
+        if !unsound(&found, &["/parameters", "/tools", "/inputs"]) {
             found.extend(policy.conditions.validate());
         }
         let mut warnings = Problems::default();
-        if !unsound(&found, &["/scope", "/parameters", "/inputs", "/rules"]) {
+        if !unsound(&found, &["/scope", "/parameters", "/tools", "/inputs", "/rules"]) {
             warnings = trial::run(&policy, &mut found);
         }
         problems.extend(found.into_iter().filter(|problem| !broken.holds(&problem.path)));
@@ -86,6 +93,35 @@ impl Publication {
             members.retain(|key, _| key != "$schema");
         }
         problems.or(Self { policy, document, warnings })
+    }
+
+    /// Whether a document is meant as a governance policy, which is easily taken for one of the gate's.
+    pub fn is_governance(document: &Value) -> bool {
+        let has = |key| document.get(key).is_some();
+        !has("scope") && has("mode") && (has("policy_id") || has("schema_version"))
+    }
+
+    /// A warning for each tally that starts from zero again when this version replaces `previous`.
+    pub fn tally_resets(&self, previous: &PolicyDocument) -> Problems {
+        let (path, inputs) = (Pointer::new("/inputs"), &self.policy.document.inputs);
+        let reset = |(name, before): (&String, &Input)| match (before, inputs.get(name)) {
+            (Input::Tally(before), Some(Input::Tally(now))) => (identity(before) != identity(now))
+                .then(|| {
+                    Problem::new(
+                        path.join(name),
+                        "has another `sum` or `by` than before, so the tally starts from zero",
+                    )
+                }),
+            (Input::Tally(_), _) => Some(Problem::new(
+                path.clone(),
+                format!(
+                    "no longer have the tally {}; under another name, a tally starts from zero",
+                    Quoted(name)
+                ),
+            )),
+            _ => None,
+        };
+        previous.inputs.iter().filter_map(reset).collect()
     }
 
     /// What decisions and evidence name the document by.

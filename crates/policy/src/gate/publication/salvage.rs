@@ -71,6 +71,7 @@ fn mend(document: &mut Value, path: &Pointer) -> Option<Pointer> {
 fn item_stand_in(member: &str) -> Option<Value> {
     Some(match member {
         "parameters" => json!({ "type": "string" }),
+        "tools" => json!({}),
         "inputs" => json!({ "from": "role", "oneOf": ["?"] }),
         "rules" => {
             json!({ "id": "?", "when": "false", "decision": "deny", "reasonCodes": ["broken"] })

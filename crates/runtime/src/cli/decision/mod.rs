@@ -15,8 +15,8 @@ use macp_policy::gate::Command as Act;
 use macp_policy::gate::{Standing, open_review};
 use macp_types::{
     gate::{
-        Action, Ballot, Contract, DecisionRequest, Finding, OverrideRequest, Remark, Status, Utc,
-        View,
+        Action, Answer, Ask, Ballot, ClaimRequest, Contract, DecisionRequest, Finding,
+        OverrideRequest, Remark, Status, Utc, View,
     },
     json,
 };
@@ -50,6 +50,9 @@ enum Command {
         /// Asking again with the same key gives the same decision [default: the file's, or a new one]
         #[arg(long)]
         key: Option<String>,
+        /// Why you want it, for the approvers to read [default: the file's]
+        #[arg(long, value_name = "TEXT")]
+        justification: Option<String>,
         /// Wait up to this long while it is pending
         #[arg(long, value_name = "SECS", default_value = "0")]
         wait: u32,
@@ -65,6 +68,9 @@ enum Command {
         /// Only those of this session
         #[arg(long, value_name = "ID")]
         session: Option<String>,
+        /// Only those that a policy which observes would have answered so, such as deny
+        #[arg(long, value_name = "ANSWER")]
+        would_be: Option<Answer>,
         /// At most this many
         #[arg(long, value_name = "N", default_value = "50")]
         limit: NonZeroUsize,
@@ -108,6 +114,20 @@ enum Command {
         #[arg(long, value_name = "TEXT")]
         reason: Option<String>,
     },
+    /// Become the one executor of an accepted Commitment. Act only if it exits with 0
+    Claim {
+        id: String,
+        /// Only a retry of this attempt repeats it [default: a new one]
+        #[arg(long)]
+        key: Option<String>,
+    },
+    /// Erase a decision's temporary values, and cancel it if it is open
+    Forget {
+        id: String,
+        /// It is kept in the evidence
+        #[arg(long, value_name = "TEXT")]
+        reason: Option<String>,
+    },
     /// List the open reviews, or open or close one
     Review {
         #[arg(requires = "change")]
@@ -143,18 +163,24 @@ pub(super) async fn run(Args { command, remote }: Args) -> anyhow::Result<Exit> 
     let gate = &remote.gate()?;
     let mut exit = Exit::Done;
     let view = match command {
-        Command::Request { file, key, wait } => {
-            let Some(request) = read_request(&file, key)? else { return Ok(Exit::Failed) };
+        Command::Request { file, key, justification, wait } => {
+            let Some(mut ask) = read_request(&file, key)? else { return Ok(Exit::Failed) };
+            ask.justification = justification.or(ask.justification);
             let view =
-                settled(gate, gate.decide(&request).await?, Duration::from_secs(wait.into()))
-                    .await?;
+                settled(gate, gate.ask(&ask).await?, Duration::from_secs(wait.into())).await?;
             exit = Exit::of_decision(&view);
             view
         }
-        Command::List { awaiting_me, status, session, limit } => {
+        Command::List { awaiting_me, status, session, would_be, limit } => {
             let views = list(
                 gate,
-                DecisionQuery { status, session, awaiting_me, ..DecisionQuery::default() },
+                DecisionQuery {
+                    status,
+                    session,
+                    awaiting_me,
+                    would_be,
+                    ..DecisionQuery::default()
+                },
                 limit.get(),
             )
             .await?;
@@ -183,6 +209,20 @@ pub(super) async fn run(Args { command, remote }: Args) -> anyhow::Result<Exit> 
         Command::Export { id, output } => {
             return output::evidence(&gate.evidence(&id).await?, output.as_deref()).map(|()| exit);
         }
+        Command::Forget { id, reason } => {
+            let forgotten =
+                gate.forget(&id, &Remark { reason: reason.unwrap_or_default() }).await?;
+            if remote.json {
+                output::json(&forgotten)?
+            } else {
+                output::line(format!("The temporary values of {id} are erased"))?
+            }
+            return Ok(exit);
+        }
+        Command::Claim { id, key } => {
+            let key = key.unwrap_or_else(|| uuid::Uuid::new_v4().to_string());
+            gate.act(&id, &Act::Claim(ClaimRequest::new(key))).await?
+        }
         Command::Show { id } => gate.decision(&id, Duration::ZERO).await?,
         Command::Approve { consent, reason } => {
             let action_digest = consent.given(gate, "Approve this exact action?").await?;
@@ -197,18 +237,7 @@ pub(super) async fn run(Args { command, remote }: Args) -> anyhow::Result<Exit> 
             gate.act(&consent.id, &Act::Reject(Ballot { action_digest, reason })).await?
         }
         Command::Override { consent, reason, evidence, expires_in } => {
-            // An override quotes no digest, so the server cannot compare it.
-            let (quoted, actual) = (
-                consent.given(gate, "Permit this exact action, in your name?").await?,
-                gate.decision(&consent.id, Duration::ZERO).await?.action_digest,
-            );
-            ensure!(quoted == actual, "--digest is not this decision's");
-            let expires_utc = Utc(SystemClock.now().plus(i64::from(expires_in) * 1000));
-            gate.act(
-                &consent.id,
-                &Act::Override(OverrideRequest { reason, expires_utc, evidence_refs: evidence }),
-            )
-            .await?
+            overrule(gate, &consent, reason, evidence, expires_in).await?
         }
         Command::Cancel { id, reason } => {
             gate.act(&id, &Act::Cancel(Remark { reason: reason.unwrap_or_default() })).await?
@@ -226,6 +255,28 @@ pub(super) async fn run(Args { command, remote }: Args) -> anyhow::Result<Exit> 
         show(&mut io::stdout(), gate, &view).await?
     }
     Ok(exit)
+}
+
+async fn overrule(
+    gate: &Gate,
+    consent: &Consent,
+    reason: String,
+    evidence: Vec<String>,
+    expires_in: u32,
+) -> anyhow::Result<View> {
+    // An override quotes no digest, so the server cannot compare it.
+    let (quoted, actual) = (
+        consent.given(gate, "Permit this exact action, in your name?").await?,
+        gate.decision(&consent.id, Duration::ZERO).await?.action_digest,
+    );
+    ensure!(quoted == actual, "--digest is not this decision's");
+    let expires_utc = Utc(SystemClock.now().plus(i64::from(expires_in) * 1000));
+    Ok(gate
+        .act(
+            &consent.id,
+            &Act::Override(OverrideRequest { reason, expires_utc, evidence_refs: evidence }),
+        )
+        .await?)
 }
 
 impl Consent {
@@ -256,20 +307,20 @@ async fn list(gate: &Gate, query: DecisionQuery, limit: usize) -> anyhow::Result
 }
 
 /// It is `None` once the file's problems have been printed.
-fn read_request(file: &Path, key: Option<String>) -> anyhow::Result<Option<DecisionRequest>> {
+fn read_request(file: &Path, key: Option<String>) -> anyhow::Result<Option<Ask>> {
     let text = read_input(file)?;
     let request = json::parse_exact(&text, json::EXACT_DEPTH).map_err(Into::into).and_then(
         |value| match value.get("action") {
-            Some(_) => DecisionRequest::from_json(&value),
+            Some(_) => Ask::from_json(&value),
             None => Action::from_json(&value)
-                .map(|action| DecisionRequest::new(uuid::Uuid::new_v4(), action)),
+                .map(|action| DecisionRequest::new(uuid::Uuid::new_v4(), action).into()),
         },
     );
     match request {
-        Ok(request) => Ok(Some(DecisionRequest {
-            idempotency_key: key.unwrap_or(request.idempotency_key),
-            ..request
-        })),
+        Ok(mut ask) => {
+            ask.request.idempotency_key = key.unwrap_or(ask.request.idempotency_key);
+            Ok(Some(ask))
+        }
         Err(problems) => {
             Ok(point_at(&mut io::stderr(), file, &text, "error", &problems).map(|()| None)?)
         }

@@ -21,7 +21,9 @@ pub(in crate::cli) async fn show(out: &mut impl Write, gate: &Gate, view: &View)
     let now = SystemClock.now();
     let seats = view.seats.iter().map(|seat| match &seat.filled_by {
         Some(person) => format!("{} filled by {person}", seat.role),
-        None if view.status == Status::Pending => format!("{} open", seat.role),
+        None if view.status == Status::Pending => {
+            format!("{}{} open", seat.role, wording::deputies(view, &seat.role))
+        }
         None => format!("{} not filled", seat.role),
     });
     let summary = [
@@ -37,6 +39,7 @@ pub(in crate::cli) async fn show(out: &mut impl Write, gate: &Gate, view: &View)
                 format!("{}, version {}", summary.policy_id, summary.policy_version)
             }),
         ),
+        ("Kept under", view.kept_under.as_ref().map(|version| format!("version {version}"))),
         ("Seats", Some(seats.collect::<Vec<_>>().join(", ")).filter(|seats| !seats.is_empty())),
         ("Time left", wording::time_left(view, now)),
         ("Review", wording::review_due(view, now)),
@@ -50,6 +53,13 @@ pub(in crate::cli) async fn show(out: &mut impl Write, gate: &Gate, view: &View)
     output::facts(out, 0, &summary)?;
     for (title, facts) in [
         ("Parameters", wording::parameters(view, policy.as_ref())),
+        ("Tallies", wording::tallies(view)),
+        (
+            "The requester's own claim, which nothing has checked",
+            Vec::from_iter(
+                view.justification.as_ref().map(|text| Fact::plain("justification", text)),
+            ),
+        ),
         ("The Commitment that it lets through, as an agent wrote it", wording::commitment(view)),
     ] {
         if !facts.is_empty() {
@@ -75,7 +85,12 @@ pub(super) fn list(views: &[View], awaiting_me: bool) -> io::Result<()> {
         let left = wording::time_left(view, SystemClock.now()).unwrap_or_default();
         [
             view.record.decision_id.clone(),
-            wording::status(view).to_owned(),
+            match &view.would_be {
+                Some(would_be) => {
+                    format!("{}; would be {}", wording::status(view), would_be.decision)
+                }
+                None => wording::status(view).to_owned(),
+            },
             action(view),
             wording::requester(view),
             left,

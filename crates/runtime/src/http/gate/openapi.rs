@@ -65,7 +65,14 @@ fn operation(route: &Route, generator: &mut SchemaGenerator) -> Value {
     if let Some((name, schema)) = &route.body {
         let mut schema = schema();
         schema.remove("$schema");
-        generator.definitions_mut().insert(name.clone(), schema.into());
+        // Its references to its own definitions now start from this document.
+        let moved = schema
+            .to_value()
+            .to_string()
+            .replace("\"#/$defs/", &format!("\"#{SCHEMAS}/{name}/$defs/"));
+        generator
+            .definitions_mut()
+            .insert(name.clone(), serde_json::from_str(&moved).unwrap_or_default());
         let types = ["application/json"]
             .into_iter()
             .chain((route.path == "/policies").then_some("application/yaml"));

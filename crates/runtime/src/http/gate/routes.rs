@@ -7,8 +7,8 @@ use macp_policy::gate::{Command, Format};
 use macp_types::{
     canonical::Codec,
     gate::{
-        DecisionPage, DecisionRequest, GateError, OverrideRequest, PolicyDocument, PolicyView,
-        SessionPage, View,
+        Ask, DecisionPage, GateError, HaltRequest, OverrideRequest, PolicyDocument, PolicyView,
+        PublishOptions, Remark, SessionPage, View,
     },
     gate_ensure, gate_error,
 };
@@ -36,22 +36,40 @@ const SEARCH: [(&str, &str); 7] = [
     PAGE_TOKEN,
 ];
 
-const LISTING: [(&str, &str); 5] = [
+const PUBLISHING: [(&str, &str); 2] = [
+    (
+        "keepOpen",
+        "`true`: open decisions that this version answers alike, with the same seats, stay usable",
+    ),
+    (
+        "dryRun",
+        "`true`: publish nothing, and count the open decisions that would be kept and superseded",
+    ),
+];
+
+const LISTING: [(&str, &str); 6] = [
     ("status", "Only decisions with this status"),
     ("session", "Only the decisions of this session"),
     ("awaiting", "`me`: only those that the caller could approve now"),
+    (
+        "wouldBe",
+        "Only those that a policy which observes would have answered so, such as `deny`, or found `invalid`",
+    ),
     PAGE_SIZE,
     PAGE_TOKEN,
 ];
 
 pub(super) fn all() -> impl Iterator<Item = Route> {
-    policies().into_iter().chain(decisions()).chain(archive())
+    policies().into_iter().chain(decisions()).chain(halts()).chain(archive())
 }
 
 fn policies() -> Vec<Route> {
     vec![
-        creating("/policies", "publishPolicy", "Publish a policy, as JSON or YAML", publish)
-            .body::<PolicyDocument>(),
+        Route {
+            query: &PUBLISHING,
+            ..creating("/policies", "publishPolicy", "Publish a policy, as JSON or YAML", publish)
+                .body::<PolicyDocument>()
+        },
         get("/policies", "listPolicies", "The last version of each policy", async |request| {
             request.engine().policies.list(&request.caller).await
         }),
@@ -88,7 +106,7 @@ fn decisions() -> Vec<Route> {
         creating("/decisions", "decide", "Ask whether an action may run", async |request| {
             request.engine().decisions.decide(&request.caller, &request.parse()?).await
         })
-        .body::<DecisionRequest>(),
+        .body::<Ask>(),
         Route {
             query: &LISTING,
             ..get("/decisions", "listDecisions", "Decisions, the newest first", |request| {
@@ -133,6 +151,25 @@ fn decisions() -> Vec<Route> {
             )
         },
         command(
+            "/decisions/{id}/claim",
+            "claim",
+            "Become the one executor of an accepted Commitment",
+            Command::Claim,
+        ),
+        post(
+            "/decisions/{id}/forget",
+            "forget",
+            "Erase the temporary values, and cancel the decision if it is open",
+            async |request| {
+                request
+                    .engine()
+                    .forgetting
+                    .forget(&request.caller, request.id(), &request.parse()?)
+                    .await
+            },
+        )
+        .body::<Remark>(),
+        command(
             "/decisions/{id}/outcome",
             "reportOutcome",
             "Say how the action went",
@@ -161,6 +198,25 @@ fn decisions() -> Vec<Route> {
             "Close the open review with a finding",
             Command::CloseReview,
         ),
+    ]
+}
+
+fn halts() -> Vec<Route> {
+    vec![
+        creating("/halts", "halt", "Stop actions, whatever their policy says", async |request| {
+            request.engine().halts.place(&request.caller, &request.parse()?).await
+        })
+        .body::<HaltRequest>(),
+        get(
+            "/halts",
+            "listHalts",
+            "The halts that hold, and those that were lifted lately",
+            async |request| request.engine().halts.list(&request.caller).await,
+        ),
+        post("/halts/{id}/lift", "liftHalt", "Let a halt's actions run again", async |request| {
+            request.engine().halts.lift(&request.caller, request.id(), &request.parse()?).await
+        })
+        .body::<Remark>(),
     ]
 }
 
@@ -211,7 +267,11 @@ async fn publish(request: GateCall) -> Result<(PolicyView, bool), GateError> {
             ));
         }
     };
-    request.call.engine().policies.publish(&request.caller, request.body, format).await
+    let [keep_open, dry_run] = request.query(PUBLISHING.map(|(name, _)| name))?;
+    let mut options = PublishOptions::default();
+    options.keep_open = parsed("keepOpen", keep_open)?.unwrap_or_default();
+    options.dry_run = parsed("dryRun", dry_run)?.unwrap_or_default();
+    request.call.engine().policies.publish(&request.caller, request.body, format, options).await
 }
 
 async fn policy(request: GateCall) -> Result<PolicyView, GateError> {
@@ -223,7 +283,8 @@ async fn policy(request: GateCall) -> Result<PolicyView, GateError> {
 }
 
 async fn list(request: GateCall, in_review: bool) -> Result<DecisionPage, GateError> {
-    let [status, session, awaiting, size, token] = request.query(LISTING.map(|(name, _)| name))?;
+    let [status, session, awaiting, would_be, size, token] =
+        request.query(LISTING.map(|(name, _)| name))?;
     gate_ensure!(
         awaiting.as_ref().is_none_or(|who| who == "me"),
         ContractValidationFailed,
@@ -233,6 +294,7 @@ async fn list(request: GateCall, in_review: bool) -> Result<DecisionPage, GateEr
         status: parsed("status", status)?,
         session,
         awaiting_me: awaiting.is_some(),
+        would_be: parsed("wouldBe", would_be)?,
         in_review,
         page_size: parsed("pageSize", size)?,
         page_token: token.unwrap_or_default(),

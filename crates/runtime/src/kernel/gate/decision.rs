@@ -42,6 +42,9 @@ impl Aggregate for Decision {
             index: announced.then(|| index::update(before, &after)),
             announced,
             replaces_history: false,
+            erases_attachment: entries
+                .iter()
+                .any(|entry| matches!(entry.event, DecisionEvent::Forgotten { .. })),
             // This node's clock may be behind, or it may have stalled since it judged.
             valid_until: entries.iter().any(grants).then(|| after.terms().expires()),
         })

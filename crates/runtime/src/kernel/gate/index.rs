@@ -1,7 +1,7 @@
 //! How decisions are indexed.
 
 use macp_policy::gate::{Decision, person_key};
-use macp_types::gate::Status;
+use macp_types::gate::{Answer, Status};
 
 use crate::log::{IndexEntry, IndexUpdate};
 
@@ -26,6 +26,11 @@ pub(crate) fn session(id: &str) -> IndexEntry {
     IndexEntry::new("decision-session", id)
 }
 
+/// A policy that only observes would have answered so.
+pub(crate) fn would_be(answer: Answer) -> IndexEntry {
+    IndexEntry::new("decision-would-be", answer.as_str())
+}
+
 pub(crate) fn in_review() -> IndexEntry {
     IndexEntry::new("decision-review", "open")
 }
@@ -47,9 +52,12 @@ pub(super) fn update(before: Option<&Decision>, after: &Decision) -> IndexUpdate
     let changing = |decision: &Decision| {
         let mut entries = vec![status(decision.status())];
         entries.extend(decision.open_review().map(|_| in_review()));
+        entries.extend(decision.reader_roles().map(|name| role(name)));
+        entries
+            .extend(decision.addendum().would_be.as_ref().map(|answer| would_be(answer.decision)));
         if decision.status() == Status::Pending {
             entries.push(pending_for(&terms.requester.person));
-            entries.extend(terms.policy.as_ref().map(|origin| pending_under(&origin.digest)));
+            entries.extend(decision.version().map(|(_, digest)| pending_under(digest)));
         }
         entries
     };
@@ -59,7 +67,7 @@ pub(super) fn update(before: Option<&Decision>, after: &Decision) -> IndexUpdate
     if before.is_none() {
         let added = &mut update.added;
         added.extend([tenant(&terms.action.tenant_ref), requested_for(&terms.requester.person)]);
-        added.extend(terms.reader_roles.iter().map(|name| role(name)));
+
         added.extend(terms.session.as_ref().map(|binding| session(&binding.session_id)));
     }
     update

@@ -1,10 +1,11 @@
-//! The gate's policies as a stream.
+//! The gate's policies and halts as a stream.
 
 use macp_modes::Modes;
 use macp_policy::gate::{PolicySet, Published};
+use macp_types::gate::Halt;
 
 use crate::{
-    kernel::{Aggregate, Registry},
+    kernel::{Aggregate, Effects, Registry},
     log::{Fault, Record, event_enum},
 };
 
@@ -15,7 +16,25 @@ event_enum! {
         Retired(String) = 2,
         /// Holds an authority scope that is no longer gated.
         Released(String) = 3,
+ /// Holds the halt, as JSON.
+ Halted(String) = 4,
+ /// Holds the halt as it is once lifted.
+ Lifted(String) = 5,
     }
+}
+
+impl GateEvent {
+    /// The halt that it places or lifts.
+    pub(crate) fn halt(&self) -> Option<Halt> {
+        match self {
+            Self::Halted(halt) | Self::Lifted(halt) => parse(halt).ok(),
+            Self::Published(_) | Self::Retired(_) | Self::Released(_) => None,
+        }
+    }
+}
+
+fn parse(halt: &str) -> Result<Halt, Fault> {
+    serde_json::from_str(halt).map_err(|_| Fault::Undecodable)
 }
 
 impl Aggregate for PolicySet {
@@ -34,8 +53,15 @@ impl Aggregate for PolicySet {
             }
             GateEvent::Retired(id) => policies.retire(id),
             GateEvent::Released(scope) => policies.release(scope),
+            GateEvent::Halted(halt) => policies.halts.place(parse(halt)?),
+            GateEvent::Lifted(halt) => policies.halts.lift(parse(halt)?),
         }
         Ok(())
+    }
+
+    fn effects(_: Option<&Self>, records: &[Record<GateEvent>]) -> Result<Effects, Fault> {
+        let announced = records.iter().any(|record| record.event.halt().is_some());
+        Ok(Effects { announced, ..Effects::default() })
     }
 }
 

@@ -80,6 +80,7 @@ pub(super) fn effects(session: Option<&Session>, records: &[Record<SessionEvent>
     Effects {
         index: differs.then_some(update),
         announced: changes_state && !replaces_history,
+        erases_attachment: false,
         replaces_history,
         valid_until: None,
     }

@@ -2,15 +2,15 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use macp_policy::gate::{Admission, Admitted, Commitment, Decision, Linked, PolicySet};
+use macp_policy::gate::{
+    Admission, Admitted, Commitment, Decision, GatedRequest, Linked, PolicySet,
+};
 use macp_types::{
-    Refusal,
-    gate::DecisionEvent,
-    refuse,
+    Refusal, refuse,
     wire::{CommitmentPayload, SessionState, decode_payload},
 };
 
-use super::{PendingLimit, named, policies::compile};
+use super::{OpenDecisions, PendingLimit, Redemptions, named, tallies};
 use crate::{
     auth::Identity,
     kernel::{Session, SessionEvent},
@@ -24,6 +24,8 @@ pub(crate) struct Commitments {
     pub(crate) store: Arc<dyn Store>,
     pub(crate) keys: Arc<Keys>,
     pub(crate) pending: Arc<PendingLimit>,
+    pub(crate) open: Arc<OpenDecisions>,
+    pub(crate) redemptions: Arc<Redemptions>,
 }
 
 /// A decision that a session asked for, and the one that overrides it.
@@ -48,6 +50,9 @@ impl Commitments {
         }
         let mut linked = Vec::new();
         for (original, overriding) in &reads {
+            if payload.is_some() {
+                self.open.record_due(txn, overriding.as_ref().unwrap_or(original)).await?;
+            }
             let overriding = overriding.as_ref().map(named).transpose()?;
             linked.push(Linked { original: named(original)?, overriding });
         }
@@ -71,18 +76,20 @@ impl Commitments {
                 now,
             };
             if let Some(request) = commitment.request()? {
-                compile(request.policy).await?;
-                admission = commitment.judge(&request)?;
+                admission = self.judge(txn, &commitment, request).await?;
             }
         }
 
-        self.append(txn, &reads, admission.entries).await?;
+        self.append(txn, &reads, &mut admission).await?;
         Ok(match admission.outcome {
             Admitted::Yes { redeemed } => {
                 if let SessionEvent::Accepted(accepted) = &mut ending.event {
                     accepted.decision_id = redeemed;
                 }
                 (Some(ending), Ok(()))
+            }
+            Admitted::IfRechecked(_) => {
+                return Err(refuse!(InternalError, "the gate did not conclude").into());
             }
             Admitted::No { refusal, asked } => {
                 let asked = asked.map(|id| Record { event: SessionEvent::GateAsked(id), ..ending });
@@ -91,29 +98,53 @@ impl Commitments {
         })
     }
 
+    async fn judge(
+        &self,
+        txn: &Txn,
+        commitment: &Commitment<'_>,
+        mut request: GatedRequest<'_>,
+    ) -> Result<Admission, Error> {
+        let Commitment { sender, participants, now, .. } = commitment;
+        if let Some(active) = request.policy {
+            let (policy, _) = self.open.versions.active(active).await?;
+            let counts = policy.counts(&request.action, sender.actor, &*self.keys);
+            request.totals = tallies::peek(&self.open.transactions, &counts, *now).await?;
+        }
+        let mut admission = commitment.judge(&request)?;
+        if let Admitted::IfRechecked(decision) = &admission.outcome {
+            let rechecked = self
+                .redemptions
+                .recheck(txn, decision, &request.action, participants, *now)
+                .await?;
+            // A tally has grown since this very attempt made the decision, so it is made again.
+            if rechecked.is_err() && admission.made.is_some() {
+                return Err(txn.commit_and_restart());
+            }
+            commitment.redeem(&mut admission, rechecked);
+        }
+        Ok(admission)
+    }
+
     async fn append(
         &self,
         txn: &Txn,
         reads: &[LinkedRead],
-        entries: Vec<(String, Record<DecisionEvent>)>,
+        admission: &mut Admission,
     ) -> Result<(), Error> {
         let mut by_decision = BTreeMap::<_, Vec<_>>::new();
-        for (id, entry) in entries {
+        for (id, entry) in admission.entries.drain(..) {
             by_decision.entry(StreamId::decision(&id)).or_default().push(entry);
         }
         for (stream, entries) in by_decision {
-            if let Some(read) = find(reads, &stream) {
-                txn.append(read, entries)?;
-                continue;
+            match find(reads, &stream) {
+                Some(read) => txn.append(read, entries)?,
+                None => txn.append(&txn.read_new::<Decision>(stream).await?, entries)?,
             }
-            let (read, mut made) = (txn.read_new::<Decision>(stream).await?, None);
-            for entry in &entries {
-                Decision::apply(&mut made, entry)
-                    .map_err(|error| read.head().fault_ahead(error.into()))?;
-            }
-            txn.append(&read, entries)?;
-            if let Some(made) = &made {
-                self.pending.apply(txn, &*self.store, made).await?;
+        }
+        if let Some(made) = admission.made.take() {
+            self.pending.apply(txn, &*self.store, &made.decision).await?;
+            if let Some(values) = made.temporary {
+                txn.attach(&StreamId::decision(made.decision.id()), values.into_bytes());
             }
         }
         Ok(())

@@ -4,15 +4,15 @@ use std::{collections::BTreeSet, pin::pin, sync::Arc, time::Duration};
 
 use futures_util::StreamExt;
 use macp_policy::gate::{
-    Change, Command, Context, Decision, Edition, PolicySet, Question, Standing, decision_id,
+    Change, Command, Context, Decision, Edition, Made, PolicySet, Question, Standing, decision_id,
 };
 use macp_types::{
     AgentId, Problems, Timestamp,
-    gate::{DecisionRequest, GateError, Status, View},
+    gate::{Ask, DecisionEvent, GateError, Status, Totals, View},
     gate_ensure, gate_error,
 };
 
-use super::{PendingLimit, policies::compile};
+use super::{OpenDecisions, PendingLimit, Redemptions, tallies};
 use crate::{
     auth::Identity,
     keys::Keys,
@@ -21,7 +21,7 @@ use crate::{
         rate::RateLimits,
         sessions::{Sessions, existing_id, found},
     },
-    transaction::{Error, Read, Reader, Transactions, Txn, anyone},
+    transaction::{Error, Read, Transactions, Txn, anyone},
 };
 
 /// The longest that one request waits for a decision.
@@ -33,11 +33,13 @@ pub(crate) struct Decisions {
     pub(crate) keys: Arc<Keys>,
     pub(crate) rates: Arc<RateLimits>,
     pub(crate) pending: Arc<PendingLimit>,
+    pub(crate) open: Arc<OpenDecisions>,
+    pub(crate) redemptions: Arc<Redemptions>,
 }
 
 /// What a transaction has read of a decision's policy and session.
-#[derive(Default)]
 pub(super) struct Surroundings {
+    policies: Arc<PolicySet>,
     superseded: bool,
     participants: BTreeSet<AgentId>,
     session_has_ended: bool,
@@ -48,8 +50,9 @@ impl Decisions {
     pub(crate) async fn decide(
         &self,
         caller: &Identity,
-        request: &DecisionRequest,
+        ask: &Ask,
     ) -> Result<(View, bool), GateError> {
+        let request = &ask.request;
         let (action, requester) = (&request.action, caller.at_gate());
         if !requester.has_tenant(&action.tenant_ref) {
             let (tenant, sender) = (&action.tenant_ref, caller.sender());
@@ -63,18 +66,36 @@ impl Decisions {
             &decision_id::of_request(store.runtime_id(), &caller.actor, &request.idempotency_key);
         let decided = self.transactions.run(|txn| async move {
             let read = txn.read_new::<Decision>(StreamId::decision(id)).await?;
-            record_due(&txn, &read)?;
+            self.open.record_due(&txn, &read).await?;
             let policies = txn.registry::<PolicySet>()?;
+            policies.halts.check(action, &[&caller.actor])?;
             // A retry gets its decision even if the policy has changed since.
             if let Some(known) = read.state().filter(|known| known.is_about(action, &*self.keys)) {
-                return Ok((known.clone(), policies.supersedes(known.terms()), false));
+                return Ok((known.clone(), policies.supersedes(known), false));
             }
-            let policy = compile(policies.governing(action)).await?;
-            let question =
-                Question { decision_id: id, action, requester, session: None, now: read.now };
-            let (decision, entries) = question.answer(policy, &*self.keys).map_err(|problems| {
-                problems.into_iter().map(|problem| problem.under("/action")).collect::<Problems>()
-            })?;
+            let (mut policy, mut totals) = (None, Totals::new());
+            if let Some(active) = policies.governing(action) {
+                let (compiled, _) = policy.insert(self.open.versions.active(active).await?);
+                let counts = compiled.counts(action, &caller.actor, &*self.keys);
+                totals = tallies::peek(&self.transactions, &counts, read.now).await?;
+            }
+            let question = Question {
+                decision_id: id,
+                action,
+                justification: ask.justification.as_deref(),
+                requester,
+                session: None,
+                now: read.now,
+                totals,
+            };
+            let policy = policy.as_ref().map(|(policy, origin)| (&**policy, origin.clone()));
+            let Made { decision, entries, temporary } =
+                question.answer(policy, &*self.keys).map_err(|problems| {
+                    problems
+                        .into_iter()
+                        .map(|problem| problem.under("/action"))
+                        .collect::<Problems>()
+                })?;
             if read.state().is_some() {
                 let conflict =
                     gate_error!(IdempotencyConflict, "the key was used for another action");
@@ -82,25 +103,28 @@ impl Decisions {
             }
             txn.append(&read, entries)?;
             self.pending.apply(&txn, &**store, &decision).await?;
+            if let Some(values) = temporary {
+                txn.attach(read.head().stream(), values.into_bytes());
+            }
             Ok((decision, false, true))
         });
         let (decision, superseded, is_new) = decided.await?;
         if is_new {
             metrics.decided(decision.terms().record.decision);
         }
-        Ok((decision.into_view(superseded), is_new))
+        Ok((self.present(decision, superseded).await?, is_new))
     }
 
     pub(crate) async fn view(&self, caller: &Identity, id: &str) -> Result<View, GateError> {
         let read = self.transactions.run(|txn| async move {
-            let (_, decision) = readable(&txn, caller, id).await?;
+            let (_, decision) = readable(&self.open, &txn, caller, id).await?;
             // While the policies cannot be read, nothing may look usable.
             let policies = txn.registry::<PolicySet>();
-            let superseded =
-                policies.map_or(true, |policies| policies.supersedes(decision.terms()));
+            let superseded = policies.map_or(true, |policies| policies.supersedes(&decision));
             Ok::<_, GateError>((decision, superseded))
         });
-        read.await.map(|(decision, superseded)| decision.into_view(superseded))
+        let (decision, superseded) = read.await?;
+        Ok(self.present(decision, superseded).await?)
     }
 
     /// The decision once no approval can change it, or else as it is when `give_up` completes.
@@ -144,37 +168,60 @@ impl Decisions {
         self.rates.count_request(caller)?;
         let _turn = self.transactions.lock(&StreamId::decision(id)).await;
         let outcome = self.transactions.run(|txn| async move {
-            let (read, decision) = readable(&txn, caller, id).await?;
+            let (read, decision) = readable(&self.open, &txn, caller, id).await?;
             let surroundings = self.surroundings(&txn, &decision).await?;
             let judged = decision.judge(command, self.context(&surroundings, caller, read.now));
-            let replayed =
-                matches!(command, Command::Redeem(_)).then_some(judged == Ok(Change::None));
-            let record = |event| {
-                let entry = Record { at: read.now, actor: Some(caller.actor.clone()), event };
+            let is_grant = matches!(command, Command::Redeem(_) | Command::Claim(_));
+            let replayed = is_grant.then_some(judged == Ok(Change::None));
+            // The server's own events come first, and have no author.
+            let record = |own: Vec<DecisionEvent>, callers: Option<DecisionEvent>| {
+                let own = own.into_iter().map(|event| (None, event));
+                let all = own.chain(callers.map(|event| (Some(caller.actor.clone()), event)));
+                let entries: Vec<_> =
+                    all.map(|(actor, event)| Record { at: read.now, actor, event }).collect();
                 let mut after = decision.clone();
-                after.fold(&entry).map_err(|error| read.head().fault_ahead(error.into()))?;
-                txn.append(&read, vec![entry]).map(|()| after)
+                for entry in &entries {
+                    after.fold(entry).map_err(|error| read.head().fault_ahead(error.into()))?;
+                }
+                txn.append(&read, entries).map(|()| after)
             };
-            let after = match judged {
-                Ok(Change::None) => Ok(decision.clone()),
-                Ok(Change::Record(event)) => Ok(record(event)?),
-                Ok(Change::Override(link, new, entries)) => {
-                    record(link)?;
+            let after = match (judged, command) {
+                (Ok(Change::None), _) => Ok(decision.clone()),
+                (Ok(Change::Record(event)), Command::Redeem(request)) => {
+                    let Surroundings { participants, .. } = &surroundings;
+                    match self
+                        .redemptions
+                        .recheck(&txn, &decision, &request.action, participants, read.now)
+                        .await?
+                    {
+                        Ok(rechecked) => Ok(record(rechecked, Some(event))?),
+                        Err(changed) => {
+                            let reason = changed.message.clone();
+                            record(vec![DecisionEvent::Cancelled { reason }], None)?;
+                            Err(changed)
+                        }
+                    }
+                }
+                (Ok(Change::Record(event)), _) => Ok(record(Vec::new(), Some(event))?),
+                (Ok(Change::Override(link, new, entries)), _) => {
+                    record(Vec::new(), Some(link))?;
                     txn.append(
                         &txn.read_new::<Decision>(StreamId::decision(new.id())).await?,
                         entries,
                     )?;
                     Ok(*new)
                 }
-                Err(error) => {
-                    decision.refusal(command, &caller.actor, error.code).map(record).transpose()?;
+                (Err(error), _) => {
+                    if let Some(refusal) = decision.refusal(command, &caller.actor, error.code) {
+                        record(Vec::new(), Some(refusal))?;
+                    }
                     Err(error)
                 }
             };
             Ok::<_, GateError>(after.map(|after| (after, surroundings.superseded, replayed)))
         });
         let (decision, superseded, replayed) = outcome.await??;
-        let mut view = decision.into_view(superseded);
+        let mut view = self.present(decision, superseded).await?;
         view.replayed = replayed;
         Ok(view)
     }
@@ -187,7 +234,7 @@ impl Decisions {
         commands: &[Command; N],
     ) -> Result<[Result<bool, GateError>; N], GateError> {
         let judged = self.transactions.run(|txn| async move {
-            let (read, decision) = readable(&txn, caller, id).await?;
+            let (read, decision) = readable(&self.open, &txn, caller, id).await?;
             let surroundings = self.surroundings(&txn, &decision).await?;
             let context = self.context(&surroundings, caller, read.now);
             let changes =
@@ -197,35 +244,30 @@ impl Decisions {
         judged.await
     }
 
-    /// A decision as it stood just after the record at `position`, whoever may read it.
-    pub(crate) async fn view_at(&self, id: &str, position: u64) -> Result<Option<View>, Error> {
-        let Transactions { store, modes, .. } = &*self.transactions;
-        let (mut reader, mut decision) =
-            (Reader::from_start(StreamId::decision(id)), None::<Decision>);
-        while reader.head().position() < position
-            && reader.fold_next(&**store, modes, &mut decision).await?
-        {}
-        Ok(decision.map(|decision| decision.into_view(false)))
-    }
-
     pub(super) async fn surroundings(
         &self,
         txn: &Txn,
         decision: &Decision,
     ) -> Result<Surroundings, Error> {
         let terms = decision.terms();
-        let superseded = txn.registry::<PolicySet>()?.supersedes(terms);
+        let policies = txn.registry::<PolicySet>()?;
+        let superseded = policies.supersedes(decision);
         // Once it is redeemed, nothing more depends on the session.
         let Some(binding) =
             terms.session.as_ref().filter(|_| decision.status() != Status::Redeemed)
         else {
-            return Ok(Surroundings { superseded, ..Surroundings::default() });
+            return Ok(Surroundings {
+                policies,
+                superseded,
+                participants: BTreeSet::new(),
+                session_has_ended: false,
+            });
         };
         let read = self.sessions.current(txn, &existing_id(&binding.session_id)?, &anyone).await?;
         let session = found(&read)?;
         let (participants, session_has_ended) =
             (session.everyone_involved(), session.state().is_final());
-        Ok(Surroundings { superseded, participants, session_has_ended })
+        Ok(Surroundings { policies, superseded, participants, session_has_ended })
     }
 
     pub(super) fn context<'a>(
@@ -238,6 +280,7 @@ impl Decisions {
             now,
             caller: caller.at_gate(),
             superseded: surroundings.superseded,
+            halts: &surroundings.policies.halts,
             participants: &surroundings.participants,
             session_has_ended: surroundings.session_has_ended,
             edition: Edition::CURRENT,
@@ -246,17 +289,9 @@ impl Decisions {
     }
 }
 
-/// Reads a decision once whatever is due in it has been recorded.
-pub(in crate::service) async fn current(
-    txn: &Txn,
-    stream: StreamId,
-) -> Result<Read<Decision>, Error> {
-    let read = txn.read(stream).await?;
-    record_due(txn, &read).map(|()| read)
-}
-
 /// What the caller may not read looks the same as what does not exist.
 pub(super) async fn readable(
+    open: &OpenDecisions,
     txn: &Txn,
     caller: &Identity,
     id: &str,
@@ -265,16 +300,8 @@ pub(super) async fn readable(
     if !decision_id::is_valid(id) {
         return Err(missing());
     }
-    let read = current(txn, StreamId::decision(id)).await?;
+    let read = open.current(txn, StreamId::decision(id)).await?;
     let decision =
         read.state().filter(|decision| decision.is_readable_by(caller.at_gate())).cloned();
     Ok((read, decision.ok_or_else(missing)?))
-}
-
-fn record_due(txn: &Txn, read: &Read<Decision>) -> Result<(), Error> {
-    let Some(event) = read.state().and_then(|decision| decision.due(read.now)) else {
-        return Ok(());
-    };
-    txn.append(read, vec![Record { at: read.now, actor: None, event }])?;
-    Err(txn.commit_and_restart())
 }

@@ -18,7 +18,7 @@ use macp_types::{
 };
 use serde_json::{Map, Value, json};
 
-use super::{GatePolicies, commitments::read_linked, decisions::readable, named};
+use super::{OpenDecisions, commitments::read_linked, decisions::readable, named};
 use crate::{
     auth::Identity,
     budget::{Budget, Sender},
@@ -31,7 +31,7 @@ use crate::{
 
 pub(crate) struct Evidence {
     pub(crate) sessions: Arc<Sessions>,
-    pub(crate) policies: Arc<GatePolicies>,
+    pub(crate) open: Arc<OpenDecisions>,
     pub(crate) keys: Arc<Keys>,
     /// The name of the issuer.
     pub(crate) runtime_id: String,
@@ -61,7 +61,7 @@ impl Evidence {
     ) -> Result<Download, GateError> {
         let contents = self.sessions.transactions.run(|txn| async move {
             let mut contents = Contents::default();
-            contents.add(&txn, &readable(&txn, caller, id).await?.0).await?;
+            contents.add(&txn, &readable(&self.open, &txn, caller, id).await?.0).await?;
             Ok::<_, GateError>(contents)
         });
         self.download(caller, id, contents.await?)
@@ -129,7 +129,7 @@ impl Evidence {
             }
             text += ",\n\"policies\":[";
             for (number, version) in contents.policies.iter().enumerate() {
-                let document = evidence.policies.document(version).await?.to_string();
+                let document = evidence.open.versions.document(version).await?.to_string();
                 yield line(&mut text, number, document);
             }
             bundle.sign_heads(heads, evidence.keys.signer());
@@ -187,11 +187,11 @@ impl Contents {
             }
         }
         let policies = txn.registry::<PolicySet>()?;
-        if let Some(version) =
-            policies.version(&terms.record.policy_id, &terms.record.policy_version)
-            && self.policies.iter().all(|known| known.position != version.position)
-        {
-            self.policies.push(version.clone());
+        let names = [&terms.record.policy_version].into_iter().chain(named(read)?.kept_under());
+        for version in names.filter_map(|name| policies.version(&terms.record.policy_id, name)) {
+            if self.policies.iter().all(|known| known.position != version.position) {
+                self.policies.push(version.clone());
+            }
         }
         Ok(())
     }

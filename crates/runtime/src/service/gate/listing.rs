@@ -9,7 +9,7 @@ use macp_types::{
     gate::{DecisionPage, GateError, PolicyScope, Status, View},
 };
 
-use super::{Decisions, decisions::current};
+use super::Decisions;
 use crate::{
     auth::Identity,
     budget::parsed_bytes,
@@ -89,7 +89,8 @@ impl DecisionListing {
         size: u32,
     ) -> Result<(Vec<View>, usize), Error> {
         let streams: Vec<_> = candidates.iter().map(|hit| hit.stream.clone()).collect();
-        let lookups = stream::iter(streams).map(|stream| self.listed(caller, query, stream));
+        let lookups =
+            stream::iter(streams).map(|stream| self.listed(caller, query, policies, stream));
         let mut lookups = lookups.buffered(LOOKUPS);
         let (mut views, mut read, mut bytes, mut parsed) = (Vec::new(), 0, 0, 0);
         while views.len() < size as usize
@@ -98,9 +99,7 @@ impl DecisionListing {
             && let Some(listed) = lookups.next().await
         {
             read += 1;
-            if let Some(decision) = unless_unreadable(listed)? {
-                let superseded = policies.supersedes(decision.terms());
-                let view = decision.into_view(superseded);
+            if let Some(view) = unless_unreadable(listed)? {
                 let json = serde_json::to_vec(&view).unwrap_or_default();
                 (bytes, parsed) = (bytes + json.len(), parsed + parsed_bytes(&json));
                 views.push(view);
@@ -114,18 +113,26 @@ impl DecisionListing {
         &self,
         caller: &Identity,
         query: &DecisionQuery,
+        policies: &PolicySet,
         stream: StreamId,
-    ) -> Result<Option<Decision>, Error> {
+    ) -> Result<Option<View>, Error> {
         let (decisions, stream) = (&*self.decisions, &stream);
         let matches = |decision: &&Decision| {
             let session = decision.terms().session.as_ref().map(|binding| &binding.session_id);
             decision.is_readable_by(caller.at_gate())
                 && query.status.is_none_or(|status| status == decision.status())
                 && query.session.as_ref().is_none_or(|id| session == Some(id))
+                && query.would_be.is_none_or(|answer| {
+                    decision
+                        .addendum()
+                        .would_be
+                        .as_ref()
+                        .is_some_and(|would_be| would_be.decision == answer)
+                })
                 && (!query.in_review || decision.open_review().is_some())
         };
         let listed = decisions.transactions.run(|txn| async move {
-            let read = current(&txn, stream.clone()).await?;
+            let read = decisions.open.current(&txn, stream.clone()).await?;
             let Some(decision) = read.state().filter(matches) else { return Ok(None) };
             if query.awaiting_me {
                 let surroundings = decisions.surroundings(&txn, decision).await?;
@@ -133,9 +140,11 @@ impl DecisionListing {
                     return Ok(None);
                 }
             }
-            Ok(Some(decision.clone()))
+            Ok::<_, Error>(Some(decision.clone()))
         });
-        listed.await
+        let Some(decision) = listed.await? else { return Ok(None) };
+        let superseded = policies.supersedes(&decision);
+        decisions.present(decision, superseded).await.map(Some)
     }
 }
 
@@ -148,6 +157,7 @@ fn index_entries(
     let roles = || caller.roles.iter().map(|role| index::role(role));
     let mut all_of = Vec::new();
     all_of.extend(query.session.as_ref().map(|id| vec![index::session(id)]));
+    all_of.extend(query.would_be.map(|answer| vec![index::would_be(answer)]));
     all_of.extend(query.in_review.then(|| vec![index::in_review()]));
     all_of.extend(query.status.map(|status| vec![index::status(status)]));
     if query.awaiting_me {

@@ -3,20 +3,30 @@
 mod commitments;
 mod decisions;
 mod evidence;
+mod forgetting;
+mod halts;
 mod listing;
+mod open;
 mod pending;
 mod policies;
+mod redemptions;
+mod tallies;
+mod versions;
+mod views;
 
 use macp_policy::gate::Decision;
 
 pub(crate) use commitments::Commitments;
 pub(crate) use decisions::Decisions;
 pub use decisions::MAX_WAIT;
-pub(super) use decisions::current;
 pub(crate) use evidence::{Download, Evidence};
+pub(crate) use forgetting::Forgetting;
+pub(crate) use halts::Halts;
 pub(crate) use listing::DecisionListing;
+pub(crate) use open::OpenDecisions;
 pub(crate) use pending::PendingLimit;
 pub(crate) use policies::GatePolicies;
+pub(crate) use redemptions::Redemptions;
 
 use crate::{
     log::Fault,

@@ -16,11 +16,13 @@ use crate::{
     transaction::{Error, Txn},
 };
 
-/// How many of a person's decisions one count holds for, on each node.
+/// How many of a person's decisions one count holds for at least, on each node.
 const DECISIONS_PER_COUNT: u32 = 256;
 /// What is near the limit. On one node the limit is exact; each further node can let through the
 /// rest of the decisions that its last count holds for.
 const MARGIN: u32 = 8 * DECISIONS_PER_COUNT;
+/// Far below a high limit, a count holds for this part of the room that is left.
+const SHARE_OF_ROOM: u32 = 64;
 const MAX_PEOPLE: usize = 10_000;
 
 pub(crate) struct PendingLimit {
@@ -56,21 +58,23 @@ impl PendingLimit {
 
     async fn is_near(&self, store: &dyn Indexes, entry: IndexEntry) -> Result<bool, Error> {
         if let Some(left) = self.uncounted.lock().get_mut(&entry) {
-            // One request counts, and the others go on meanwhile.
-            *left = left.checked_sub(1).unwrap_or(DECISIONS_PER_COUNT);
-            if *left < DECISIONS_PER_COUNT {
+            if let Some(fewer) = left.checked_sub(1) {
+                *left = fewer;
                 return Ok(false);
             }
+            // This request counts, and the others go on meanwhile.
+            *left = DECISIONS_PER_COUNT;
         }
         let near = self.limit.saturating_sub(MARGIN);
         let counted = store.count(entry, near).await;
         let mut uncounted = self.uncounted.lock();
-        if counted.as_ref().is_ok_and(|pending| *pending < near) {
-            if !uncounted.contains_key(&entry) {
-                uncounted.insert(entry, DECISIONS_PER_COUNT);
+        match counted.as_ref().map(|pending| near.saturating_sub(*pending)) {
+            Ok(room @ 1..) => {
+                let left = uncounted.remove(&entry).unwrap_or(DECISIONS_PER_COUNT);
+                let spare = (room / SHARE_OF_ROOM).saturating_sub(DECISIONS_PER_COUNT);
+                uncounted.insert(entry, left.min(DECISIONS_PER_COUNT) + spare);
             }
-        } else {
-            uncounted.remove(&entry);
+            Ok(0) | Err(_) => drop(uncounted.remove(&entry)),
         }
         Ok(counted? >= near)
     }

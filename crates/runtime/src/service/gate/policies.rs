@@ -2,37 +2,37 @@
 
 use std::sync::Arc;
 
-use macp_policy::gate::{
-    ActivePolicy, Format, Policy, PolicySet, PolicyVersion, Publication, Published,
-};
+use futures_util::{StreamExt, TryStreamExt, stream};
+use macp_policy::gate::{Format, PolicySet, PolicyVersion, Publication, Published, line_of};
 use macp_types::{
-    Problem, Refusal,
-    gate::{GateError, PolicyList, PolicyOrigin, PolicyView},
-    gate_ensure, gate_error, json, refuse,
+    Problem, Problems,
+    gate::{
+        self, Contract, DecisionEvent, GateError, PolicyDocument, PolicyList, PolicyOrigin,
+        PolicyView, PublishOptions,
+    },
+    gate_ensure, gate_error,
 };
-use serde_json::Value;
 use tokio::{sync::Semaphore, task::spawn_blocking};
 
+use super::OpenDecisions;
 use crate::{
     auth::Identity,
-    kernel::{Registry, gate::GateEvent},
-    log::{Fault, Head, StreamId},
-    service::registries::Registries,
-    transaction::{Error, Reader},
+    kernel::gate::GateEvent,
+    log::StreamId,
+    service::{paging::LOOKUPS, registries::Registries},
+    transaction::Error,
 };
-
-/// A document of up to this size compiles faster than a message is synced.
-const QUICK_TO_COMPILE_BYTES: usize = 8 * 1024;
 
 pub(crate) struct GatePolicies {
     registries: Arc<Registries>,
+    open: Arc<OpenDecisions>,
     /// Checking a policy can take a core for seconds, so one is checked at a time.
     checking: Arc<Semaphore>,
 }
 
 impl GatePolicies {
-    pub(crate) fn new(registries: Arc<Registries>) -> Self {
-        Self { registries, checking: Arc::new(Semaphore::new(1)) }
+    pub(crate) fn new(registries: Arc<Registries>, open: Arc<OpenDecisions>) -> Self {
+        Self { registries, open, checking: Arc::new(Semaphore::new(1)) }
     }
 
     /// Checks a policy, runs its tests and makes it the active version. Says whether it was new.
@@ -41,34 +41,102 @@ impl GatePolicies {
         caller: &Identity,
         text: String,
         format: Format,
+        options: PublishOptions,
     ) -> Result<(PolicyView, bool), GateError> {
         check_manager(caller)?;
         let turn = self.checking.clone().acquire_owned().await;
         let checked = spawn_blocking(move || {
             let _turn = turn;
-            let publication = Publication::check(&text, format)?;
-            Ok::<_, GateError>((Published::from(&publication), publication.warnings.to_vec()))
+            Publication::check(&text, format).map_err(|problems| with_lines(&text, problems))
         });
         let checked =
             checked.await.map_err(|_| gate_error!(Unavailable, "the policy could not be checked"));
-        let (published, warnings) = checked??;
-        self.publish_checked(caller, &published, warnings).await
+        self.publish_checked(caller, &checked??, options).await
     }
 
     pub(crate) async fn publish_checked(
         &self,
         caller: &Identity,
-        published: &Published,
-        warnings: Vec<Problem>,
+        publication: &Publication,
+        options: PublishOptions,
     ) -> Result<(PolicyView, bool), GateError> {
-        let event = || GateEvent::Published(Box::new(published.clone()));
-        let is_new = self
-            .change(caller, |policies| Ok(policies.check_publication(published)?.then(event)))
-            .await?;
-        let mut view =
-            self.get(caller, &published.policy_id, Some(&published.policy_version)).await?;
+        check_manager(caller)?;
+        let published = Published { keep_open: options.keep_open, ..publication.into() };
+        let (id, policies) = (&published.policy_id, self.current().await?);
+        let replaces = policies.check_publication(&published)?;
+        let mut warnings = publication.warnings.to_vec();
+        if let Some(last) = policies.versions(id).last().filter(|_| replaces) {
+            let previous = PolicyDocument::from_checked(&self.open.versions.document(last).await?);
+            warnings
+                .extend(previous.iter().flat_map(|previous| publication.tally_resets(previous)));
+        }
+        let is_counted = options.keep_open || options.dry_run;
+        let open =
+            if replaces && is_counted { self.open_under(&policies, id).await? } else { Vec::new() };
+
+        let (mut view, mut is_new) = (
+            published.summary(Some(caller.actor.clone()), self.open.transactions.clock.now()),
+            false,
+        );
+        if !options.dry_run {
+            let event = || GateEvent::Published(Box::new(published.clone()));
+            is_new = self
+                .change(caller, |policies| Ok(policies.check_publication(&published)?.then(event)))
+                .await?;
+            view = self.get(caller, id, Some(&published.policy_version)).await?;
+        }
         view.warnings = warnings;
+        if is_counted {
+            let origin = PolicyOrigin {
+                digest: published.digest,
+                publisher: caller.actor.clone(),
+                window_seconds: publication.policy.document().expires_after_seconds,
+            };
+            view.open_decisions = Some(self.outcome(open, publication, &origin, options).await?);
+        }
         Ok((view, is_new))
+    }
+
+    /// The decisions that are open under a policy's active version.
+    async fn open_under(&self, policies: &PolicySet, id: &str) -> Result<Vec<StreamId>, Error> {
+        let Some(active) = policies.active_version(id) else { return Ok(Vec::new()) };
+        let summary = &active.version.summary;
+        let under_it =
+            self.open.of_tenants(&summary.scope.tenant_refs).try_filter_map(async |decision| {
+                let is_under_it =
+                    decision.version().is_some_and(|(_, digest)| digest == summary.digest);
+                Ok((is_under_it && decision.status().is_open())
+                    .then(|| StreamId::decision(decision.id())))
+            });
+        under_it.boxed().try_collect().await
+    }
+
+    /// What a publication has made of these decisions, or would make of them.
+    async fn outcome(
+        &self,
+        open: Vec<StreamId>,
+        publication: &Publication,
+        origin: &PolicyOrigin,
+        options: PublishOptions,
+    ) -> Result<gate::OpenDecisions, Error> {
+        let (policies, mut outcome) = (self.current().await?, gate::OpenDecisions::default());
+        let is_kept = async |stream| {
+            let Some(decision) = self.open.settle(stream).await?.filter(|_| options.keep_open)
+            else {
+                return Ok::<_, Error>(false);
+            };
+            if !options.dry_run {
+                return Ok(!policies.supersedes(&decision));
+            }
+            let event =
+                self.open.reconsider(&policies, &decision, &publication.policy, origin.clone());
+            Ok(event.await? != DecisionEvent::Superseded)
+        };
+        let mut verdicts = stream::iter(open).map(is_kept).buffer_unordered(LOOKUPS).boxed();
+        while let Some(is_kept) = verdicts.try_next().await? {
+            *(if is_kept { &mut outcome.kept } else { &mut outcome.superseded }) += 1;
+        }
+        Ok(outcome)
     }
 
     /// Leaves the policy with no active version. Its authority scopes stay gated.
@@ -132,23 +200,8 @@ impl GatePolicies {
             None => gate_error!(NotFound, "no policy {}", id),
         })?;
         let mut view = policies.view(found);
-        view.document = Some(self.document(found).await?);
+        view.document = Some(self.open.versions.document(found).await?);
         Ok(view)
-    }
-
-    /// Only active documents are kept in memory, so this reads the log.
-    pub(super) async fn document(&self, version: &PolicyVersion) -> Result<Value, Error> {
-        let before =
-            Head::after(StreamId::new(PolicySet::STREAM), version.position.saturating_sub(1));
-        let record = Reader::new(before.clone()).next(&*self.registries.transactions.store).await?;
-        let document = match record.map(|record| record.event) {
-            Some(GateEvent::Published(published)) if published.digest == version.summary.digest => {
-                json::parse(&published.document).map_err(|_| Fault::Undecodable)
-            }
-            Some(_) => Err(Fault::OutOfPlace),
-            None => Err(Fault::Missing),
-        };
-        Ok(document.map_err(|fault| before.fault_ahead(fault))?)
     }
 
     async fn current(&self) -> Result<Arc<PolicySet>, Error> {
@@ -165,20 +218,16 @@ impl GatePolicies {
     }
 }
 
-/// The policy, ready to answer. Its first use compiles it, which for a large one takes seconds, so
-/// that happens away from the threads that serve requests.
-pub(super) async fn compile(
-    policy: Option<&Arc<ActivePolicy>>,
-) -> Result<Option<(&Policy, PolicyOrigin)>, Refusal> {
-    /// Without it, each request that waits for the policy would take up a thread.
-    static COMPILING: Semaphore = Semaphore::const_new(1);
-    let Some(policy) = policy else { return Ok(None) };
-    if policy.uncompiled_bytes() > QUICK_TO_COMPILE_BYTES {
-        let (turn, policy) = (COMPILING.acquire().await, policy.clone());
-        let compiled = spawn_blocking(move || (turn, policy.compiled().map(drop)).1).await;
-        compiled.map_err(|_| refuse!(InternalError, "the policy could not be compiled"))??;
-    }
-    policy.compiled().map(Some)
+/// Whoever sends a policy over HTTP has no other way to learn where in its text a problem is.
+fn with_lines(text: &str, problems: Problems) -> Problems {
+    let located = |problem: Problem| match problem.path.as_str() {
+        "" => problem,
+        _ => Problem {
+            message: format!("{} (line {})", problem.message, line_of(text, &problem.path)),
+            ..problem
+        },
+    };
+    problems.into_iter().map(located).collect()
 }
 
 fn check_manager(caller: &Identity) -> Result<(), GateError> {

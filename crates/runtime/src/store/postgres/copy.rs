@@ -13,8 +13,8 @@ use tokio_postgres::{
 use super::{PostgresStore, connect::Database, schema};
 use crate::store::sqlite;
 
-/// They have the same columns in both.
-const TABLES: [&str; 4] = ["streams", "records", "labels", "notes"];
+/// SQLite has every column that PostgreSQL has.
+const TABLES: [&str; 5] = ["streams", "records", "labels", "notes", "attachments"];
 
 impl PostgresStore {
     /// Copies all of a stopped server's store into a database that has none, in one transaction, and

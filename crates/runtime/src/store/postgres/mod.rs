@@ -22,8 +22,8 @@ use tokio_postgres::{Row, types::ToSql};
 use writer::Writer;
 
 use super::{
-    ActiveQuery, Cluster, Cursor, Expiring, Feed, FeedPage, Housekeeping, Indexes, News,
-    PAGE_BYTES, Page, Records, Search, SearchHit, Store, StoreError, Write,
+    ActiveQuery, Attachments, Cluster, Cursor, Expiring, Feed, FeedPage, Housekeeping, Indexes,
+    News, PAGE_BYTES, Page, Records, Search, SearchHit, Store, StoreError, Write,
 };
 use crate::log::{IndexEntry, Sealed, StreamId};
 
@@ -91,6 +91,18 @@ impl PostgresStore {
         Ok(self.pool.query(sql, values).await?.iter().map(read).collect::<Result<_, _>>()?)
     }
 
+    /// Each row is a record, or nulls, and then where its stream ends and up to where it was discarded.
+    async fn page(&self, sql: &str, values: Values<'_>) -> Result<Page, StoreError> {
+        let mut page = Page::default();
+        for row in self.pool.query(sql, values).await? {
+            (page.end, page.discarded) = (position(&row, 3)?, position(&row, 4)?);
+            if row.try_get::<_, Option<i64>>(0)?.is_some() {
+                page.records.push(sealed(&row)?);
+            }
+        }
+        Ok(page)
+    }
+
     async fn number(&self, sql: &str, values: Values<'_>) -> Result<i64, StoreError> {
         let numbers = self.rows(sql, values, |row| row.try_get(0)).await?;
         numbers
@@ -115,18 +127,15 @@ impl Records for PostgresStore {
                 FROM macp.records WHERE stream = s.key AND position > $2 ORDER BY position LIMIT 1024
             ) r ON r.bytes <= $3 OR r.bytes = length(r.body)
             WHERE s.name = $1 ORDER BY r.position";
-        let mut page = Page::default();
-        for row in self
-            .pool
-            .query(sql, &[&stream.as_str(), &after.cast_signed(), &i64::from(PAGE_BYTES)])
-            .await?
-        {
-            (page.end, page.discarded) = (position(&row, 3)?, position(&row, 4)?);
-            if row.try_get::<_, Option<i64>>(0)?.is_some() {
-                page.records.push(sealed(&row)?);
-            }
-        }
-        Ok(page)
+        self.page(sql, &[&stream.as_str(), &after.cast_signed(), &i64::from(PAGE_BYTES)]).await
+    }
+
+    async fn read_one(&self, stream: &StreamId, position: Option<u64>) -> Result<Page, StoreError> {
+        let sql = "
+            SELECT r.position, r.hash, r.body, s.position, s.discarded FROM macp.streams s LEFT JOIN LATERAL (
+                SELECT * FROM macp.records WHERE stream = s.key AND position = coalesce($2, s.position) LIMIT 1
+            ) r ON true WHERE s.name = $1";
+        self.page(sql, &[&stream.as_str(), &position.map(u64::cast_signed)]).await
     }
 
     async fn ends(&self, streams: &[StreamId]) -> Result<Vec<u64>, StoreError> {
@@ -141,6 +150,14 @@ impl Records for PostgresStore {
 
     fn runtime_id(&self) -> &str {
         &self.runtime_id
+    }
+}
+
+#[async_trait]
+impl Attachments for PostgresStore {
+    async fn attachment(&self, stream: &StreamId) -> Result<Option<Vec<u8>>, StoreError> {
+        let sql = "SELECT value FROM macp.attachments WHERE stream = $1";
+        Ok(self.rows(sql, &[&stream.as_str()], |row| row.try_get(0)).await?.pop())
     }
 }
 

@@ -3,7 +3,7 @@
 use anyhow::ensure;
 use tokio_postgres::{GenericClient, Transaction};
 
-const MIGRATIONS: [&str; 1] = [include_str!("format_1.sql")];
+const MIGRATIONS: [&str; 2] = [include_str!("format_1.sql"), include_str!("format_2.sql")];
 
 /// The schema's format, or 0 if there is none yet. A newer one is refused.
 pub(super) async fn format(db: &impl GenericClient) -> anyhow::Result<usize> {

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     log::{IndexEntry, IndexUpdate, StreamId},
-    store::{StoreError, Write},
+    store::{Attachment, StoreError, Write},
 };
 
 const QUEUE: usize = 512;
@@ -68,6 +68,13 @@ struct RecordRow<'a> {
     announced: bool,
     hash: &'a [u8],
     body: &'a [u8],
+}
+
+#[derive(Debug, ToSql)]
+#[postgres(name = "attachment")]
+struct AttachmentRow<'a> {
+    write: i32,
+    value: Option<&'a [u8]>,
 }
 
 impl Writer {
@@ -178,11 +185,19 @@ async fn commit(pool: &Pool, batch: &[Job]) -> Vec<Outcome> {
 async fn together(pool: &Pool, batch: &[Job]) -> Result<Vec<Outcome>, Failure> {
     let (mut locks, mut writes, mut records, mut origins) =
         (Locks::new(), Vec::new(), Vec::new(), Vec::new());
+    let mut attachments = Vec::new();
     for (number, job) in batch.iter().enumerate() {
         merge(&mut locks, &job.locks);
         for write in &job.writes {
             origins.push((number, write));
             writes.push(WriteRow::new(number, write, records.len() + 1));
+            attachments.extend(write.attachment.as_ref().map(|change| AttachmentRow {
+                write: small(writes.len()),
+                value: match change {
+                    Attachment::Keep(value) => Some(value),
+                    Attachment::Erase => None,
+                },
+            }));
             records.extend(write.records.iter().map(|record| RecordRow {
                 write: small(writes.len()),
                 position: record.position.cast_signed(),
@@ -195,9 +210,13 @@ async fn together(pool: &Pool, batch: &[Job]) -> Result<Vec<Outcome>, Failure> {
     let locks: Vec<_> =
         locks.into_iter().map(|(key, exclusive)| LockRow { key, exclusive }).collect();
     let mut outcomes = vec![Ok(()); batch.len()];
-    for row in
+    let refusals = if attachments.is_empty() {
         pool.query("SELECT * FROM macp.append($1, $2, $3)", &[&locks, &writes, &records]).await?
-    {
+    } else {
+        let sql = "SELECT * FROM macp.append_attaching($1, $2, $3, $4)";
+        pool.query(sql, &[&locks, &writes, &records, &attachments]).await?
+    };
+    for row in refusals {
         let refused = usize::try_from(row.try_get::<_, i32>(0)? - 1)
             .ok()
             .and_then(|index| origins.get(index));

@@ -2,7 +2,7 @@
 
 use rusqlite::{CachedStatement, Connection, OptionalExtension, Result};
 
-use super::queries;
+use super::{attachments, queries};
 use crate::{
     log::IndexUpdate,
     store::{StoreError, Write},
@@ -101,6 +101,9 @@ impl<'a> Statements<'a> {
                 record.hash,
                 &record.body,
             ))?;
+        }
+        if let Some(change) = &write.attachment {
+            attachments::change(self.db, &write.stream, change)?;
         }
         if write.replaces_history {
             let replaced = (key, write.expected.cast_signed());

@@ -1,6 +1,7 @@
 //! The embedded store: one SQLite file, written by one thread.
 
 mod append;
+mod attachments;
 mod backup;
 mod housekeeping;
 mod listing;
@@ -14,7 +15,7 @@ use std::{
     path::Path,
     sync::{
         Arc,
-        atomic::{AtomicUsize, Ordering},
+        atomic::{AtomicBool, AtomicUsize, Ordering},
     },
 };
 
@@ -45,6 +46,8 @@ pub struct SqliteStore {
     writer: Writer,
     writable: SharedConnection,
     next_reader: AtomicUsize,
+    /// The WAL may hold an attachment that has been erased.
+    has_erased: Arc<AtomicBool>,
     runtime_id: String,
     _lock: Option<File>,
 }
@@ -82,9 +85,12 @@ impl SqliteStore {
     ) -> Result<Self, OpenError> {
         let runtime_id = queries::runtime_id(&writable)?;
         let writable = Arc::new(Mutex::new(writable));
+        // The last server may have died just after erasing.
+        let has_erased = Arc::new(AtomicBool::new(lock.is_some()));
         Ok(Self {
             readers: readers.into_iter().map(|reader| Arc::new(Mutex::new(reader))).collect(),
-            writer: Writer::start(writable.clone())?,
+            writer: Writer::start(writable.clone(), has_erased.clone())?,
+            has_erased,
             writable,
             next_reader: AtomicUsize::new(0),
             runtime_id,
@@ -119,6 +125,11 @@ impl Records for SqliteStore {
     async fn read(&self, stream: &StreamId, after: u64) -> Result<Page, StoreError> {
         let stream = stream.clone();
         run(self.reader(), move |db| queries::read(db, &stream, after)).await
+    }
+
+    async fn read_one(&self, stream: &StreamId, position: Option<u64>) -> Result<Page, StoreError> {
+        let stream = stream.clone();
+        run(self.reader(), move |db| queries::read_one(db, &stream, position)).await
     }
 
     async fn ends(&self, streams: &[StreamId]) -> Result<Vec<u64>, StoreError> {

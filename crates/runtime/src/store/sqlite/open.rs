@@ -16,7 +16,7 @@ const MOVED_FILE: &str = "macp.moved";
 const APPLICATION_ID: u32 = 0x4d41_4350;
 
 /// Entry `n` takes a store from format `n` to format `n + 1`. A released entry never changes.
-const MIGRATIONS: [&str; 1] = [include_str!("format_1.sql")];
+const MIGRATIONS: [&str; 2] = [include_str!("format_1.sql"), include_str!("format_2.sql")];
 
 /// What the reference server keeps in its data folder, with its file and RocksDB backends.
 const REFERENCE_FILES: [&str; 3] = ["storage_version.json", "sessions", "rocksdb"];

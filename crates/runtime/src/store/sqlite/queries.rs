@@ -44,6 +44,22 @@ pub(super) fn read(db: &mut Connection, stream: &StreamId, after: u64) -> Result
     Ok(Page { records, end, discarded })
 }
 
+pub(super) fn read_one(db: &Connection, stream: &StreamId, wanted: Option<u64>) -> Result<Page> {
+    let mut select = db.prepare_cached(
+        "SELECT records.position, hash, body, streams.position, discarded FROM streams
+         LEFT JOIN records ON stream = key AND records.position = coalesce(?2, streams.position) WHERE name = ?1",
+    )?;
+    let page = select.query_row((stream.as_str(), wanted.map(u64::cast_signed)), |row| {
+        let record = row.get::<_, Option<i64>>(0)?.map(|_| sealed(row, &mut 0)).transpose()?;
+        Ok(Page {
+            records: Vec::from_iter(record),
+            end: position(row, 3)?,
+            discarded: position(row, 4)?,
+        })
+    });
+    Ok(page.optional()?.unwrap_or_default())
+}
+
 /// With one writer, commits come in the order of their sequence numbers.
 pub(super) fn feed(snapshot: &Connection, Cursor(after): Cursor) -> Result<FeedPage> {
     let mut next = last_sequence(snapshot)?.min(after.saturating_add(FEED_SPAN));

@@ -1,12 +1,19 @@
 //! Group commit: whatever queues up during one sync shares the next.
 
-use std::{io, thread};
+use std::{
+    io,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    thread,
+};
 
 use rusqlite::{Connection, ErrorCode, TransactionBehavior};
 use tokio::sync::{mpsc, oneshot};
 
 use super::{SharedConnection, append::Statements};
-use crate::store::{StoreError, Write};
+use crate::store::{Attachment, StoreError, Write};
 
 /// The most appends in one commit, and the most that queue for the next. Others wait their turn.
 const BATCH: usize = 512;
@@ -28,12 +35,20 @@ pub(super) struct Writer {
 }
 
 impl Writer {
-    pub(super) fn start(db: SharedConnection) -> io::Result<Self> {
+    /// It sets `has_erased` with each commit that erases an attachment.
+    pub(super) fn start(db: SharedConnection, has_erased: Arc<AtomicBool>) -> io::Result<Self> {
         let (queue, mut jobs) = mpsc::channel::<Job>(BATCH);
         let thread = thread::Builder::new().name("sqlite-writer".into()).spawn(move || {
             let (mut batch, mut commits) = (Vec::new(), 0);
             while jobs.blocking_recv_many(&mut batch, BATCH) > 0 {
-                let outcomes = commit(&mut db.blocking_lock(), &batch);
+                let mut connection = db.blocking_lock();
+                let outcomes = commit(&mut connection, &batch);
+                let mut writes = batch.iter().flat_map(|job| &job.writes);
+                has_erased.fetch_or(
+                    writes.any(|write| write.attachment == Some(Attachment::Erase)),
+                    Ordering::Relaxed,
+                );
+                drop(connection);
                 for (job, outcome) in batch.drain(..).zip(outcomes) {
                     // The caller may have gone.
                     let _ = job.done.send(outcome);

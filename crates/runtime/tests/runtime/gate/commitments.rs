@@ -1,4 +1,5 @@
 use macp_conformance::{
+    assistant,
     refunds::*,
     sample::{self, DecisionSession, LEAD, VOTERS},
 };
@@ -367,4 +368,137 @@ async fn the_inbox_leaves_out_a_session_that_one_has_joined_since() {
     // This agent acts for `peer`.
     talk.vote(VOTERS[0], "p", "APPROVE").await;
     assert_eq!((awaiting("peer").await, awaiting("lead").await), (0, 1));
+}
+
+impl<'a> Talk<'a> {
+    async fn about(desk: &'a Desk, action: &macp_types::gate::Action) -> Self {
+        Self::agreed_on(desk, mode_id::DECISION, json!(action).to_string().as_bytes()).await
+    }
+
+    /// The message of the refusal, which is all that some clients pass on.
+    async fn refusal(&self) -> String {
+        let details = self
+            .send(
+                LEAD,
+                "Commitment",
+                CommitmentPayload { authority_scope: "any".into(), ..sample::commitment() },
+            )
+            .await;
+        details["reasons"][0].as_str().unwrap_or("accepted").to_owned()
+    }
+
+    async fn decision(&self) -> View {
+        let query = DecisionQuery::of_session(&self.session.id);
+        self.desk.0.engine.decisions(&who("observer"), &query).await.unwrap().decisions.remove(0)
+    }
+}
+
+#[tokio::test]
+async fn commitments_spend_the_same_budget_and_a_held_one_names_its_decision() {
+    let desk = Desk::assisting().await;
+    let mut talks = Vec::new();
+    for _ in 0..6 {
+        talks.push(Talk::about(&desk, &assistant::credit(30)).await);
+    }
+    let answers = futures_util::future::join_all(talks.iter().map(Talk::refusal)).await;
+    assert_eq!(answers.iter().filter(|answer| *answer == "accepted").count(), 3, "{answers:?}");
+    assert_eq!(desk.ask_for(assistant::credit(1)).await.tallies["credited"], "91");
+    for (talk, answer) in talks.iter().zip(answers) {
+        let view = talk.decision().await;
+        assert!(
+            answer == "accepted"
+                || (view.status == Status::Pending && answer.ends_with(&view.record.decision_id))
+        );
+        macp_policy::gate::verify(
+            &desk.0.engine.session_evidence(&who("observer"), &talk.session.id).await.unwrap(),
+        )
+        .unwrap();
+    }
+}
+
+#[tokio::test]
+async fn a_commitment_is_halted_kept_open_and_judged_again() {
+    let desk = Desk::assisting().await;
+    let strict = |version| {
+        assistant::policy_version(version).replace("{ name: large }", "{ name: large, upTo: 500 }")
+    };
+    desk.publish(&strict(2)).await;
+    let talks = [
+        Talk::about(&desk, &assistant::credit(300)).await,
+        Talk::about(&desk, &assistant::credit(300)).await,
+    ];
+    for talk in &talks {
+        talk.refusal().await;
+        let view = talk.decision().await;
+        // The session ends before the decision's own two hours are up.
+        assert_eq!(
+            view.session_ends_utc.unwrap().0.since(view.record.issued_utc.0),
+            3 * WINDOW_MS + 1
+        );
+        desk.act("finance", &view, approve(&view)).await;
+    }
+    assert_eq!(desk.republish(strict(3), true, false).await, (2, 0));
+    let halt = desk.halt("admin", json!({ "person": "owner" })).await;
+    assert!(talks[0].refusal().await.starts_with("halted: halt:1 stops"));
+    desk.lift("admin", &halt).await;
+    assert_eq!(talks[0].refusal().await, "accepted");
+    assert!(
+        talks[1].refusal().await.starts_with("conditions-changed: the policy would now abstain")
+    );
+    assert!(talks[1].refusal().await.contains("abstains (input-unavailable)"));
+    assert_eq!(
+        talks[1].statuses().await.iter().filter(|status| **status == Status::Cancelled).count(),
+        1
+    );
+}
+
+#[tokio::test]
+async fn a_policy_that_observes_breaks_no_commitment() {
+    let desk = Desk::open().await;
+    desk.publish(&(policy_version(2) + "enforcement: observe\n")).await;
+    for (subject, decisions) in
+        [(json!(refund(99_999)), 1), (json!(refund("much")), 1), (json!("no action"), 0)]
+    {
+        let talk = Talk::agreed_on(&desk, mode_id::DECISION, subject.to_string().as_bytes()).await;
+        assert_eq!(talk.commit("refunds", "agreed").await.0, "accepted");
+        assert_eq!(talk.statuses().await, vec![Status::Redeemed; decisions]);
+    }
+}
+
+#[tokio::test]
+async fn one_executor_claims_a_commitment_and_only_it_reports() {
+    use macp_types::gate::{ActionOutcome, ClaimRequest, OutcomeReport};
+    let desk = Desk::assisting().await;
+    let (talk, claim) =
+        (Talk::about(&desk, &assistant::mail("a@example.com")).await, |key: &str| {
+            Command::Claim(ClaimRequest::new(key))
+        });
+    talk.refusal().await;
+    let view = talk.decision().await;
+    assert_eq!(view.action, assistant::mail("a@example.com"));
+    desk.act("lead", &view, approve(&view)).await;
+    assert_eq!(desk.act("executor", &view, claim("a")).await, "not-permitted");
+    assert_eq!(talk.refusal().await, "accepted");
+    assert_eq!(desk.act(LEAD, &view, claim("a")).await, "forbidden");
+    let halt = desk.halt("admin", json!({})).await;
+    assert_eq!(desk.act("executor", &view, claim("a")).await, "halted");
+    desk.lift("admin", &halt).await;
+
+    let (executor, id) = (who("executor"), &view.record.decision_id);
+    let claims = futures_util::future::join_all(
+        ["a", "b", "c"].map(|key| desk.0.engine.act(&executor, id, claim(key))),
+    )
+    .await;
+    let outcomes: Vec<_> = claims
+        .iter()
+        .map(|claim| claim.as_ref().map(|view| view.replayed).map_err(|error| error.code.as_str()))
+        .collect();
+    assert_eq!(outcomes, [Ok(Some(false)), Err("already-redeemed"), Err("already-redeemed")]);
+    assert_eq!(desk.0.engine.act(&executor, id, claim("a")).await.unwrap().replayed, Some(true));
+    let report = || {
+        Command::Report(OutcomeReport { outcome: ActionOutcome::Succeeded, detail: String::new() })
+    };
+    assert_eq!(desk.act(LEAD, &view, report()).await, "forbidden");
+    assert_eq!(desk.act("executor", &view, report()).await, "redeemed");
+    assert!(desk.verified(&view).await.claim.is_some());
 }

@@ -3,20 +3,24 @@
 mod api;
 mod authority;
 mod commitments;
+mod conditions;
 mod evidence;
+mod halts;
 mod life;
 mod queues;
+mod temporary;
+mod versions;
 
 use std::{path::Path, sync::Arc};
 
 use macp_conformance::{
-    InProcess, ServerProcess,
+    InProcess, ServerProcess, assistant,
     refunds::{self, POLICY},
     sample::LEAD,
 };
 use macp_policy::gate::{Command, Format};
 use macp_runtime::{auth::Identity, client::Gate};
-use macp_types::gate::View;
+use macp_types::gate::{Action, DecisionRequest, View, evidence::Bundle};
 
 use crate::support::{engine, serve, tokens};
 
@@ -32,6 +36,39 @@ impl Desk {
         let desk = Self(engine().await);
         desk.publish(POLICY).await;
         desk
+    }
+
+    /// Under the assistant's policy too.
+    pub(crate) async fn assisting() -> Self {
+        let desk = Self::open().await;
+        desk.publish(assistant::POLICY).await;
+        desk
+    }
+
+    pub(crate) async fn ask_for(&self, action: Action) -> View {
+        self.0
+            .engine
+            .decide(&who(LEAD), DecisionRequest::new(uuid::Uuid::new_v4(), action))
+            .await
+            .unwrap()
+            .0
+    }
+
+    /// Asks, and tries to redeem.
+    pub(crate) async fn run(&self, action: Action) -> View {
+        let view = self.ask_for(action.clone()).await;
+        self.act(LEAD, &view, refunds::redeem(action, "k")).await;
+        view
+    }
+
+    /// The decision as it is now, once its evidence has verified.
+    pub(crate) async fn verified(&self, view: &View) -> View {
+        let (id, engine) = (&view.record.decision_id, &self.0.engine);
+        let text =
+            serde_json::to_string(&engine.evidence(&who("observer"), id).await.unwrap()).unwrap();
+        assert!(!text.contains(refunds::SECRET), "{text}");
+        macp_policy::gate::verify(&Bundle::open(&text, engine.keys().public()).unwrap()).unwrap();
+        self.read(id).await
     }
 
     pub(crate) async fn publish(&self, policy: &str) {

@@ -115,7 +115,7 @@ async fn a_large_policy_is_compiled_away_from_the_thread_that_serves() {
     let (counts, server) = Counting::server(Options::default()).await;
     let rule = |number| {
         format!(
-            "  - {{ id: r{number}, when: 'context.size == \"x\"', decision: deny, reasonCodes: [no] }}\n"
+            "  - {{ id: r{number}, when: 'context.size == \"excessive\"', decision: deny, reasonCodes: [no] }}\n"
         )
     };
     let rules: String = (0..200).map(rule).collect();

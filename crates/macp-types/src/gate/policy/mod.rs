@@ -1,16 +1,24 @@
 //! A gate policy, as its author writes it. Publication checks more than its schema can state.
 
+mod input;
+mod parameter;
+mod written;
+
 use std::collections::BTreeMap;
 
 use schemars::{JsonSchema, Schema};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
+pub use input::*;
+pub use parameter::*;
+use written::WrittenTest;
+
 use super::{
-    Action, Decimal, EvidencePolicy, OverridePolicy, Redaction, RequiredApproval, ReviewPath,
-    Verdict, contract::contract, record::approvals_if_required, scalar::*, words,
+    Action, Answer, Decimal, Deputies, EvidencePolicy, OverridePolicy, Redaction, RequiredApproval,
+    ReviewPath, Utc, Verdict, contract::contract, record::approvals_if_required, scalar::*, words,
 };
-use crate::json::whole;
+use crate::json::{some_whole, whole};
 
 /// Decides which actions in its scope may run, and who must approve them first.
 // A hash of its serialized form is stored, so a new field at any depth needs `skip_serializing_if`.
@@ -30,10 +38,16 @@ pub struct PolicyDocument {
     pub scope: PolicyScope,
     #[serde(default)]
     pub commitments: Commitments,
-    /// Every parameter that an action may have.
+    #[serde(default, skip_serializing_if = "Enforcement::enforces")]
+    pub enforcement: Enforcement,
+    /// The parameters of every tool.
     #[serde(default)]
     #[schemars(extend("maxProperties" = 256, "propertyNames" = { "minLength": 1, "maxLength": 256 }))]
     pub parameters: BTreeMap<String, Parameter>,
+    /// Further parameters, for each of the scope's `toolRefs` that has its own.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(extend("maxProperties" = 1000))]
+    pub tools: BTreeMap<String, Tool>,
     /// All that the rules see.
     #[serde(default)]
     #[schemars(extend("maxProperties" = 256, "propertyNames" = { "minLength": 1, "maxLength": 256 }))]
@@ -46,6 +60,18 @@ pub struct PolicyDocument {
     #[serde(deserialize_with = "whole")]
     #[schemars(range(min = 1, max = 31_622_400))]
     pub expires_after_seconds: u32,
+    /// When approvers are reminded of a decision that is still pending.
+    #[serde(default, deserialize_with = "some_whole", skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 31_622_400))]
+    pub remind_after_seconds: Option<u32>,
+    /// How long `temporary` values and justifications are kept: 30 days if absent, and at most ten years.
+    #[serde(default, deserialize_with = "some_whole", skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 316_224_000))]
+    pub forget_after_seconds: Option<u32>,
+    /// For each role, the roles that read what it reads and fill its seats.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(with = "BTreeMap<String, Roles>", extend("maxProperties" = 256))]
+    pub deputies: Deputies,
     #[serde(default)]
     pub override_policy: OverridePolicy,
     #[serde(default)]
@@ -109,93 +135,6 @@ pub struct Commitments {
     pub authority_scopes: Vec<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-#[schemars(deny_unknown_fields)]
-#[non_exhaustive]
-pub struct Parameter {
-    #[serde(rename = "type")]
-    pub kind: ParameterType,
-    #[serde(default)]
-    pub optional: bool,
-    /// Inclusive, for a number.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub min: Option<Decimal>,
-    /// Inclusive, for a number.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub max: Option<Decimal>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(length(min = 1))]
-    pub one_of: Option<Vec<Value>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub redact: Option<Redact>,
-    /// The one of `redaction.rules` under which it is redacted.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub rule: Option<String>,
-}
-
-words! {
-    #[non_exhaustive]
-    pub enum ParameterType {
-        String = "string",
-        Integer = "integer",
-        Decimal = "decimal",
-        Boolean = "boolean",
-        Json = "json",
-    }
-}
-
-impl ParameterType {
-    pub fn is_number(self) -> bool {
-        matches!(self, Self::Integer | Self::Decimal)
-    }
-}
-
-words! {
-    /// `omit` drops the value, and `hash` replaces it by a keyed hash.
-    pub enum Redact {
-        Omit = "omit",
-        Hash = "hash",
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(tag = "from", rename_all = "lowercase", rename_all_fields = "camelCase")]
-#[schemars(deny_unknown_fields)]
-#[non_exhaustive]
-pub enum Input {
-    /// Looked up by the action's tool.
-    Tool {
-        /// All strings, all whole numbers, or all booleans.
-        #[schemars(extend("minProperties" = 1))]
-        values: Map<String, Value>,
-    },
-    /// A parameter's band, or else its hash if it is hashed, or else the parameter as it is.
-    Parameter {
-        parameter: String,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        #[schemars(length(min = 1, max = 256))]
-        bands: Option<Vec<Band>>,
-    },
-    /// The first of these roles that the caller holds.
-    Role {
-        #[schemars(with = "Vec<Name>", length(min = 1, max = 256))]
-        one_of: Vec<String>,
-    },
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-#[schemars(deny_unknown_fields)]
-#[non_exhaustive]
-pub struct Band {
-    #[schemars(with = "Name")]
-    pub name: String,
-    /// Inclusive. The last band may have no bound.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub up_to: Option<Decimal>,
-}
-
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(deny_unknown_fields, transform = approvals_if_required, transform = rules_do_not_abstain)]
@@ -230,24 +169,49 @@ words! {
     }
 }
 
+words! {
+    /// With `observe`, every action is allowed, and its decision says what the answer would be.
+    #[derive(Default)]
+    #[non_exhaustive]
+    pub enum Enforcement {
+        #[default]
+        Enforce = "enforce",
+        Observe = "observe",
+    }
+}
+
+impl Enforcement {
+    pub fn enforces(&self) -> bool {
+        *self == Self::Enforce
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-#[schemars(deny_unknown_fields)]
+#[serde(from = "WrittenTest", into = "WrittenTest")]
+#[schemars(with = "WrittenTest")]
 #[non_exhaustive]
 pub struct PolicyTest {
-    #[schemars(with = "Name")]
     pub name: String,
     /// The first of the scope's, if absent. So are the next two.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub task_type: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub tenant_ref: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub tool_ref: Option<String>,
     /// The caller's.
-    #[serde(default)]
     pub roles: Vec<String>,
-    #[serde(default)]
     pub parameters: Map<String, Value>,
+    /// The start of 2000, if absent.
+    pub at: Option<Utc>,
+    /// Each tally's total before this action, by the input's name.
+    pub tallies: BTreeMap<String, Decimal>,
+    /// `expect: invalid` reads here as a denial.
     pub expect: Verdict,
+    pub expects_invalid: bool,
+    pub reason_codes: Option<Vec<String>>,
+    pub required_approvals: Option<Vec<RequiredApproval>>,
+}
+
+impl PolicyTest {
+    pub fn expected(&self) -> Answer {
+        if self.expects_invalid { Answer::Invalid } else { self.expect.into() }
+    }
 }

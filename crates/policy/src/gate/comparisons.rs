@@ -1,0 +1,116 @@
+//! Finds conditions that compare an input with a value that it can never have.
+//!
+//! Such a condition is always true or always false, so a slip like `context.size != "lrage"` would
+//! allow everything.
+
+use macp_types::{Quoted, gate::Decimal, intended};
+use serde_json::Value;
+
+use super::inputs::Declared;
+
+const MAX_CHOICES_SHOWN: usize = 8;
+
+/// The faults of a condition, which is given in Cedar's JSON form.
+pub(super) fn faults(expression: &Value, inputs: &[Declared], found: &mut Vec<String>) {
+    match expression {
+        Value::Array(items) => items.iter().for_each(|item| faults(item, inputs, found)),
+        Value::Object(members) => {
+            for (operator, operands) in members {
+                found.extend(of_operation(operator, operands, inputs));
+                faults(operands, inputs, found);
+            }
+        }
+        _ => {}
+    }
+}
+
+fn of_operation(operator: &str, operands: &Value, inputs: &[Declared]) -> Vec<String> {
+    let side = |name| operands.get(name).unwrap_or(&Value::Null);
+    let (left, right) = (side("left"), side("right"));
+    match operator {
+        "==" | "!=" | "contains" | "containsAll" | "containsAny" => {
+            let each = [(left, right), (right, left)].into_iter().flat_map(|(one, other)| {
+                let compared = elements(one).iter().filter_map(|one| input_of(one, inputs));
+                compared.flat_map(|(name, choices)| {
+                    let literals = elements(other).iter().filter_map(|other| other.get("Value"));
+                    literals.filter_map(move |literal| impossible(name, choices, literal))
+                })
+            });
+            each.collect()
+        }
+        "like" => {
+            let fits =
+                |choice: &Value| choice.as_str().is_none_or(|text| is_like(text, side("pattern")));
+            let unmatched = input_of(left, inputs).filter(|(_, choices)| !choices.iter().any(fits));
+            Vec::from_iter(unmatched.map(|(name, choices)| {
+                format!("has a pattern that fits no value of {}; {}", Quoted(name), listed(choices))
+            }))
+        }
+        _ => Vec::new(),
+    }
+}
+
+/// The members of a set that is written out, or else the expression itself.
+fn elements(expression: &Value) -> &[Value] {
+    expression
+        .get("Set")
+        .and_then(Value::as_array)
+        .map_or(std::slice::from_ref(expression), Vec::as_slice)
+}
+
+/// The input that an expression reads, if its values are known.
+fn input_of<'a>(expression: &Value, inputs: &'a [Declared]) -> Option<(&'a str, &'a [Value])> {
+    let access = expression.get(".")?;
+    let name = access
+        .get("attr")
+        .filter(|_| access.pointer("/left/Var").is_some_and(|var| var == "context"))?;
+    let input = inputs.iter().find(|input| *name == input.name)?;
+    Some((&input.name, input.choices.as_deref()?))
+}
+
+fn impossible(input: &str, choices: &[Value], literal: &Value) -> Option<String> {
+    let is_it = |choice: &Value| {
+        choice == literal
+            || (literal.is_number() && Decimal::from_json(choice) == Decimal::from_json(literal))
+    };
+    // A boolean is no name, and Cedar reports a literal of another type.
+    if choices.iter().any(is_it) || !(literal.is_string() || literal.is_number()) {
+        return None;
+    }
+    let meant = literal
+        .as_str()
+        .and_then(|typed| intended(typed, choices.iter().filter_map(Value::as_str)));
+    let hint =
+        meant.map_or_else(|| listed(choices), |meant| format!("did you mean {}?", Quoted(meant)));
+    Some(format!(
+        "compares {} with {}, which it can never be; {hint}",
+        Quoted(input),
+        word(literal)
+    ))
+}
+
+fn listed(choices: &[Value]) -> String {
+    let words: Vec<_> = choices.iter().take(MAX_CHOICES_SHOWN).map(word).collect();
+    let more = if choices.len() > MAX_CHOICES_SHOWN { " and more" } else { "" };
+    format!("its values are {}{more}", words.join(", "))
+}
+
+fn word(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), |text| Quoted(text).to_string())
+}
+
+/// Cedar's pattern is a list of literals and wildcards.
+fn is_like(text: &str, pattern: &Value) -> bool {
+    let mut literals = vec![String::new()];
+    for part in pattern.as_array().into_iter().flatten() {
+        match (part.get("Literal").and_then(Value::as_str), literals.last_mut()) {
+            (Some(literal), Some(last)) => *last += literal,
+            _ => literals.push(String::new()),
+        }
+    }
+    let [first, middle @ .., last] = literals.as_slice() else { return literals == [text] };
+    let rest = middle.iter().fold(text.strip_prefix(first.as_str()), |rest, literal| {
+        Some(rest?.split_once(literal.as_str())?.1)
+    });
+    rest.is_some_and(|rest| rest.ends_with(last.as_str()))
+}

@@ -1,0 +1,71 @@
+//! The gate's methods, beside those of the first release.
+
+use macp_policy::gate::{Format, Publication};
+use macp_types::gate::{
+    Ask, Forgotten, GateError, Halt, HaltList, HaltRequest, PolicyView, PublishOptions, Remark,
+    View,
+};
+
+use super::Engine;
+use crate::auth::Identity;
+
+impl Engine {
+    /// Like [`decide`](Self::decide), perhaps with a justification.
+    pub async fn ask(&self, caller: &Identity, ask: &Ask) -> Result<(View, bool), GateError> {
+        self.decisions.decide(caller, ask).await
+    }
+
+    /// Like [`publish_gate_policy`](Self::publish_gate_policy), with a say on the open decisions.
+    pub async fn publish_gate_policy_with(
+        &self,
+        caller: &Identity,
+        text: String,
+        format: Format,
+        options: PublishOptions,
+    ) -> Result<(PolicyView, bool), GateError> {
+        self.policies.publish(caller, text, format, options).await
+    }
+
+    /// The same, for a policy that has been checked.
+    #[doc(hidden)]
+    pub async fn publish_checked_with(
+        &self,
+        caller: &Identity,
+        publication: &Publication,
+        options: PublishOptions,
+    ) -> Result<(PolicyView, bool), GateError> {
+        self.policies.publish_checked(caller, publication, options).await
+    }
+
+    /// Erases a decision's temporary values, and cancels it if it is open.
+    pub async fn forget(
+        &self,
+        caller: &Identity,
+        id: &str,
+        remark: &Remark,
+    ) -> Result<Forgotten, GateError> {
+        self.forgetting.forget(caller, id, remark).await
+    }
+
+    /// Places a halt, and says whether it is new and not a retry's.
+    pub async fn halt(
+        &self,
+        caller: &Identity,
+        request: &HaltRequest,
+    ) -> Result<(Halt, bool), GateError> {
+        self.halts.place(caller, request).await
+    }
+
+    pub async fn halts(&self, caller: &Identity) -> Result<HaltList, GateError> {
+        self.halts.list(caller).await
+    }
+
+    pub async fn lift_halt(
+        &self,
+        caller: &Identity,
+        id: &str,
+        remark: &Remark,
+    ) -> Result<Halt, GateError> {
+        self.halts.lift(caller, id, remark).await
+    }
+}
