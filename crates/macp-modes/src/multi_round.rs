@@ -19,6 +19,9 @@ pub(crate) struct MultiRound {
     round: u64,
     contributions: BTreeMap<AgentId, String>,
     converged: bool,
+    /// Values that their senders have since revised. The gate still goes by them.
+    #[serde(skip)]
+    replaced: Vec<String>,
 }
 
 /// Reads a contribution from protobuf, or from the older JSON form `{"value": "..."}`.
@@ -64,7 +67,7 @@ impl Mode for MultiRound {
         let agrees =
             |member| member == turn.sender || self.contributions.get(member) == Some(&value);
         self.converged = turn.parties.roster().iter().all(agrees);
-        self.contributions.insert(turn.sender.clone(), value);
+        self.replaced.extend(self.contributions.insert(turn.sender.clone(), value));
         self.round += 1;
     }
 
@@ -78,7 +81,7 @@ impl Mode for MultiRound {
     }
 
     fn candidate_subjects(&self) -> Vec<&[u8]> {
-        self.contributions.values().map(String::as_bytes).collect()
+        self.contributions.values().chain(&self.replaced).map(String::as_bytes).collect()
     }
 
     fn subject(&self, _: &Turn<'_, NoRules>) -> Subject<'_> {

@@ -21,11 +21,15 @@ struct Ledger {
     sender_limit: usize,
     usage: Mutex<Usage>,
     freed: Notify,
+    /// Senders that have room of their own line up here for the server's, so that they take turns.
+    queue: tokio::sync::Mutex<()>,
 }
 
 #[derive(Default)]
 struct Usage {
     total: usize,
+    /// How many senders use any.
+    holders: usize,
     senders: HashMap<Sender, Account>,
 }
 
@@ -47,8 +51,8 @@ pub(crate) struct Share {
 
 impl Budget {
     pub(crate) fn new(unit: &'static str, server_limit: usize, sender_limit: usize) -> Self {
-        let (usage, freed) = Default::default();
-        Self(Arc::new(Ledger { unit, server_limit, sender_limit, usage, freed }))
+        let (usage, freed, queue) = Default::default();
+        Self(Arc::new(Ledger { unit, server_limit, sender_limit, usage, freed, queue }))
     }
 
     /// A budget of bytes, of which one sender may use half.
@@ -75,17 +79,29 @@ impl Budget {
         let mut share = self.charge(sender, 0);
         let queue = self.0.usage.lock().senders.entry(sender.clone()).or_default().queue.clone();
         let _first = queue.lock().await;
+        let mut turn = None;
         loop {
             let freed = self.0.freed.notified();
-            if share.fill(amount).is_ok() {
+            if self.0.usage.lock().of(sender) >= self.0.sender_limit {
+                turn = None;
+            } else if turn.is_none() {
+                turn = Some(self.0.queue.lock().await);
+                continue;
+            } else if share.fill(amount).is_ok() {
                 return share;
             }
             freed.await;
         }
     }
 
-    pub(crate) fn has_room_for(&self, sender: &Sender) -> bool {
-        self.0.check_room(&self.0.usage.lock(), sender).is_ok()
+    /// Whether room is short, and this sender is to blame: it is at its own limit, or the server is
+    /// full and it uses at least the average.
+    pub(crate) fn is_crowded_by(&self, sender: &Sender) -> bool {
+        let usage = self.0.usage.lock();
+        let used = usage.of(sender);
+        used >= self.0.sender_limit
+            || (usage.total >= self.0.server_limit
+                && used.saturating_mul(usage.holders) >= usage.total)
     }
 
     /// Whether what could not wait for room has brought the use to twice a limit.
@@ -121,7 +137,9 @@ impl Usage {
     fn change(&mut self, sender: &Sender, old: usize, new: usize) {
         self.total = self.total - old + new;
         if let Some(account) = self.senders.get_mut(sender) {
+            self.holders -= usize::from(account.used > 0);
             account.used = account.used - old + new;
+            self.holders += usize::from(account.used > 0);
         }
     }
 }
@@ -182,11 +200,32 @@ mod tests {
         let second = budget.take(&ben, 3).now_or_never().unwrap();
         assert_eq!(refusal(&cy).unwrap(), "the server is at its limit of 10 things");
 
+        assert_eq!(
+            [&ana, &ben, &cy].map(|sender| budget.is_crowded_by(sender)),
+            [true, false, false]
+        );
+
         let mut waiting = Box::pin(budget.take(&cy, 1));
         assert!(waiting.as_mut().now_or_never().is_none());
         first.resize(6);
         drop((waiting.now_or_never().unwrap(), first, second));
         let usage = budget.0.usage.lock();
         assert_eq!((usage.total, usage.senders.len()), (0, 0));
+    }
+
+    #[test]
+    fn senders_that_wait_take_turns() {
+        let budget = Budget::new("things", 2, 2);
+        let [ana, ben, cy] = ["ana", "ben", "cy"].map(|name| Some(AgentId::new(name)));
+        let held = budget.charge(&cy, 2);
+        let (mut first, mut second) =
+            (Box::pin(budget.take(&ana, 2)), Box::pin(budget.take(&ben, 2)));
+        assert!(
+            first.as_mut().now_or_never().is_none() && second.as_mut().now_or_never().is_none()
+        );
+        drop(held);
+        assert!(second.as_mut().now_or_never().is_none());
+        drop(first.now_or_never().unwrap());
+        assert!(second.now_or_never().is_some());
     }
 }

@@ -57,7 +57,8 @@ impl Handler for axum::Router {
     ) -> axum::response::Response {
         let turn = Arc::new(turn);
         request.extensions_mut().insert(turn.clone());
-        let Ok(response) = tower::ServiceExt::oneshot(self.clone(), request).await;
+        let Ok(response) =
+            tower::ServiceExt::oneshot(self.clone(), request.map(crate::api::linger)).await;
         turn.end();
         response
     }

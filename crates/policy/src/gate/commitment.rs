@@ -111,12 +111,11 @@ impl<'a> Commitment<'a> {
             return Ok(None);
         }
         let action = self.action();
-        if let Ok(action) = &action {
-            self.policies
-                .halts
-                .check(action, &[self.sender.actor])
-                .map_err(|halted| Refusal::gated(&denial_for(&halted), None))?;
-        }
+        let halted = match &action {
+            Ok(action) => self.policies.halts.check(action, &[self.sender.actor]),
+            Err(_) => self.policies.halts.check_unknown(self.sender),
+        };
+        halted.map_err(|halted| Refusal::gated(&denial_for(&halted), None))?;
         match self.gated_request(&scope, action) {
             // A policy that only observes must break nothing.
             Err(_) if !self.is_gated(&scope, ActivePolicy::enforces) => Ok(None),

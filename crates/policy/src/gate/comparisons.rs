@@ -33,7 +33,7 @@ fn of_operation(operator: &str, operands: &Value, inputs: &[Declared]) -> Vec<St
                 let compared = elements(one).iter().filter_map(|one| input_of(one, inputs));
                 compared.flat_map(|(name, choices)| {
                     let literals = elements(other).iter().filter_map(|other| other.get("Value"));
-                    literals.filter_map(move |literal| impossible(name, choices, literal))
+                    literals.filter_map(move |literal| impossible(name, &choices, literal))
                 })
             });
             each.collect()
@@ -41,9 +41,29 @@ fn of_operation(operator: &str, operands: &Value, inputs: &[Declared]) -> Vec<St
         "like" => {
             let fits =
                 |choice: &Value| choice.as_str().is_none_or(|text| is_like(text, side("pattern")));
-            let unmatched = input_of(left, inputs).filter(|(_, choices)| !choices.iter().any(fits));
+            let unmatched =
+                input_of(left, inputs).filter(|(_, choices)| !choices.iter().copied().any(fits));
             Vec::from_iter(unmatched.map(|(name, choices)| {
-                format!("has a pattern that fits no value of {}; {}", Quoted(name), listed(choices))
+                format!(
+                    "has a pattern that fits no value of {}; {}",
+                    Quoted(name),
+                    listed(&choices)
+                )
+            }))
+        }
+        "has" => {
+            let attribute = side("attr").get(0).unwrap_or(side("attr")).as_str();
+            let known = inputs.iter().map(|input| input.name.as_str());
+            let unknown = attribute
+                .filter(|name| is_context(left) && !known.clone().any(|known| known == *name));
+            Vec::from_iter(unknown.map(|name| {
+                let hint =
+                    intended(name, known).map(|meant| format!("; did you mean {}?", Quoted(meant)));
+                format!(
+                    "asks whether there is {}, which is no input{}",
+                    Quoted(name),
+                    hint.unwrap_or_default()
+                )
             }))
         }
         _ => Vec::new(),
@@ -58,28 +78,49 @@ fn elements(expression: &Value) -> &[Value] {
         .map_or(std::slice::from_ref(expression), Vec::as_slice)
 }
 
-/// The input that an expression reads, if its values are known.
-fn input_of<'a>(expression: &Value, inputs: &'a [Declared]) -> Option<(&'a str, &'a [Value])> {
-    let access = expression.get(".")?;
-    let name = access
-        .get("attr")
-        .filter(|_| access.pointer("/left/Var").is_some_and(|var| var == "context"))?;
-    let input = inputs.iter().find(|input| *name == input.name)?;
-    Some((&input.name, input.choices.as_deref()?))
+fn is_context(expression: &Value) -> bool {
+    expression.get("Var").is_some_and(|variable| variable == "context")
 }
 
-fn impossible(input: &str, choices: &[Value], literal: &Value) -> Option<String> {
+/// The input that an expression reads, and every value that the expression can have, if those are known.
+fn input_of<'a>(
+    expression: &'a Value,
+    inputs: &'a [Declared],
+) -> Option<(&'a str, Vec<&'a Value>)> {
+    let (name, values) = values_of(expression, inputs)?;
+    Some((name?, values))
+}
+
+fn values_of<'a>(
+    expression: &'a Value,
+    inputs: &'a [Declared],
+) -> Option<(Option<&'a str>, Vec<&'a Value>)> {
+    if let Some(literal) = expression.get("Value") {
+        return Some((None, vec![literal]));
+    }
+    if let Some(branches) = expression.get("if-then-else") {
+        let (name, values) = values_of(branches.get("then")?, inputs)?;
+        let (other_name, others) = values_of(branches.get("else")?, inputs)?;
+        return Some((name.or(other_name), [values, others].concat()));
+    }
+    let access = expression.get(".").filter(|access| access.get("left").is_some_and(is_context))?;
+    let input =
+        inputs.iter().find(|input| access.get("attr").is_some_and(|name| *name == input.name))?;
+    Some((Some(&input.name), input.choices.as_ref()?.iter().collect()))
+}
+
+fn impossible(input: &str, choices: &[&Value], literal: &Value) -> Option<String> {
     let is_it = |choice: &Value| {
         choice == literal
             || (literal.is_number() && Decimal::from_json(choice) == Decimal::from_json(literal))
     };
     // A boolean is no name, and Cedar reports a literal of another type.
-    if choices.iter().any(is_it) || !(literal.is_string() || literal.is_number()) {
+    if choices.iter().copied().any(is_it) || !(literal.is_string() || literal.is_number()) {
         return None;
     }
     let meant = literal
         .as_str()
-        .and_then(|typed| intended(typed, choices.iter().filter_map(Value::as_str)));
+        .and_then(|typed| intended(typed, choices.iter().copied().filter_map(Value::as_str)));
     let hint =
         meant.map_or_else(|| listed(choices), |meant| format!("did you mean {}?", Quoted(meant)));
     Some(format!(
@@ -89,8 +130,8 @@ fn impossible(input: &str, choices: &[Value], literal: &Value) -> Option<String>
     ))
 }
 
-fn listed(choices: &[Value]) -> String {
-    let words: Vec<_> = choices.iter().take(MAX_CHOICES_SHOWN).map(word).collect();
+fn listed(choices: &[&Value]) -> String {
+    let words: Vec<_> = choices.iter().copied().take(MAX_CHOICES_SHOWN).map(word).collect();
     let more = if choices.len() > MAX_CHOICES_SHOWN { " and more" } else { "" };
     format!("its values are {}{more}", words.join(", "))
 }

@@ -111,8 +111,19 @@ impl Halts {
 
     /// Refuses an action if a halt stops it for any of `actors`.
     pub fn check(&self, action: &Action, actors: &[&Actor]) -> Result<(), GateError> {
-        let stops = |halt: &&Halt| actors.iter().any(|actor| fits(&halt.target, action, actor));
-        match self.holding.iter().find(stops) {
+        self.refuse_by(|target| actors.iter().any(|actor| fits(target, action, actor)))
+    }
+
+    /// The same for an action that cannot be read, and so could be for any tool in any of its sender's tenants.
+    pub(super) fn check_unknown(&self, sender: Caller<'_>) -> Result<(), GateError> {
+        self.refuse_by(|target| {
+            target.tenant_ref.as_ref().is_none_or(|tenant| sender.has_tenant(tenant))
+                && names(target, sender.actor)
+        })
+    }
+
+    fn refuse_by(&self, stops: impl Fn(&HaltTarget) -> bool) -> Result<(), GateError> {
+        match self.holding.iter().find(|halt| stops(&halt.target)) {
             Some(Halt { halt_id, reason, .. }) => {
                 let reason = Quoted(reason);
                 Err(gate_error!(Halted, "{halt_id} stops this action until it is lifted: {reason}"))
@@ -129,12 +140,15 @@ impl Halts {
 
 fn fits(target: &HaltTarget, action: &Action, actor: &Actor) -> bool {
     let is = |named: &Option<String>, name: &str| named.as_ref().is_none_or(|named| named == name);
-    // A halt bars someone, so another spelling of the name is stopped too.
-    let is_person = |named: &Option<String>, name: &str| {
-        named.as_ref().is_none_or(|named| Edition::CURRENT.is_same_person(named, name))
-    };
     is(&target.tenant_ref, &action.tenant_ref)
         && is(&target.tool_ref, &action.tool_ref)
-        && is_person(&target.person, &actor.person)
-        && is_person(&target.sender, &actor.sender)
+        && names(target, actor)
+}
+
+/// A halt bars someone, so another spelling of the name is stopped too.
+fn names(target: &HaltTarget, actor: &Actor) -> bool {
+    let is = |named: &Option<String>, name: &str| {
+        named.as_ref().is_none_or(|named| Edition::CURRENT.is_same_person(named, name))
+    };
+    is(&target.person, &actor.person) && is(&target.sender, &actor.sender)
 }

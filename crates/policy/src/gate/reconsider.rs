@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 use super::{
     Circumstances, Count, KeyedHash, NoKey, Policy, Ruling,
     inputs::{Checked, tally},
-    parameters::{self, Declarations, Masking, Members, Redacted},
+    parameters::{self, Declarations, Masking, Members, Redacted, among},
 };
 
 /// What a policy would have made of an action that was decided under another.
@@ -81,9 +81,13 @@ impl Policy {
             let before = original.and_then(|original| original.inputs.get(name));
             match (input, input.of_parameters()) {
                 (Input::Tally(now), _) if tally::applies(now, &action.tool_ref) => {
-                    let hidden = masking.hidden_among(tally::parameters(now));
+                    let hidden = among(&masking.hidden, tally::parameters(now));
                     let is_same = matches!(before, Some(Input::Tally(then))
                         if (tally::identity(then), then.window_seconds) == (tally::identity(now), now.window_seconds));
+                    // A total is recorded, and would give a temporary amount away.
+                    masking
+                        .needed
+                        .extend(among(&masking.temporary, now.sum.as_deref().into_iter()));
                     uncounted.extend((!hidden.is_empty()).then_some(name));
                     match past.tallies.get(name).filter(|_| is_same) {
                         Some(total) => drop(totals.insert(name.clone(), total.clone())),
@@ -91,8 +95,14 @@ impl Policy {
                     }
                 }
                 (_, Some(read)) => {
-                    let hidden = masking.hidden_among(read.names());
+                    let hidden = among(&masking.hidden, read.names());
                     if read.bands.is_none() && read.classes.is_none() {
+                        // Inputs are recorded, so one may hold a temporary value only as a hash.
+                        let own = Declarations::of(document, &action.tool_ref);
+                        let in_clear = read.names().filter(|name| {
+                            own.route(name).is_some_and(|route| route.redact.is_none())
+                        });
+                        masking.needed.extend(among(&masking.temporary, in_clear));
                         let is_same_hash = |hidden: &String| {
                             read.parameter.as_ref() == Some(hidden)
                                 && masking.still_hashed.contains(hidden)
@@ -154,7 +164,7 @@ impl Policy {
             let is_hashed =
                 |name: &str| own.route(name).is_some_and(|route| route.redact.is_some());
             let is_trusted = input.of_parameters().is_some_and(|read| {
-                !masking.hidden_among(read.names()).is_empty()
+                !among(&masking.hidden, read.names()).is_empty()
                     || (read.bands.is_none()
                         && read.classes.is_none()
                         && read.names().any(is_hashed))

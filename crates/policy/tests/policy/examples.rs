@@ -12,3 +12,18 @@ fn the_example_policies_keep_their_digest_and_meaning() {
     });
     insta::assert_snapshot!(hashes.join("\n"));
 }
+
+#[test]
+fn the_manuals_pieces_make_a_policy_that_passes_its_test() {
+    let pieces = include_str!("../../../../docs/policies.md").split("```yaml\n").skip(1);
+    let text: String = pieces.filter_map(|piece| piece.split("```").next()).collect();
+    let example = Publication::check(
+        include_str!("../../../../examples/policies/assistant.yaml"),
+        Format::Yaml,
+    )
+    .unwrap();
+    let manual = Publication::check(&text, Format::Yaml).unwrap();
+    for part in ["scope", "tools", "inputs", "rules"] {
+        assert_eq!(manual.document[part], example.document[part]);
+    }
+}

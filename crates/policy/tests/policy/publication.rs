@@ -224,6 +224,8 @@ rules: [{rule}]"
         (r#"context.job != "raed""#, "did you mean `read`?"),
         (r#"context.role != "agnet""#, "did you mean `agent`?"),
         (r#"context.now != "alwys""#, "did you mean `always`?"),
+        ("context has sise && true", "which is no input; did you mean `size`?"),
+        (r#"(if true then context.size else "none") == "nonne""#, "did you mean `none`?"),
         ("context.n > 100", "Give the input `bands`"),
         ("context.n > 99.5", "Give the input `bands`"),
         (
@@ -240,4 +242,62 @@ rules: [{rule}]"
         &stored.to_string().replace(r#"\"large"#, r#"\"lrage"#).parse().unwrap(),
     )
     .unwrap();
+}
+
+#[test]
+fn a_pattern_that_nothing_could_fit_is_refused() {
+    for (kind, pattern, expected) in [
+        ("url", "{a,b}.example", "can fit no host"),
+        ("url", "127.1", "can fit no host"),
+        ("url", "[0:0:0:0:0:0:0:1]", "can fit no host"),
+        ("url", "[::1]:80", "can fit no host"),
+        ("email", "*@a.example.", "can fit no address"),
+        ("email", "*@a.example,*@b.example", "can fit no address"),
+        ("email", "a.example", "can fit no address"),
+        ("path", "/{a,b}/**", "a pattern with braces"),
+        ("url", "10.*", ""),
+        ("url", "*.168.*.1", ""),
+        ("url", "[fe80:*", ""),
+        ("url", "*", ""),
+        ("email", "*.a.example", ""),
+        ("email", "*", ""),
+    ] {
+        let input = format!(
+            "{{from: parameter, parameter: v, classes: [{{name: a, match: ['{pattern}']}}, {{name: b}}]}}"
+        );
+        let report = report(
+            &text(&format!(
+                "parameters: {{v: {{type: {kind}}}}}\ninputs: {{v: {input}}}\nrules: []"
+            )),
+            Format::Yaml,
+        );
+        assert!(
+            report.contains(expected) && report.is_empty() == expected.is_empty(),
+            "{pattern}: {report}"
+        );
+    }
+}
+
+#[test]
+fn a_fault_in_one_input_hides_none_in_the_others() {
+    let example = include_str!("../../../../examples/policies/assistant.yaml");
+    let faulty = [
+        ("Europe/Lisbon", "Lisbon"),
+        ("type: path", "type: file"),
+        (", min: 0", ""),
+        ("contains(\"public", "contains(\"pubilc"),
+    ]
+    .iter()
+    .fold(example.to_owned(), |text, (old, new)| text.replace(old, new));
+    let problems = Publication::check(&faulty, Format::Yaml).unwrap_err();
+    let paths: Vec<_> = problems.iter().map(|problem| problem.path.as_str()).collect();
+    assert_eq!(
+        paths,
+        [
+            "/tools/files.save/parameters/path/type",
+            "/inputs/credited/sum",
+            "/inputs/shift/zone",
+            "/rules/1/when"
+        ]
+    );
 }

@@ -1,11 +1,12 @@
 //! One request's view of the server: who is calling, and what the request may take up.
 
-use std::{sync::Arc, task::Poll};
+use std::{sync::Arc, task::Poll, time::Duration};
 
 use futures_util::{FutureExt, Stream, StreamExt, stream};
 use http_body_util::BodyExt;
 use hyper::body::{Body, Bytes};
-use macp_types::{Refusal, refuse};
+use macp_types::{Refusal, ensure, refuse};
+use tokio::time::{Instant, timeout_at};
 
 use super::{Api, Turn};
 use crate::{
@@ -16,6 +17,11 @@ use crate::{
 
 /// A body of up to this size is not counted. The limits on connections and calls bound those.
 const SMALL_BODY_BYTES: usize = 16 * 1024;
+
+/// A body that takes this long is slow, and is looked at again as often.
+const SLOW_BODY: Duration = Duration::from_secs(1);
+/// While its sender crowds the budget, a large body is refused once it brings less than this between two looks.
+const LEAST_PROGRESS_BYTES: usize = 16 * 1024;
 
 #[derive(Clone)]
 pub(crate) struct Call {
@@ -57,9 +63,38 @@ impl Call {
     ) -> Result<(Bytes, Option<Share>), Refusal> {
         let declared = body.size_hint().upper().and_then(|bytes| usize::try_from(bytes).ok());
         let (mut chunks, mut bytes, mut share) = (Vec::new(), 0, None);
-        while bytes <= limit
-            && let Some(frame) = body.frame().await
-        {
+        let (mut next_look, mut bytes_at_last_look, mut connection) = (None, None, None);
+        while bytes <= limit {
+            // Most bodies are there already, and need no timer.
+            let frame = match body.frame().now_or_never() {
+                Some(frame) => Ok(frame),
+                None => {
+                    timeout_at(
+                        *next_look.get_or_insert_with(|| Instant::now() + SLOW_BODY),
+                        body.frame(),
+                    )
+                    .await
+                }
+            };
+            let Ok(frame) = frame else {
+                // It takes up its connection as a stream does.
+                if connection.is_none() {
+                    connection = self.hold_connection()?;
+                }
+                let has_stalled = bytes_at_last_look
+                    .replace(bytes)
+                    .is_some_and(|before| bytes - before < LEAST_PROGRESS_BYTES);
+                ensure!(
+                    !(has_stalled
+                        && share.is_some()
+                        && self.api.uploads.is_crowded_by(&self.sender())),
+                    RateLimited,
+                    "the body has stalled, and other large requests need its room"
+                );
+                next_look = None;
+                continue;
+            };
+            let Some(frame) = frame else { break };
             let frame = frame.map_err(|_| refuse!(InvalidRequest, "the body was cut short"))?;
             let Ok(chunk) = frame.into_data() else { continue };
             bytes += chunk.len();
@@ -120,14 +155,18 @@ impl Call {
     }
 
     fn count_stream(&self) -> Result<impl Send + use<>, Refusal> {
-        let sender = self.sender();
-        let connection =
-            self.turn.as_ref().map(|turn| turn.hold_open(&self.api.held_connections, &sender));
         Ok((
-            connection.transpose()?,
-            self.api.streams.try_take(&sender, 1)?,
+            self.hold_connection()?,
+            self.api.streams.try_take(&self.sender(), 1)?,
             self.engine().metrics.count_stream(),
         ))
+    }
+
+    fn hold_connection(&self) -> Result<Option<Arc<Share>>, Refusal> {
+        self.turn
+            .as_ref()
+            .map(|turn| turn.hold_open(&self.api.held_connections, &self.sender()))
+            .transpose()
     }
 
     fn credential_lapses(&self) -> impl Future<Output = Refusal> + Send + use<> {

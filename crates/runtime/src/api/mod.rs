@@ -4,6 +4,7 @@ mod call;
 mod connection;
 mod discovery;
 mod driven;
+mod lingering;
 mod outflow;
 mod registries;
 mod routes;
@@ -19,6 +20,7 @@ pub(crate) use call::Call;
 pub(crate) use connection::{Connection, Turn};
 pub(crate) use discovery::manifest;
 pub(crate) use driven::{driven, driven_step};
+pub(crate) use lingering::linger;
 pub(crate) use outflow::{Outflow, Recipient};
 pub(crate) use routes::{Access, Routes, Unary, Watch, add_routes};
 
@@ -42,7 +44,7 @@ pub(crate) struct Api {
     pub(crate) stopping: CancellationToken,
     pub(crate) outflow: Arc<Outflow>,
     streams: Budget,
-    /// HTTP connections with a stream, a download or a wait. A quarter is always left for the rest.
+    /// HTTP connections with a stream, a download, a wait or a slow body. A quarter is always left for the rest.
     held_connections: Budget,
     /// Large bodies as they were sent.
     uploads: Budget,

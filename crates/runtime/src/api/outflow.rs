@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 use crate::budget::{Budget, Sender, Share};
 
 const SLICE_BYTES: usize = 64 * 1024;
-/// While the budget has no room, an answer whose client takes nothing for this long is cut.
+/// While its sender crowds the budget, an answer whose client takes nothing for this long is cut.
 const STALL: Duration = Duration::from_secs(2);
 const SWEEP: Duration = Duration::from_millis(250);
 
@@ -99,7 +99,7 @@ impl Outflow {
 impl<B: Send> Watched for Mutex<State<B>> {
     fn cut_if_stalled(&self, budget: &Budget) {
         // One that is locked is being read.
-        let Some(mut state) = self.try_lock().filter(|state| !budget.has_room_for(&state.sender))
+        let Some(mut state) = self.try_lock().filter(|state| budget.is_crowded_by(&state.sender))
         else {
             return;
         };

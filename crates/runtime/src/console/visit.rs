@@ -29,7 +29,7 @@ use crate::{
     api::{Call, Recipient, Turn},
     auth::Identity,
     engine::Engine,
-    http::{body::Unread, delivery},
+    http::{body, delivery},
     telemetry,
 };
 
@@ -122,7 +122,10 @@ impl Visit {
         let (mut head, body) = request.into_parts();
         let (api, turn) = (console.api.clone(), head.extensions.get().cloned());
         // Who sends a form is known only once it has been read.
-        let form = Unread(body).text(&Call::new(api, None, None).await, MAX_FORM_BYTES).await?.text;
+        let form =
+            body::text(body, &Call::new(api, None, Option::clone(&turn)).await, MAX_FORM_BYTES)
+                .await?
+                .text;
         let is_post = head.method == Method::POST;
         let fields = if is_post { &form } else { head.uri.query().unwrap_or_default() };
         // Browsers send every line break as CRLF.

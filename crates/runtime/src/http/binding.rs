@@ -19,7 +19,7 @@ use macp_types::{
 use prost_reflect::ReflectMessage;
 use serde_json::{Value, json};
 
-use super::{body::Unread, delivery, media, sse};
+use super::{body, delivery, media, sse};
 use crate::{
     api::{self, Access, Api, Call, Routes, Unary, Watch},
     rpc::{CODE_HEADER, Rpc},
@@ -61,7 +61,7 @@ impl Binding {
 
     pub(super) async fn handle(&self, request: Request) -> Response {
         let (head, body) = request.into_parts();
-        let body = Unread(body);
+
         let Some((name, route)) =
             head.uri.path().strip_prefix(PATH).and_then(|method| self.routes.get_key_value(method))
         else {
@@ -93,12 +93,12 @@ impl Binding {
         call: &Call,
         route: &Route,
         headers: &HeaderMap,
-        body: Unread,
+        body: axum::body::Body,
     ) -> Result<Response, Refusal> {
         if route.access != Access::Open {
             call.caller()?;
         }
-        let body = body.text(call, self.api.config.max_body_bytes()).await?;
+        let body = body::text(body, call, self.api.config.max_body_bytes()).await?;
         Ok((route.handler)(call, headers, &body.text).await.unwrap_or_else(|refusal| {
             let [named, subscribed] = texts(&body.text, ["/session_id", "/subscribe_session_id"]);
             refused(refusal, if route.streams { &subscribed } else { &named })

@@ -80,12 +80,16 @@ pub(crate) async fn upgrade_indexes(store: &dyn Store, modes: &Modes) -> Result<
 }
 
 async fn has_index_version(store: &dyn Store) -> Result<bool, StoreError> {
-    Ok(store.get(INDEX_VERSION.0, Timestamp(0)).await?.is_some())
+    Ok(store
+        .get(INDEX_VERSION.0, Timestamp(0))
+        .await?
+        .is_some_and(|known| known == INDEX_VERSION.1))
 }
 
 async fn record_index_version(store: &dyn Store) -> Result<(), StoreError> {
     let version = Expiring { value: INDEX_VERSION.1.into(), expires: Timestamp::MAX };
-    store.compare_and_swap(INDEX_VERSION.0, None, Some(version), Timestamp(0)).await.map(drop)
+    let known = store.get(INDEX_VERSION.0, Timestamp(0)).await?;
+    store.compare_and_swap(INDEX_VERSION.0, known, Some(version), Timestamp(0)).await.map(drop)
 }
 
 async fn walk(

@@ -209,22 +209,37 @@ async fn many_large_requests_at_once_take_turns() {
 }
 
 #[tokio::test]
-async fn only_so_many_large_requests_wait_for_room() {
+async fn only_so_many_large_requests_wait_for_room_and_stalled_ones_give_way() {
     let data = tempfile::tempdir().unwrap();
     let settings = [("MACP_BUFFER_BYTES", "1000000"), ("MACP_REQUEST_TIMEOUT_SECS", "600")];
     let (server, gate) = gated_server(data.path(), &settings).await;
     let (start, mut answers) = (" ".repeat(20_000), JoinSet::new());
-    // One has the sender's room, 256 wait, and three are too many.
-    for _ in 0..260 {
+    // One takes all the room, 256 wait, and the rest are too many.
+    for _ in 0..300 {
         let mut socket = raw_start(&server, LEAD, "POST /gate/v1/decisions", &start, MIB).await;
         answers.spawn(async move { head_of(&mut socket).await });
     }
-    for _ in 0..3 {
+    for _ in 0..43 {
         let head = answers.join_next().await.unwrap().unwrap();
         assert!(head.starts_with("HTTP/1.1 429"), "{head}");
     }
-    gate.with_token(LEAD).decide(&request(180)).await.unwrap();
-    assert!(answers.try_join_next().is_none());
+    let padded = format!("{POLICY}#{}", "x".repeat(100_000));
+    eventually(gate.with_token("admin").publish(&padded, Format::Yaml)).await.unwrap();
+}
+
+#[tokio::test]
+async fn half_sent_bodies_leave_connections_for_probes() {
+    let data = tempfile::tempdir().unwrap();
+    let settings = [("MACP_HTTP_MAX_CONNECTIONS", "16"), ("MACP_REQUEST_TIMEOUT_SECS", "600")];
+    let (server, _) = gated_server(data.path(), &settings).await;
+    let mut stalled = Vec::new();
+    for (token, route) in [(LEAD, "POST /gate/v1/decisions"), ("", "POST /console/sign-in")] {
+        for _ in 0..16 {
+            stalled.push(raw_start(&server, token, route, "{", 100).await);
+        }
+    }
+    let head = head_of(&mut raw(&server, "", "GET /healthz", "").await).await;
+    assert!(head.starts_with("HTTP/1.1 200"), "{head}");
 }
 
 #[tokio::test]
@@ -250,9 +265,14 @@ async fn the_largest_action_can_be_redeemed_and_refusals_say_what_to_do() {
         assert!(head.starts_with("HTTP/1.1 429") && (2..=60).contains(&seconds), "{head}");
     }
     // Like many clients, this one reads nothing until it has sent everything.
-    for route in ["POST /gate/v1/decisions", "POST /macp/v1/Send"] {
+    for (route, status) in [
+        ("POST /gate/v1/decisions", 413),
+        ("POST /macp/v1/Send", 413),
+        ("POST /gate/v1/none", 404),
+        ("POST /healthz", 405),
+    ] {
         let head = head_of(&mut raw(&server, LEAD, route, &" ".repeat(20 * MIB)).await).await;
-        assert!(head.starts_with("HTTP/1.1 413"), "{head}");
+        assert!(head.starts_with(&format!("HTTP/1.1 {status}")), "{head}");
     }
     let wrong = web()
         .get(format!("{}/gate/v1/decisions/{id}/approve", server.http_url()))

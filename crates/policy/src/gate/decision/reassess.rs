@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use macp_types::{
     AgentId, Timestamp,
     gate::{
-        Action, DecisionEvent, Deputies, GateError, PolicyOrigin, Reassessment, Totals, Verdict,
+        Action, DecisionEvent, Deed, Deputies, GateError, PolicyOrigin, Reassessment, Totals,
+        Verdict,
     },
     gate_error,
 };
@@ -49,7 +50,17 @@ impl Decision {
 
     pub(in crate::gate) fn is_answered_alike(&self, policy: &Policy, ruling: &Ruling) -> bool {
         let (record, ruling) = (&self.terms.record, policy.enforced(ruling.clone()));
-        ruling.verdict == record.decision
+        // An approval by a deputy that the new version no longer names would be worth nothing.
+        let fillable = |deputies, approval: &Deed| {
+            seat_roles(deputies, &approval.roles)
+                .into_iter()
+                .filter(|role| record.required_approvals.iter().any(|seats| seats.role == *role))
+                .collect::<BTreeSet<_>>()
+        };
+        self.approvals.iter().all(|approval| {
+            fillable(&self.deputies, approval)
+                .is_subset(&fillable(&policy.document.deputies, approval))
+        }) && ruling.verdict == record.decision
             && ruling.required_approvals.len() == record.required_approvals.len()
             && ruling
                 .required_approvals

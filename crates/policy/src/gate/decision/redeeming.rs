@@ -1,7 +1,7 @@
 //! Using a permission: redeeming it, claiming a Commitment's action, and reporting how it went.
 
 use super::{Change, Context, Decision};
-use crate::gate::{Caller, KeyedHash};
+use crate::gate::Caller;
 use macp_types::{
     Timestamp,
     gate::{Actor, ClaimRequest, DecisionEvent, GateError, OutcomeReport, RedeemRequest, Status},

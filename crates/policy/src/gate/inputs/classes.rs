@@ -97,30 +97,44 @@ fn globs(kind: ParameterType, pattern: &str) -> Result<Vec<String>, String> {
         pattern.matches('*').count() <= MAX_STARS,
         &format!("has more than {MAX_STARS} of `*`"),
     )?;
-    let is_bare = pattern.bytes().all(|letter| letter.is_ascii_graphic());
+
     match kind {
         ParameterType::Path => path_globs(pattern),
         ParameterType::Email => {
             require(
-                is_bare && !pattern.starts_with('@') && pattern.contains(['@', '*']),
+                could_fit_an_address(pattern),
                 "can fit no address; write a domain as *@example.com",
             )?;
             Ok(vec![wildcard(&pattern.to_ascii_lowercase())])
         }
         ParameterType::Url => {
-            let has_port = pattern.contains(':') && !pattern.starts_with('[');
             require(
-                is_bare
-                    && !has_port
-                    && !pattern.contains(['/', '@'])
-                    && !pattern.starts_with('.')
-                    && !pattern.ends_with('.'),
-                "can fit no host; write it in ASCII, with no scheme, port or path, as in *.example.com",
+                could_fit_a_host(pattern),
+                "can fit no host; write it in ASCII, with no scheme, port, path or braces, as in *.example.com",
             )?;
             Ok(vec![wildcard(&pattern.to_ascii_lowercase())])
         }
         _ => Ok(vec![wildcard(&[pattern, END].concat())]),
     }
+}
+
+/// Whether it becomes an address when each `*` is a letter, or when one of them holds the `@` too.
+fn could_fit_an_address(pattern: &str) -> bool {
+    let with_at = pattern.match_indices('*').filter_map(|(at, _)| {
+        pattern.split_at_checked(at).map(|(before, rest)| format!("{before}a@{rest}"))
+    });
+    let mut samples = with_at.chain([pattern.to_owned()]);
+    samples.any(|sample| comparable(ParameterType::Email, &sample.replace('*', "a")).is_ok())
+}
+
+fn could_fit_a_host(pattern: &str) -> bool {
+    let is_host = |host: &str| {
+        comparable(ParameterType::Url, &format!("http://{host}"))
+            .is_ok_and(|read| read.eq_ignore_ascii_case(host))
+    };
+    // A `*` may stand for part of a name, or for the rest of an IP address.
+    let fillings = ["a", "1", "1.1", "1.1.1", ":1]", "1]", "]"];
+    fillings.iter().any(|filling| is_host(&pattern.replace('*', filling)))
 }
 
 fn path_globs(pattern: &str) -> Result<Vec<String>, String> {

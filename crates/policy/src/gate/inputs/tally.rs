@@ -1,7 +1,9 @@
 //! Which tally an action belongs to, and what it adds.
 
+use std::collections::BTreeSet;
+
 use macp_types::{
-    gate::{Action, Actor, Decimal, ParameterType, TallyInput},
+    gate::{Action, Actor, Decimal, ParameterType, PolicyDocument, TallyInput},
     json,
 };
 use serde_json::{Value, json};
@@ -64,7 +66,18 @@ pub(in crate::gate) fn identity(tally: &TallyInput) -> (Option<&String>, Vec<&St
     (tally.sum.as_ref(), by)
 }
 
-/// The names of the parameters that it reads.
+/// The types of the parameters that it is split by, which say what counts as the same value.
+pub(in crate::gate) fn split_types(
+    document: &PolicyDocument,
+    tally: &TallyInput,
+) -> BTreeSet<(String, ParameterType)> {
+    let names = || parameters(tally).skip(usize::from(tally.sum.is_some()));
+    let routes = Declarations::of_each_tool(document)
+        .flat_map(|tool| names().filter_map(move |name| Some((name, tool.route(name)?))));
+    routes.map(|(name, route)| (name.to_owned(), route.leaf.kind)).collect()
+}
+
+/// The names of the parameters that it reads, the summed one first.
 pub(in crate::gate) fn parameters(tally: &TallyInput) -> impl Iterator<Item = &str> {
     let splits = tally.by.iter().filter_map(|split| match Split::parse(split)? {
         Split::Parameter(name) => Some(name),

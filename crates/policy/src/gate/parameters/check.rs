@@ -1,6 +1,9 @@
 //! Whether parameters are as they were declared. Nothing is defaulted or repaired.
 
-use std::borrow::Cow;
+use std::{
+    borrow::Cow,
+    collections::{HashMap, HashSet},
+};
 
 use macp_types::{
     Pointer, Problem, Problems, Quoted,
@@ -75,12 +78,19 @@ enum Form {
 struct Check {
     form: Form,
     items_left: usize,
+    /// Each `oneOf` in canonical form, by its declaration's address, since a list meets it for every item.
+    choices: HashMap<usize, HashSet<String>>,
     problems: Problems,
 }
 
 impl Check {
     fn run(form: Form, declared: Declarations<'_>, given: &Map<String, Value>) -> Problems {
-        let mut check = Self { form, items_left: MAX_LIST_ITEMS, problems: Problems::default() };
+        let mut check = Self {
+            form,
+            items_left: MAX_LIST_ITEMS,
+            choices: HashMap::new(),
+            problems: Problems::default(),
+        };
         check.members(declared, given, &Pointer::new("/parameters"));
         check.problems
     }
@@ -136,7 +146,9 @@ impl Check {
                 self.members(Declarations::only(fields), members, path)
             }
             _ => self.problems.extend(
-                check_single(declared, value).err().map(|problem| problem.under(path.as_str())),
+                check_single(declared, value, &mut self.choices)
+                    .err()
+                    .map(|problem| problem.under(path.as_str())),
             ),
         }
     }
@@ -163,7 +175,11 @@ fn unmet_bound(declared: &Parameter, number: Decimal) -> Option<String> {
     low.or_else(|| declared.max.filter(|max| number > *max).map(|max| format!("at most {max}")))
 }
 
-fn check_single(declared: &Parameter, value: &Value) -> Result<(), Problem> {
+fn check_single(
+    declared: &Parameter,
+    value: &Value,
+    known: &mut HashMap<usize, HashSet<String>>,
+) -> Result<(), Problem> {
     let fault = |message: String| Problem::new("", message);
     let normal = normalized(declared.kind, value).map_err(fault)?;
     let mut inexact = Problems::default();
@@ -176,12 +192,11 @@ fn check_single(declared: &Parameter, value: &Value) -> Result<(), Problem> {
         return Err(fault(format!("must be {bound}")));
     }
     let Some(choices) = &declared.one_of else { return Ok(()) };
-    let text = json::canonical(&normal);
-    let is_it = |choice| {
-        normalized(declared.kind, choice)
-            .is_ok_and(|normal_choice| json::canonical(&normal_choice) == text)
-    };
-    if choices.iter().any(is_it) {
+    let choices = known.entry(std::ptr::from_ref(declared).addr()).or_insert_with(|| {
+        let normal = choices.iter().filter_map(|choice| normalized(declared.kind, choice).ok());
+        normal.map(|choice| json::canonical(&choice)).collect()
+    });
+    if choices.contains(&json::canonical(&normal)) {
         return Ok(());
     }
     Err(fault("must be one of the values in the policy's `oneOf`".into()))

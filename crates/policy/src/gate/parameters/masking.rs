@@ -13,9 +13,11 @@ pub(in crate::gate) struct Masking {
     /// The action shows its temporary values.
     pub(in crate::gate) has_temporary: bool,
     pub(in crate::gate) hidden: Vec<String>,
-    /// Those of them that both policies hash.
+    /// Those that can be read now, but must not reach the log.
+    pub(in crate::gate) temporary: Vec<String>,
+    /// The hidden ones that both policies hash.
     pub(in crate::gate) still_hashed: Vec<String>,
-    /// Those of them without which there is no answer.
+    /// Those without which there is no answer.
     pub(in crate::gate) needed: BTreeSet<String>,
 }
 
@@ -45,6 +47,7 @@ impl Masking {
             // If it was given, it is no longer declared. Only an omission hides whether it was.
             return self.needed.extend(is_omitted.then_some(name));
         };
+        self.temporary.extend(then.is_temporary.then(|| name.clone()));
         if self.hides(then) {
             let may_lack = is_omitted && then.optional && !now.optional;
             // A value that passed one declaration passes the same one again.
@@ -82,20 +85,20 @@ impl Masking {
             .chain(declared.fields.iter().flat_map(Members::values));
         parts.any(|part| self.hides(part) || self.hides_a_part(part))
     }
+}
 
-    /// The hidden values that are, hold or lie inside any of `names`.
-    pub(in crate::gate) fn hidden_among<'a>(
-        &self,
-        names: impl Iterator<Item = &'a str>,
-    ) -> Vec<String> {
-        let holds = |outer: &str, inner: &str| {
-            inner.strip_prefix(outer).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
-        };
-        let names: Vec<_> = names.collect();
-        let is_read =
-            |hidden: &&String| names.iter().any(|name| holds(hidden, name) || holds(name, hidden));
-        self.hidden.iter().filter(is_read).cloned().collect()
-    }
+/// Those of `withheld` that are, hold or lie inside any of `names`.
+pub(in crate::gate) fn among<'a>(
+    withheld: &[String],
+    names: impl Iterator<Item = &'a str>,
+) -> Vec<String> {
+    let holds = |outer: &str, inner: &str| {
+        inner.strip_prefix(outer).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+    };
+    let names: Vec<_> = names.collect();
+    let is_read =
+        |hidden: &&String| names.iter().any(|name| holds(hidden, name) || holds(name, hidden));
+    withheld.iter().filter(is_read).cloned().collect()
 }
 
 /// A declaration, less what does not bear on whether a given value is valid.

@@ -13,7 +13,7 @@ use serde_json::{Map, Value};
 
 pub(super) use check::{MAX_LIST_ITEMS, check, is_valid_as_shown, is_wide, normalized};
 pub(super) use fingerprint::{Fingerprint, Numbers};
-pub(super) use masking::Masking;
+pub(super) use masking::{Masking, among};
 pub(super) use redaction::{Redacted, redaction_hash};
 pub(super) use text::comparable;
 

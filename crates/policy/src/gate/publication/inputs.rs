@@ -80,12 +80,7 @@ impl<'a> Check<'a> {
 
     /// Where each of `tools` has a parameter. There is none if it cannot be read at all.
     fn routes(&mut self, path: &Pointer, name: &str, tools: &[Declarations<'a>]) -> Vec<Route<'a>> {
-        let first = name.split('.').next().unwrap_or(name);
-        if self.broken.touches(&["/tools"])
-            || [name, first]
-                .iter()
-                .any(|name| self.broken.holds(&Pointer::new("/parameters").join(name)))
-        {
+        if self.broken.touches_parameter(name) {
             return Vec::new();
         }
         let routes: Vec<_> = tools.iter().filter_map(|tool| tool.route(name)).collect();

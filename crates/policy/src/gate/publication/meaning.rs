@@ -46,6 +46,24 @@ pub(super) fn warnings(policy: &PolicyDocument) -> impl Iterator<Item = Problem>
     ]
     .into_iter()
     .filter(|(holds, ..)| *holds).map(|(_, path, message)| Problem::new(path, message))
+    .chain(braces(policy))
+}
+
+/// Other globs read `{a,b}` as a choice. A class that was meant to block both would block neither.
+fn braces(policy: &PolicyDocument) -> impl Iterator<Item = Problem> {
+    let has_choice = |pattern: &String| {
+        pattern.split_once('{').is_some_and(|(_, rest)| rest.contains(',') && rest.contains('}'))
+    };
+    let suspect = policy.inputs.iter().filter(move |(_, input)| {
+        let classes = input.of_parameters().and_then(|input| input.classes);
+        classes.iter().flatten().flat_map(|class| &class.patterns).any(has_choice)
+    });
+    suspect.map(|(name, _)| {
+        Problem::new(
+            Pointer::new("/inputs").join(name),
+            "has a pattern with braces, which stand only for themselves; list each choice",
+        )
+    })
 }
 
 pub(super) struct Check<'a> {

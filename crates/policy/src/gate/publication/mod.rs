@@ -15,7 +15,7 @@ use serde_json::Value;
 
 use super::{
     Policy,
-    inputs::tally::identity,
+    inputs::tally::{identity, split_types},
     nesting::{MAX_NESTED_TYPE_TESTS, nested_type_tests},
     yaml,
 };
@@ -79,8 +79,15 @@ impl Publication {
         let unsound = |found: &Problems, parts: &[&str]| {
             broken.touches(parts) || Broken::at(found).touches(parts)
         };
-        if !unsound(&found, &["/parameters", "/tools", "/inputs"]) {
-            found.extend(policy.conditions.validate());
+        if !broken.holds(&Pointer::new("/inputs")) {
+            let doubtful = doubtful_rules(&policy.document, &[&broken, &Broken::at(&found)]);
+            found.extend(
+                policy
+                    .conditions
+                    .validate()
+                    .into_iter()
+                    .filter(|problem| !doubtful.holds(&problem.path)),
+            );
         }
         let mut warnings = Problems::default();
         if !unsound(&found, &["/scope", "/parameters", "/tools", "/inputs", "/rules"]) {
@@ -105,13 +112,19 @@ impl Publication {
     pub fn tally_resets(&self, previous: &PolicyDocument) -> Problems {
         let (path, inputs) = (Pointer::new("/inputs"), &self.policy.document.inputs);
         let reset = |(name, before): (&String, &Input)| match (before, inputs.get(name)) {
-            (Input::Tally(before), Some(Input::Tally(now))) => (identity(before) != identity(now))
-                .then(|| {
-                    Problem::new(
-                        path.join(name),
-                        "has another `sum` or `by` than before, so the tally starts from zero",
-                    )
-                }),
+            (Input::Tally(before), Some(Input::Tally(now))) => {
+                let cause = if identity(before) != identity(now) {
+                    "has another `sum` or `by` than before"
+                } else if split_types(previous, before) != split_types(&self.policy.document, now) {
+                    "is split by a parameter whose type has changed"
+                } else {
+                    return None;
+                };
+                Some(Problem::new(
+                    path.join(name),
+                    format!("{cause}, so the tally starts from zero"),
+                ))
+            }
             (Input::Tally(_), _) => Some(Problem::new(
                 path.clone(),
                 format!(
@@ -133,6 +146,26 @@ impl Publication {
     pub fn meaning(&self) -> String {
         json::digest("macp-gate-policy-meaning/1:", &json::of(&self.policy.document))
     }
+}
+
+/// The rules that mention an input whose type is in doubt, so that nothing can be said of them yet.
+fn doubtful_rules(document: &PolicyDocument, faults: &[&Broken]) -> Broken {
+    let is_doubtful = |(name, input): &(&String, &Input)| {
+        let (path, read) =
+            (Pointer::new("/inputs").join(name), input.of_parameters().unwrap_or_default());
+        faults.iter().any(|faulty| {
+            faulty.touches(&[path.as_str()])
+                || read.names().any(|name| faulty.touches_parameter(name))
+        })
+    };
+    let inputs: Vec<_> = document.inputs.iter().filter(is_doubtful).map(|(name, _)| name).collect();
+    let mut doubtful = Broken::at(&Problems::default());
+    for (number, rule) in document.rules.iter().enumerate() {
+        if inputs.iter().any(|name| rule.when.contains(*name)) {
+            doubtful.add(Pointer::new("/rules").join(number));
+        }
+    }
+    doubtful
 }
 
 /// The form in which authority scopes are compared.

@@ -18,6 +18,21 @@ impl Broken {
         self.0.push(part);
     }
 
+    /// Whether the declaration of what `name` reads may be broken, for any tool.
+    pub(super) fn touches_parameter(&self, name: &str) -> bool {
+        let starts = |first: &String| {
+            name.strip_prefix(first).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+        };
+        self.0.iter().any(|part| {
+            let steps: Vec<_> = part.steps().collect();
+            match steps.first().map(String::as_str) {
+                Some("parameters") => steps.get(1).is_none_or(starts),
+                Some("tools") => steps.get(3).is_none_or(starts),
+                _ => false,
+            }
+        })
+    }
+
     pub(super) fn holds(&self, path: &Pointer) -> bool {
         self.0.iter().any(|part| path.is_within(part))
     }
@@ -51,6 +66,14 @@ fn mend(document: &mut Value, path: &Pointer) -> Option<Pointer> {
     let mut steps = path.steps();
     let (member, item) = (steps.next()?, steps.next());
     let whole = Pointer::default().join(&member);
+    if let Some(tool) = item.as_ref().filter(|_| member == "tools")
+        && steps.next().is_some_and(|step| step == "parameters")
+        && let Some(name) = steps.next()
+    {
+        let part = whole.join(tool).join("parameters").join(name);
+        *document.pointer_mut(part.as_str())? = item_stand_in("parameters")?;
+        return Some(part);
+    }
     if let Some((item, stand_in)) = item.as_ref().zip(item_stand_in(&member)) {
         let part = whole.join(item);
         *document.pointer_mut(part.as_str())? = stand_in;

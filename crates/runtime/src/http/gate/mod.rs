@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use axum::{
     Router,
+    body::Body,
     extract::{FromRequestParts, RawPathParams, Request, State},
     response::{IntoResponse, Response},
     routing::{MethodFilter, get, on},
@@ -22,7 +23,7 @@ use serde::Serialize;
 pub use openapi::openapi;
 
 use super::{
-    body::{Text, Unread},
+    body::{self, Text},
     delivery, media,
 };
 use crate::{
@@ -77,7 +78,7 @@ pub(super) fn router() -> Router<Arc<Api>> {
 async fn handle(api: Arc<Api>, route: &Route, request: Request) -> Response {
     let observed = telemetry::Request::begin("gate", route.name, request.headers());
     let ((mut head, body), mut sender) = (request.into_parts(), None);
-    let body = Unread(body);
+
     let answer = async {
         let reading = api.in_time(async {
             let call = delivery::call(&api, &head).await;
@@ -102,13 +103,13 @@ async fn read(
     call: Call,
     route: &Route,
     head: &mut Parts,
-    body: Unread,
+    body: Body,
 ) -> Result<(GateCall, Text), GateError> {
     let caller = call.caller()?.clone();
     let path = RawPathParams::from_request_parts(head, &()).await;
     let path = path.map_err(|_| gate_error!(NotFound, "the path is not UTF-8"))?;
     let limit = call.engine().sessions.limits.payload_bytes.saturating_mul(route.payloads);
-    let mut body = body.text(&call, limit).await?;
+    let mut body = body::text(body, &call, limit).await?;
     let request = GateCall {
         call,
         caller,

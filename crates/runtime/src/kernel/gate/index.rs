@@ -35,7 +35,7 @@ pub(crate) fn in_review() -> IndexEntry {
     IndexEntry::new("decision-review", "open")
 }
 
-/// It is pending, and counts towards the limit of the person behind its requester.
+/// It is pending and not superseded, and counts towards the limit of the person behind its requester.
 pub(crate) fn pending_for(person: &str) -> IndexEntry {
     IndexEntry::new("decision-pending-for", &person_key(person))
 }
@@ -55,9 +55,10 @@ pub(super) fn update(before: Option<&Decision>, after: &Decision) -> IndexUpdate
         entries.extend(decision.reader_roles().map(|name| role(name)));
         entries
             .extend(decision.addendum().would_be.as_ref().map(|answer| would_be(answer.decision)));
-        if decision.status() == Status::Pending {
-            entries.push(pending_for(&terms.requester.person));
-            entries.extend(decision.version().map(|(_, digest)| pending_under(digest)));
+        if let Some((_, digest)) =
+            decision.version().filter(|_| decision.status() == Status::Pending)
+        {
+            entries.extend([pending_for(&terms.requester.person), pending_under(digest)]);
         }
         entries
     };

@@ -460,6 +460,9 @@ async fn a_policy_that_observes_breaks_no_commitment() {
         [(json!(refund(99_999)), 1), (json!(refund("much")), 1), (json!("no action"), 0)]
     {
         let talk = Talk::agreed_on(&desk, mode_id::DECISION, subject.to_string().as_bytes()).await;
+        let halt = desk.halt("guard", json!({ "tenantRef": "acme" })).await;
+        assert_eq!(talk.commit("refunds", "agreed").await.0, "gate_denied");
+        desk.lift("admin", &halt).await;
         assert_eq!(talk.commit("refunds", "agreed").await.0, "accepted");
         assert_eq!(talk.statuses().await, vec![Status::Redeemed; decisions]);
     }
@@ -501,4 +504,23 @@ async fn one_executor_claims_a_commitment_and_only_it_reports() {
     assert_eq!(desk.act(LEAD, &view, report()).await, "forbidden");
     assert_eq!(desk.act("executor", &view, report()).await, "redeemed");
     assert!(desk.verified(&view).await.claim.is_some());
+}
+
+#[tokio::test]
+async fn a_contribution_that_was_revised_still_gates_its_session() {
+    use macp_types::wire::multi_round::ContributePayload;
+    let (desk, session) = (Desk::open().await, DecisionSession::random());
+    let talk = Talk { desk: &desk, session, mode: mode_id::MULTI_ROUND };
+    let mut envelopes =
+        sample::agreement(&talk.session, talk.mode, b"as I said before").unwrap().into_iter();
+    let send = async |envelope: Envelope| {
+        assert!(desk.0.engine.send(Ok(who(&envelope.sender)), envelope).await.ok)
+    };
+    send(envelopes.next().unwrap()).await;
+    talk.say(LEAD, "Contribute", ContributePayload { value: json!(refund(50_000)).to_string() })
+        .await;
+    for envelope in envelopes {
+        send(envelope).await;
+    }
+    assert_eq!(talk.commit("other", "agreed").await.0, "gate_denied");
 }

@@ -104,6 +104,10 @@ async fn a_tally_is_split_by_who_and_what_and_outlives_versions_that_leave_it_al
     );
     desk.run(credit(5)).await;
     assert_eq!(total(who("lead"), credit(1)).await, "6");
+    let retyped = policy_version(5)
+        .replace("by: [person]", "by: ['parameter:account.holder']")
+        .replace("holder: { type: string", "holder: { type: json");
+    assert!(publish(retyped).await.contains("whose type has changed"));
     assert!(
         publish(policy_version(4).replace("credited", "given"))
             .await

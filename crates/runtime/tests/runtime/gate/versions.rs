@@ -155,3 +155,23 @@ async fn a_kept_decision_is_judged_under_both_versions_and_needs_its_values() {
     desk.republish(untested(6), true, false).await;
     assert_eq!(desk.act(LEAD, &unread, redeem(credit(1), "k")).await, "policy-superseded");
 }
+
+#[tokio::test]
+async fn keeping_open_neither_records_a_temporary_value_nor_counts_a_former_deputy() {
+    let desk = Desk::assisting().await;
+    let (by_deputy, by_lead) =
+        (desk.ask_for(mail(OUTSIDER)).await, desk.ask_for(mail(OUTSIDER)).await);
+    desk.act("deputy", &by_deputy, approve(&by_deputy)).await;
+    desk.act("lead", &by_lead, approve(&by_lead)).await;
+    assert_eq!(
+        desk.republish(untested(2).replace("[support-deputy]", "[auditor]"), true, false).await,
+        (1, 1)
+    );
+    assert!(desk.verified(&by_deputy).await.superseded);
+
+    let in_clear = untested(3)
+        .replace(", redact: temporary, rule: erase-mail", "")
+        .replace("inputs:\n", "inputs:\n  text: {from: parameter, parameter: text}\n");
+    assert_eq!(desk.republish(in_clear, true, false).await, (0, 1));
+    desk.verified(&by_lead).await;
+}
