@@ -1,4 +1,4 @@
-use std::fmt;
+use std::fmt::{self, Write};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -23,7 +23,16 @@ impl Pointer {
     /// One step further in, to a member or an item.
     #[must_use]
     pub fn join(&self, step: impl fmt::Display) -> Self {
-        Self(format!("{}/{}", self.0, step.to_string().replace('~', "~0").replace('/', "~1")))
+        // Every member of every request passes here, so the usual case allocates once.
+        let mut text = String::with_capacity(self.0.len() + 24);
+        text.extend([self.0.as_str(), "/"]);
+        let start = text.len();
+        let _ = write!(text, "{step}");
+        if text.get(start..).is_some_and(|step| step.contains(['~', '/'])) {
+            let escaped = text.split_off(start).replace('~', "~0").replace('/', "~1");
+            text += &escaped;
+        }
+        Self(text)
     }
 
     pub fn steps(&self) -> impl Iterator<Item = String> {

@@ -38,7 +38,7 @@ const STREAM_BUFFER: u32 = 256 * 1024;
 
 /// Answers one request.
 pub(crate) trait Handler: Send + Sync + 'static {
-    type Body: Body<Data = Bytes, Error: Into<axum::BoxError> + Send> + Send + 'static;
+    type Body: Body<Data = Bytes, Error: Into<axum::BoxError> + Send> + Send + Unpin + 'static;
 
     fn handle(
         &self,

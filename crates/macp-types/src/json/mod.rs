@@ -5,7 +5,7 @@ mod exact;
 use std::{borrow::Cow, collections::HashSet, fmt};
 
 use serde::{
-    Deserialize, Serialize,
+    Deserialize, Serialize, Serializer,
     de::{DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visitor},
 };
 use serde_json::Value;
@@ -44,7 +44,40 @@ pub fn parse_file<'a, T: Deserialize<'a>>(text: &'a str) -> serde_json::Result<T
 
 /// The RFC 8785 form of `value`.
 pub fn canonical(value: &Value) -> String {
-    canonical_of(value)
+    let quick = is_plain(value).then(|| serde_json::to_string(&Sorted(value)).ok());
+    quick.flatten().unwrap_or_else(|| canonical_of(value))
+}
+
+/// Whether `serde_json`, given sorted keys, writes it as RFC 8785 does, and several times faster than
+/// the general writer. They differ only in fractions, wide integers and the order of keys outside ASCII.
+fn is_plain(value: &Value) -> bool {
+    match value {
+        Value::Number(number) => {
+            number.as_i64().is_some_and(|whole| whole.unsigned_abs() <= MAX_SAFE_INTEGER)
+        }
+        Value::Array(items) => items.iter().all(is_plain),
+        Value::Object(members) => {
+            members.iter().all(|(key, value)| key.is_ascii() && is_plain(value))
+        }
+        Value::Null | Value::Bool(_) | Value::String(_) => true,
+    }
+}
+
+struct Sorted<'a>(&'a Value);
+
+impl Serialize for Sorted<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self.0 {
+            Value::Array(items) => serializer.collect_seq(items.iter().map(Sorted)),
+            Value::Object(members) => {
+                let mut members: Vec<_> =
+                    members.iter().map(|(key, value)| (key, Sorted(value))).collect();
+                members.sort_unstable_by_key(|(key, _)| *key);
+                serializer.collect_map(members)
+            }
+            single => single.serialize(serializer),
+        }
+    }
 }
 
 /// The same, for a type that holds only text and `Value`s, without copying it into one `Value`.
@@ -57,14 +90,15 @@ pub fn canonical_of(value: &impl Serialize) -> String {
 
 /// `sha256:` and the hash, in hex, of `label` and the [`canonical`] form of `value`.
 pub fn digest(label: &str, value: &Value) -> String {
-    digest_of(label, value)
+    hash(label, &canonical(value))
 }
 
 pub(crate) fn digest_of(label: &str, value: &impl Serialize) -> String {
-    format!(
-        "sha256:{}",
-        hex::encode(Sha256::new_with_prefix(label).chain_update(canonical_of(value)).finalize())
-    )
+    hash(label, &canonical_of(value))
+}
+
+fn hash(label: &str, text: &str) -> String {
+    format!("sha256:{}", hex::encode(Sha256::new_with_prefix(label).chain_update(text).finalize()))
 }
 
 /// `value` as JSON. It is null for a type that has no JSON form, such as a map with other keys than strings.
@@ -162,6 +196,19 @@ mod tests {
         let error = check(r#"{"a": [{"k": 1, "\u006b": 2}]}"#).unwrap_err();
         assert_eq!(error.to_string(), "the key `k` is repeated at line 1 column 24");
         check(r#"{"k": {"k": 1}, "j": {"k": 2}}"#).unwrap();
+    }
+
+    #[test]
+    fn the_quick_canonical_form_is_the_general_one() {
+        let letters: String =
+            (0..=0x2fff).chain([0xfeff, 0x1f600]).filter_map(char::from_u32).collect();
+        let keys: Value = (0..128_u8).rev().map(|key| (char::from(key).to_string(), key)).collect();
+        let plain = serde_json::json!({ "b": [letters, keys, null, true], "aa": -9_007_199_254_740_991_i64, "a": {} });
+        assert!(is_plain(&plain));
+        let others = serde_json::json!([1.0, 1e21, u64::MAX, { "\u{1f600}": 1, "\u{fb33}": 2 }]);
+        for value in others.as_array().unwrap().iter().chain([&plain]) {
+            assert_eq!(canonical(value), canonical_of(value));
+        }
     }
 
     #[test]

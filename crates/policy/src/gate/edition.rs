@@ -57,6 +57,9 @@ impl Edition {
 
 /// The one spelling of all names that differ only in case or Unicode form.
 pub fn person_key(name: &str) -> String {
+    if name.is_ascii() {
+        return name.to_ascii_lowercase();
+    }
     // Through upper case, so that `ß` meets `ss`. `ẞ` has no upper case but itself, so lower comes first.
     name.nfkd().collect::<String>().to_lowercase().to_uppercase().to_lowercase().nfkc().collect()
 }

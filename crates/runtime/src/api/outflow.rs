@@ -48,7 +48,7 @@ pub(crate) struct Paced<B> {
 
 struct State<B> {
     /// Nothing once it has been cut.
-    body: Option<Pin<Box<B>>>,
+    body: Option<B>,
     sender: Sender,
     /// What is left of a large piece.
     unsent: Option<(Bytes, Share)>,
@@ -68,8 +68,7 @@ impl Outflow {
         recipient: Recipient,
     ) -> Paced<B> {
         let Recipient { sender, is_stream } = recipient;
-        let state =
-            State { body: Some(Box::pin(body)), sender, unsent: None, waker: None, nudged: None };
+        let state = State { body: Some(body), sender, unsent: None, waker: None, nudged: None };
         let state = Arc::new(Mutex::new(state));
         if is_stream {
             self.watch(&state);
@@ -110,7 +109,7 @@ impl<B: Send> Watched for Mutex<State<B>> {
     }
 }
 
-impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static> Body for Paced<B> {
+impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Send + Unpin + 'static> Body for Paced<B> {
     type Data = Bytes;
     type Error = BoxError;
 
@@ -125,7 +124,7 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static> Body for Pac
         let Some(body) = &mut state.body else { return cut() };
         let (mut piece, share) = match state.unsent.take() {
             Some(unsent) => unsent,
-            None => match ready!(body.as_mut().poll_frame(context)) {
+            None => match ready!(Pin::new(body).poll_frame(context)) {
                 Some(Ok(frame))
                     if frame.data_ref().is_some_and(|data| data.len() > SLICE_BYTES) =>
                 {

@@ -7,7 +7,7 @@ use macp_types::{
     gate::{Action, Parameter, ParameterType},
     json,
 };
-use serde::Serialize;
+
 use serde_json::Value;
 
 use super::{Declarations, normalized};
@@ -85,9 +85,7 @@ impl Fingerprint {
                 inexact.into_iter().map(|problem| Problem::new(root.join(name), problem.message)),
             );
         }
-        let Action { task_type, tenant_ref, tool_ref, resource, parameters: _ } = action;
-        let whole = NormalizedAction { task_type, tenant_ref, tool_ref, resource, parameters };
-        Self { hash: key.hash("action", &json::canonical_of(&whole)), problems }
+        Self { hash: key.hash("action", &canonical(action, &parameters)), problems }
     }
 }
 
@@ -106,13 +104,39 @@ fn normalize(value: &mut Value, fields: &[String], kind: ParameterType) -> Resul
     }
 }
 
-/// An [`Action`] that borrows its values, since a megabyte of JSON can take forty in memory.
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct NormalizedAction<'a> {
-    task_type: &'a str,
-    tenant_ref: &'a str,
-    tool_ref: &'a str,
-    resource: &'a str,
-    parameters: BTreeMap<&'a str, Cow<'a, Value>>,
+/// The RFC 8785 form of the action with these parameters. It is put together from that of its
+/// parts, since a copy of a megabyte of JSON can take forty in memory.
+fn canonical(action: &Action, parameters: &BTreeMap<&str, Cow<'_, Value>>) -> String {
+    let text = |text: &str| json::canonical(&text.into());
+    let mut members: Vec<_> = parameters.iter().collect();
+    members.sort_by(|(one, _), (other, _)| one.encode_utf16().cmp(other.encode_utf16()));
+    let members =
+        members.into_iter().map(|(name, value)| [text(name), json::canonical(value)].join(":"));
+    let Action { task_type, tenant_ref, tool_ref, resource, parameters: _ } = action;
+    format!(
+        r#"{{"parameters":{{{}}},"resource":{},"taskType":{},"tenantRef":{},"toolRef":{}}}"#,
+        members.collect::<Vec<_>>().join(","),
+        text(resource),
+        text(task_type),
+        text(tenant_ref),
+        text(tool_ref)
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_parts_make_the_canonical_form_of_the_whole() {
+        let parameters =
+            json!({ "\u{1f600}": 1.5, "\u{fb33}": [{ "b": 1, "a": "\n" }], "\"": null });
+        let whole = json!({ "taskType": "t", "tenantRef": "é", "toolRef": "\\", "resource": "r", "parameters": parameters });
+        let action: Action = serde_json::from_value(whole.clone()).unwrap();
+        let parts =
+            action.parameters.iter().map(|(name, value)| (name.as_str(), Cow::Borrowed(value)));
+        assert_eq!(canonical(&action, &parts.collect()), json::canonical_of(&whole));
+    }
 }

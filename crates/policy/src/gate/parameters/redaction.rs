@@ -22,7 +22,8 @@ pub(in crate::gate) struct Redacted {
 
 /// With the tenant in it, a hash from one tenant says nothing about another.
 pub(in crate::gate) fn redaction_hash(tenant: &str, normal: &Value, key: &dyn KeyedHash) -> String {
-    format!("{HASH_PREFIX}{}", key.hash("redaction", &json::canonical_of(&(tenant, normal))))
+    let pair = format!("[{},{}]", json::canonical(&tenant.into()), json::canonical(normal));
+    format!("{HASH_PREFIX}{}", key.hash("redaction", &pair))
 }
 
 impl Redacted {
