@@ -161,12 +161,11 @@ async fn show(visitor: &Visitor, error: Option<&GateError>) -> Answer {
     let parameters = wording::parameters(&view, policy.as_ref());
     let commitment = wording::commitment(&view);
     let action = &view.action;
-    let written = parameters
-        .iter()
-        .chain(&commitment)
-        .map(|fact| &fact.value)
-        .chain([&action.resource, &action.tool_ref, &action.task_type])
-        .chain(&view.justification);
+    let written = parameters.iter().chain(&commitment).map(|fact| &fact.value).chain([
+        &action.resource,
+        &action.tool_ref,
+        &action.task_type,
+    ]);
     let has_hidden_characters = written.flat_map(|text| text.chars()).any(is_hidden);
     page::show(&Page {
         frame: Frame::of(visitor, "Decisions"),
