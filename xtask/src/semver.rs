@@ -57,12 +57,17 @@ fn describe(workspace: &Path, folder: &Path) -> anyhow::Result<Vec<PathBuf>> {
     fs::create_dir(folder)?;
     fs::write(&rustdoc, RUSTDOC)?;
     fs::set_permissions(&rustdoc, fs::Permissions::from_mode(0o755))?;
+    // While the pages of an earlier `cargo doc` are there, cargo sees no need to run rustdoc.
+    let pages = target.join("doc");
+    if pages.exists() {
+        fs::remove_dir_all(&pages)?;
+    }
     let mut doc = cargo::cargo();
     doc.current_dir(workspace).env("RUSTDOC", &rustdoc).env("CARGO_TARGET_DIR", &target);
     cargo::run(doc.args(["doc", "--workspace", "--lib", "--no-deps", "--all-features"]))?;
     let take = |library: &&str| {
         let name = format!("{}.json", library.replace('-', "_"));
-        let (made, kept) = (target.join("doc").join(&name), folder.join(&name));
+        let (made, kept) = (pages.join(&name), folder.join(&name));
         fs::copy(&made, &kept).with_context(|| format!("rustdoc did not write {name}"))?;
         fs::remove_file(made)?;
         Ok(kept)
