@@ -107,7 +107,7 @@ mod time;
 pub use error_code::ErrorCode;
 pub use id::{AgentId, SessionId, mode_id};
 pub use parties::{MAX_PARTICIPANTS, Parties};
-pub use problem::{Pointer, Problem, Problems, intended};
+pub use problem::{Pointer, Problem, Problems, intended, spelling_hint};
 /// The [wire] messages implement this version's traits.
 pub use prost;
 #[doc(hidden)]

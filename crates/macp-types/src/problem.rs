@@ -165,3 +165,9 @@ pub fn intended<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Op
     });
     distances.filter(|(distance, _)| *distance <= 2).min().map(|(_, name)| name)
 }
+
+/// The [`intended`] name as the end of a message, or nothing if none is near.
+pub fn spelling_hint<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    let meant = intended(typed, known);
+    meant.map(|meant| format!("; did you mean {}?", crate::Quoted(meant))).unwrap_or_default()
+}

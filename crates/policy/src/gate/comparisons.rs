@@ -3,7 +3,7 @@
 //! Such a condition is always true or always false, so a slip like `context.size != "lrage"` would
 //! allow everything.
 
-use macp_types::{Quoted, gate::Decimal, intended};
+use macp_types::{Quoted, gate::Decimal, intended, spelling_hint};
 use serde_json::Value;
 
 use super::inputs::Declared;
@@ -57,13 +57,8 @@ fn of_operation(operator: &str, operands: &Value, inputs: &[Declared]) -> Vec<St
             let unknown = attribute
                 .filter(|name| is_context(left) && !known.clone().any(|known| known == *name));
             Vec::from_iter(unknown.map(|name| {
-                let hint =
-                    intended(name, known).map(|meant| format!("; did you mean {}?", Quoted(meant)));
-                format!(
-                    "asks whether there is {}, which is no input{}",
-                    Quoted(name),
-                    hint.unwrap_or_default()
-                )
+                let hint = spelling_hint(name, known);
+                format!("asks whether there is {}, which is no input{hint}", Quoted(name))
             }))
         }
         _ => Vec::new(),

@@ -7,7 +7,9 @@ use std::{
 
 use macp_types::{
     Problems,
-    gate::{Action, Actor, Contract, PolicyDocument, RequiredApproval, Totals, Verdict},
+    gate::{
+        Action, Actor, Contract, PolicyDocument, PolicyOrigin, RequiredApproval, Totals, Verdict,
+    },
 };
 use serde_json::{Map, Value};
 
@@ -64,6 +66,12 @@ impl Policy {
 
     pub fn document(&self) -> &PolicyDocument {
         &self.document
+    }
+
+    /// What a decision records of this policy, once it is published.
+    #[doc(hidden)]
+    pub fn origin(&self, digest: String, publisher: Actor) -> PolicyOrigin {
+        PolicyOrigin { digest, publisher, window_seconds: self.document.expires_after_seconds }
     }
 
     /// Answers for a caller with these roles, or says what is wrong with the action's parameters.

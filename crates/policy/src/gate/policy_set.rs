@@ -143,6 +143,11 @@ impl PolicySet {
         all.filter(|known| !self.is_active(&known.summary.policy_id, &known.summary.policy_version))
     }
 
+    /// How many [`inactive`](Self::inactive) gives. It only ever grows.
+    pub fn inactive_count(&self) -> usize {
+        self.versions.values().map(Vec::len).sum::<usize>() - self.active.len()
+    }
+
     /// The oldest first.
     pub fn versions(&self, id: &str) -> &[Arc<PolicyVersion>] {
         self.versions.get(id).map_or(&[], Vec::as_slice)

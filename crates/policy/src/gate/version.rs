@@ -119,11 +119,8 @@ impl PolicyVersion {
 
     /// What a decision records of where `policy`, which is this version, came from.
     pub fn origin(&self, policy: &Policy) -> Result<PolicyOrigin, Refusal> {
-        Ok(PolicyOrigin {
-            digest: self.summary.digest.clone(),
-            publisher: self.summary.published.by.clone().ok_or_else(|| self.unusable())?,
-            window_seconds: policy.document().expires_after_seconds,
-        })
+        let publisher = self.summary.published.by.clone().ok_or_else(|| self.unusable())?;
+        Ok(policy.origin(self.summary.digest.clone(), publisher))
     }
 
     fn unusable(&self) -> Refusal {

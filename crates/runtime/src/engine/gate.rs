@@ -44,7 +44,7 @@ impl Engine {
         id: &str,
         remark: &Remark,
     ) -> Result<Forgotten, GateError> {
-        self.forgetting.forget(caller, id, remark).await
+        self.decisions.forget(caller, id, remark).await
     }
 
     /// Places a halt, and says whether it is new and not a retry's.

@@ -20,8 +20,7 @@ use crate::{
         audit,
         deadlines::Deadlines,
         gate::{
-            Commitments, DecisionListing, Decisions, Evidence, Forgetting, GatePolicies, Halts,
-            OpenDecisions, PendingLimit, Redemptions,
+            Commitments, DecisionListing, Decisions, Evidence, GatePolicies, Halts, OpenDecisions,
         },
         peers::Peers,
         rate::RateLimits,
@@ -105,7 +104,7 @@ pub struct Engine {
     pub(crate) decision_listing: DecisionListing,
     pub(crate) evidence: Arc<Evidence>,
     pub(crate) halts: Halts,
-    pub(crate) forgetting: Forgetting,
+
     pub(crate) transactions: Arc<Transactions>,
     pub(crate) rates: Arc<RateLimits>,
     pub(crate) metrics: Arc<Metrics>,
@@ -149,19 +148,16 @@ impl Engine {
         let rates =
             RateLimits::new(clock.clone(), options.starts_per_minute, options.messages_per_minute);
         let (rates, signals) = (Arc::new(rates), Arc::new(Signals::new(store.clone())));
-        let pending = Arc::new(PendingLimit::new(options.pending_decisions));
+
         let answers = Budget::of_bytes(options.buffer_bytes);
-        let open = Arc::new(OpenDecisions::new(transactions.clone(), keys.clone()));
-        let redemptions = Arc::new(Redemptions { open: open.clone() });
+        let open = Arc::new(OpenDecisions::new(
+            transactions.clone(),
+            keys.clone(),
+            options.pending_decisions,
+        ));
         let sessions = Arc::new(Sessions {
             transactions: transactions.clone(),
-            commitments: Commitments {
-                store: store.clone(),
-                keys: keys.clone(),
-                pending: pending.clone(),
-                open: open.clone(),
-                redemptions: redemptions.clone(),
-            },
+            commitments: Commitments { open: open.clone() },
             signals: signals.clone(),
             rates: rates.clone(),
             limits,
@@ -183,9 +179,7 @@ impl Engine {
             sessions: sessions.clone(),
             keys: keys.clone(),
             rates: rates.clone(),
-            pending,
             open: open.clone(),
-            redemptions,
         });
         Self {
             session_listing: Arc::new(SessionListing { sessions: sessions.clone(), listed_ms }),
@@ -198,7 +192,7 @@ impl Engine {
                 answers: answers.clone(),
             }),
             halts: Halts { registries: registries.clone(), open: open.clone() },
-            forgetting: Forgetting { open: open.clone(), rates: rates.clone() },
+
             deadlines: Deadlines {
                 open,
                 transactions: transactions.clone(),

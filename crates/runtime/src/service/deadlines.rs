@@ -59,14 +59,7 @@ impl Deadlines {
     pub(crate) async fn of_decisions(&self) -> Result<(), Error> {
         let Transactions { store, clock, .. } = &*self.transactions;
         let due = || store.due(StreamId::DECISION_PREFIX, clock.now(), BATCH);
-        let swept = self.sweep(due, |stream| async move {
-            let stream = &stream;
-            let exists = |txn| async move {
-                Ok(self.open.current(&txn, stream.clone()).await?.state().is_some())
-            };
-            self.transactions.run(exists).await
-        });
-        swept.await
+        self.sweep(due, |stream| async move { Ok(self.open.load(stream).await?.is_some()) }).await
     }
 
     /// Deletes the history of every session that ended longer ago than history is retained.

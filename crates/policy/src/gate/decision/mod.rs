@@ -232,6 +232,11 @@ impl Decision {
         kept.or(own).filter(|_| !self.is_superseded)
     }
 
+    /// Whether its own log says so. [`PolicySet::supersedes`](super::PolicySet::supersedes) may know sooner.
+    pub fn is_recorded_as_superseded(&self) -> bool {
+        self.is_superseded
+    }
+
     /// The later versions under which it was kept open.
     pub fn kept_under(&self) -> impl Iterator<Item = &String> {
         self.kept_under.iter().map(|(version, _)| version)

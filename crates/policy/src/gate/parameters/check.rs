@@ -6,9 +6,9 @@ use std::{
 };
 
 use macp_types::{
-    Pointer, Problem, Problems, Quoted,
+    Pointer, Problem, Problems,
     gate::{Decimal, Parameter, ParameterType, Redact},
-    intended, json,
+    json, spelling_hint,
 };
 use serde_json::{Map, Value};
 
@@ -106,9 +106,7 @@ impl Check {
             }
         }
         self.problems.extend(given.keys().filter(|name| all.get(name).is_none()).map(|name| {
-            let hint = intended(name, all.iter().map(|(name, _)| name.as_str()));
-            let hint =
-                hint.map(|meant| format!("; did you mean {}?", Quoted(meant))).unwrap_or_default();
+            let hint = spelling_hint(name, all.iter().map(|(name, _)| name.as_str()));
             Problem::new(path.join(name), format!("is not declared by the policy{hint}"))
         }));
     }

@@ -92,12 +92,10 @@ pub(in crate::gate) fn among<'a>(
     withheld: &[String],
     names: impl Iterator<Item = &'a str>,
 ) -> Vec<String> {
-    let holds = |outer: &str, inner: &str| {
-        inner.strip_prefix(outer).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
-    };
     let names: Vec<_> = names.collect();
-    let is_read =
-        |hidden: &&String| names.iter().any(|name| holds(hidden, name) || holds(name, hidden));
+    let is_read = |hidden: &&String| {
+        names.iter().any(|name| super::holds(hidden, name) || super::holds(name, hidden))
+    };
     withheld.iter().filter(is_read).cloned().collect()
 }
 

@@ -171,3 +171,8 @@ pub(super) fn with_parameters(action: &Action, parameters: Map<String, Value>) -
         parameters,
     }
 }
+
+/// Whether the dotted name `inner` is `outer`, or a field inside it.
+pub(super) fn holds(outer: &str, inner: &str) -> bool {
+    inner.strip_prefix(outer).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+}

@@ -3,9 +3,10 @@
 use macp_types::{
     Pointer,
     gate::{Decimal, Parameter, ParameterType, PolicyScope},
+    spelling_hint,
 };
 
-use super::meaning::{Check, hint, unknown};
+use super::meaning::{Check, unknown};
 use crate::gate::parameters::{MAX_LIST_ITEMS, normalized};
 
 /// Of lists and objects within each other.
@@ -38,7 +39,7 @@ impl Check<'_> {
         if tool.contains('*') {
             self.problems.add(path.clone(), "must be the name of one tool");
         } else if !self.tools.contains(tool) && !self.tools.contains(PolicyScope::ANY) {
-            let hint = hint(tool, in_scope.iter().map(String::as_str));
+            let hint = spelling_hint(tool, in_scope.iter().map(String::as_str));
             self.problems
                 .add(path.clone(), format!("is for a tool that is not in `scope.toolRefs`{hint}"));
         }

@@ -3,9 +3,9 @@
 use std::collections::HashSet;
 
 use macp_types::{
-    Pointer, Problem, Problems, Quoted,
+    Pointer, Problem, Problems,
     gate::{OnAbstain, PolicyDocument, PolicyScope, Verdict},
-    intended, is_blank,
+    is_blank, spelling_hint,
 };
 
 use super::{authority_key, salvage::Broken};
@@ -247,12 +247,5 @@ pub(super) fn unknown<'a>(
     expected: &str,
     known: impl IntoIterator<Item = &'a str>,
 ) -> String {
-    format!("is not {expected}{}", hint(typed, known))
-}
-
-/// The likely spelling, as the end of a message.
-pub(super) fn hint<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> String {
-    intended(typed, known)
-        .map(|meant| format!("; did you mean {}?", Quoted(meant)))
-        .unwrap_or_default()
+    format!("is not {expected}{}", spelling_hint(typed, known))
 }

@@ -20,9 +20,7 @@ impl Broken {
 
     /// Whether the declaration of what `name` reads may be broken, for any tool.
     pub(super) fn touches_parameter(&self, name: &str) -> bool {
-        let starts = |first: &String| {
-            name.strip_prefix(first).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
-        };
+        let starts = |first: &String| crate::gate::parameters::holds(first, name);
         self.0.iter().any(|part| {
             let steps: Vec<_> = part.steps().collect();
             match steps.first().map(String::as_str) {

@@ -96,7 +96,7 @@ pub(super) fn judged(
     let context = Context {
         now: entry.at,
         caller,
-        superseded: decision.version().is_none(),
+        superseded: decision.is_recorded_as_superseded(),
         halts: &Halts::default(),
         participants: &BTreeSet::new(),
         session_has_ended: false,

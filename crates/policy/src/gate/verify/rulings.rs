@@ -139,7 +139,7 @@ impl Verifier {
         rechecked: &[(String, Timestamp)],
         now: Timestamp,
     ) -> Result<(), String> {
-        (decision.check_redeemable(now, decision.version().is_none()))
+        (decision.check_redeemable(now, decision.is_recorded_as_superseded()))
             .map_err(|error| format!("was not permitted: {}", error.message))?;
         let own = decision.terms().policy.as_ref().map(|origin| origin.digest.as_str());
         for digest in own.into_iter().chain(decision.version().map(|(_, digest)| digest)) {

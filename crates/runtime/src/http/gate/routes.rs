@@ -163,7 +163,7 @@ fn decisions() -> Vec<Route> {
             async |request| {
                 request
                     .engine()
-                    .forgetting
+                    .decisions
                     .forget(&request.caller, request.id(), &request.parse()?)
                     .await
             },

@@ -10,22 +10,16 @@ use macp_types::{
     wire::{CommitmentPayload, SessionState, decode_payload},
 };
 
-use super::{OpenDecisions, PendingLimit, Redemptions, named, tallies};
+use super::{OpenDecisions, named};
 use crate::{
     auth::Identity,
     kernel::{Session, SessionEvent},
-    keys::Keys,
     log::{Record, StreamId},
-    store::Store,
     transaction::{Error, Read, Txn, unless_damaged},
 };
 
 pub(crate) struct Commitments {
-    pub(crate) store: Arc<dyn Store>,
-    pub(crate) keys: Arc<Keys>,
-    pub(crate) pending: Arc<PendingLimit>,
     pub(crate) open: Arc<OpenDecisions>,
-    pub(crate) redemptions: Arc<Redemptions>,
 }
 
 /// A decision that a session asked for, and the one that overrides it.
@@ -71,8 +65,8 @@ impl Commitments {
                 participants: session.everyone_involved(),
                 linked: &linked,
                 policies: &policies,
-                key: &*self.keys,
-                runtime_id: self.store.runtime_id(),
+                key: &*self.open.keys,
+                runtime_id: self.open.transactions.store.runtime_id(),
                 now,
             };
             if let Some(request) = commitment.request()? {
@@ -105,17 +99,12 @@ impl Commitments {
         mut request: GatedRequest<'_>,
     ) -> Result<Admission, Error> {
         let Commitment { sender, participants, now, .. } = commitment;
-        if let Some(active) = request.policy {
-            let (policy, _) = self.open.versions.active(active).await?;
-            let counts = policy.counts(&request.action, sender.actor, &*self.keys);
-            request.totals = tallies::peek(&self.open.transactions, &counts, *now).await?;
-        }
+        (_, request.totals) =
+            self.open.prepare(request.policy, &request.action, sender.actor, *now).await?;
         let mut admission = commitment.judge(&request)?;
         if let Admitted::IfRechecked(decision) = &admission.outcome {
-            let rechecked = self
-                .redemptions
-                .recheck(txn, decision, &request.action, participants, *now)
-                .await?;
+            let rechecked =
+                self.open.recheck(txn, decision, &request.action, participants, *now).await?;
             // A tally has grown since this very attempt made the decision, so it is made again.
             if rechecked.is_err() && admission.made.is_some() {
                 return Err(txn.commit_and_restart());
@@ -142,10 +131,7 @@ impl Commitments {
             }
         }
         if let Some(made) = admission.made.take() {
-            self.pending.apply(txn, &*self.store, &made.decision).await?;
-            if let Some(values) = made.temporary {
-                txn.attach(&StreamId::decision(made.decision.id()), values.into_bytes());
-            }
+            self.open.admit_new(txn, &made.decision, made.temporary).await?;
         }
         Ok(())
     }

@@ -8,11 +8,11 @@ use macp_policy::gate::{
 };
 use macp_types::{
     AgentId, Problems, Timestamp,
-    gate::{Ask, DecisionEvent, GateError, Status, Totals, View},
+    gate::{Ask, DecisionEvent, GateError, Status, View},
     gate_ensure, gate_error,
 };
 
-use super::{OpenDecisions, PendingLimit, Redemptions, tallies};
+use super::OpenDecisions;
 use crate::{
     auth::Identity,
     keys::Keys,
@@ -32,9 +32,8 @@ pub(crate) struct Decisions {
     pub(crate) sessions: Arc<Sessions>,
     pub(crate) keys: Arc<Keys>,
     pub(crate) rates: Arc<RateLimits>,
-    pub(crate) pending: Arc<PendingLimit>,
+
     pub(crate) open: Arc<OpenDecisions>,
-    pub(crate) redemptions: Arc<Redemptions>,
 }
 
 /// What a transaction has read of a decision's policy and session.
@@ -73,12 +72,10 @@ impl Decisions {
             if let Some(known) = read.state().filter(|known| known.is_about(action, &*self.keys)) {
                 return Ok((known.clone(), policies.supersedes(known), false));
             }
-            let (mut policy, mut totals) = (None, Totals::new());
-            if let Some(active) = policies.governing(action) {
-                let (compiled, _) = policy.insert(self.open.versions.active(active).await?);
-                let counts = compiled.counts(action, &caller.actor, &*self.keys);
-                totals = tallies::peek(&self.transactions, &counts, read.now).await?;
-            }
+            let (policy, totals) = self
+                .open
+                .prepare(policies.governing(action), action, &caller.actor, read.now)
+                .await?;
             let question = Question {
                 decision_id: id,
                 action,
@@ -102,10 +99,7 @@ impl Decisions {
                 return Err(conflict.at("/idempotencyKey"));
             }
             txn.append(&read, entries)?;
-            self.pending.apply(&txn, &**store, &decision).await?;
-            if let Some(values) = temporary {
-                txn.attach(read.head().stream(), values.into_bytes());
-            }
+            self.open.admit_new(&txn, &decision, temporary).await?;
             Ok((decision, false, true))
         });
         let (decision, superseded, is_new) = decided.await?;
@@ -190,7 +184,7 @@ impl Decisions {
                 (Ok(Change::Record(event)), Command::Redeem(request)) => {
                     let Surroundings { participants, .. } = &surroundings;
                     match self
-                        .redemptions
+                        .open
                         .recheck(&txn, &decision, &request.action, participants, read.now)
                         .await?
                     {

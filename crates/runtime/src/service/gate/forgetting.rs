@@ -1,26 +1,18 @@
 //! Erasing a decision's temporary values before their time.
 
-use std::sync::Arc;
-
 use macp_policy::gate::{Decision, decision_id};
 use macp_types::{
     gate::{Forgotten, GateError, Remark},
     gate_ensure, gate_error,
 };
 
-use super::{OpenDecisions, named};
+use super::{Decisions, named};
 use crate::{
     auth::Identity,
     log::{Record, StreamId},
-    service::rate::RateLimits,
 };
 
-pub(crate) struct Forgetting {
-    pub(crate) open: Arc<OpenDecisions>,
-    pub(crate) rates: Arc<RateLimits>,
-}
-
-impl Forgetting {
+impl Decisions {
     /// A decision and its override hold the same values, so both forget them.
     pub(crate) async fn forget(
         &self,
@@ -30,7 +22,7 @@ impl Forgetting {
     ) -> Result<Forgotten, GateError> {
         self.rates.count_request(caller)?;
         gate_ensure!(decision_id::is_valid(id), NotFound, "no decision {}", id);
-        let transactions = &self.open.transactions;
+        let transactions = &self.transactions;
         let forgotten = transactions.run(|txn| async move {
             let read = self.open.current(&txn, StreamId::decision(id)).await?;
             let decision = check_may_forget(caller, id, read.state())?;

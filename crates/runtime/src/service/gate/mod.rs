@@ -6,6 +6,7 @@ mod evidence;
 mod forgetting;
 mod halts;
 mod listing;
+mod making;
 mod open;
 mod pending;
 mod policies;
@@ -20,13 +21,10 @@ pub(crate) use commitments::Commitments;
 pub(crate) use decisions::Decisions;
 pub use decisions::MAX_WAIT;
 pub(crate) use evidence::{Download, Evidence};
-pub(crate) use forgetting::Forgetting;
 pub(crate) use halts::Halts;
 pub(crate) use listing::DecisionListing;
 pub(crate) use open::OpenDecisions;
-pub(crate) use pending::PendingLimit;
 pub(crate) use policies::GatePolicies;
-pub(crate) use redemptions::Redemptions;
 
 use crate::{
     log::Fault,

@@ -17,7 +17,7 @@ use macp_types::{
 
 use tokio::sync::Semaphore;
 
-use super::{tallies, versions::PolicyVersions};
+use super::{pending::PendingLimit, tallies, versions::PolicyVersions};
 use crate::{
     kernel::gate::index,
     keys::Keys,
@@ -35,6 +35,7 @@ pub(crate) struct OpenDecisions {
     pub(super) transactions: Arc<Transactions>,
     pub(super) versions: PolicyVersions,
     pub(super) keys: Arc<Keys>,
+    pub(super) pending: PendingLimit,
     /// How many versions were inactive at the last complete sweep.
     swept_versions: AtomicU64,
     /// Temporary values can be large, so only a few decisions are reconsidered at a time.
@@ -42,13 +43,19 @@ pub(crate) struct OpenDecisions {
 }
 
 impl OpenDecisions {
-    pub(crate) fn new(transactions: Arc<Transactions>, keys: Arc<Keys>) -> Self {
+    pub(crate) fn new(
+        transactions: Arc<Transactions>,
+        keys: Arc<Keys>,
+        pending_limit: u32,
+    ) -> Self {
+        let pending = PendingLimit::new(pending_limit);
         let versions = PolicyVersions::new(transactions.store.clone());
         let (swept_versions, reconsidering) = (AtomicU64::new(0), Semaphore::new(2));
-        Self { transactions, versions, keys, swept_versions, reconsidering }
+        Self { transactions, versions, keys, pending, swept_versions, reconsidering }
     }
+
     /// Reads a decision once whatever is due in it has been recorded.
-    pub(in crate::service) async fn current(
+    pub(super) async fn current(
         &self,
         txn: &Txn,
         stream: StreamId,
@@ -118,7 +125,7 @@ impl OpenDecisions {
     /// Records that pending decisions are superseded or kept, so that notices go out and inboxes are right.
     pub(crate) async fn follow_policies(&self) -> Result<(), Error> {
         let Some(policies) = self.transactions.known::<PolicySet>() else { return Ok(()) };
-        let count = policies.inactive().count() as u64;
+        let count = policies.inactive_count() as u64;
         if self.swept_versions.load(Ordering::Relaxed) == count {
             return Ok(());
         }
@@ -171,11 +178,19 @@ impl OpenDecisions {
             .try_filter_map(async |decision| Ok(decision))
     }
 
-    /// Records what is due in a decision. One that cannot be read permits nothing, and is passed over.
-    pub(super) async fn settle(&self, stream: StreamId) -> Result<Option<Decision>, Error> {
+    /// Records what is due in a decision, in a transaction of its own.
+    pub(in crate::service) async fn load(
+        &self,
+        stream: StreamId,
+    ) -> Result<Option<Decision>, Error> {
         let stream = &stream;
         let current =
             |txn| async move { Ok(self.current(&txn, stream.clone()).await?.state().cloned()) };
-        unless_unreadable(self.transactions.run(current).await)
+        self.transactions.run(current).await
+    }
+
+    /// The same, but one that cannot be read is passed over, since it permits nothing.
+    pub(super) async fn settle(&self, stream: StreamId) -> Result<Option<Decision>, Error> {
+        unless_unreadable(self.load(stream).await)
     }
 }

@@ -25,14 +25,14 @@ const MARGIN: u32 = 8 * DECISIONS_PER_COUNT;
 const SHARE_OF_ROOM: u32 = 64;
 const MAX_PEOPLE: usize = 10_000;
 
-pub(crate) struct PendingLimit {
+pub(super) struct PendingLimit {
     limit: u32,
     /// How many more decisions of each person can be made without counting.
     uncounted: Mutex<LruCache<IndexEntry, u32>>,
 }
 
 impl PendingLimit {
-    pub(crate) fn new(limit: u32) -> Self {
+    pub(super) fn new(limit: u32) -> Self {
         Self { limit, uncounted: Mutex::new(LruCache::new(MAX_PEOPLE)) }
     }
 

@@ -87,11 +87,7 @@ impl GatePolicies {
         }
         view.warnings = warnings;
         if is_counted {
-            let origin = PolicyOrigin {
-                digest: published.digest,
-                publisher: caller.actor.clone(),
-                window_seconds: publication.policy.document().expires_after_seconds,
-            };
+            let origin = publication.policy.origin(published.digest, caller.actor.clone());
             view.open_decisions = Some(self.outcome(open, publication, &origin, options).await?);
         }
         Ok((view, is_new))

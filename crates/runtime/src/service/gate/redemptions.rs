@@ -1,6 +1,6 @@
 //! The last word on a redemption, over the API or by a Commitment: the clock and the tallies.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::collections::BTreeSet;
 
 use macp_policy::gate::{Decision, PolicySet, Recheck};
 use macp_types::{
@@ -11,11 +11,7 @@ use macp_types::{
 use super::{OpenDecisions, tallies::Held};
 use crate::transaction::{Error, Txn};
 
-pub(crate) struct Redemptions {
-    pub(crate) open: Arc<OpenDecisions>,
-}
-
-impl Redemptions {
+impl OpenDecisions {
     /// Judges a redeemable decision again, and adds its action to the tallies if it passes. It
     /// gives the events that must then go before the redemption, in the same transaction.
     pub(super) async fn recheck(
@@ -26,7 +22,7 @@ impl Redemptions {
         participants: &BTreeSet<AgentId>,
         now: Timestamp,
     ) -> Result<Result<Vec<DecisionEvent>, GateError>, Error> {
-        let OpenDecisions { transactions, versions, keys, .. } = &*self.open;
+        let Self { transactions, versions, keys, .. } = self;
         let (policies, terms) = (txn.registry::<PolicySet>()?, decision.terms());
         let mut judges = Vec::from_iter(versions.of(&policies, terms).await?);
         if let Some(active) = policies.active_version(&terms.record.policy_id)

@@ -51,7 +51,7 @@ impl Decisions {
             reader.apply(&mut decision, &entry, modes)?;
         }
         let Some(decision) = decision else { return Ok(None) };
-        let superseded = decision.terms().policy.is_some() && decision.version().is_none();
+        let superseded = decision.is_recorded_as_superseded();
         let reviewers = decision.terms().reviewer_roles.clone();
         let mut view = decision.into_view(superseded);
         self.add_session_end(&mut view).await.map(|()| Some((view, reviewers)))
