@@ -236,13 +236,14 @@ def test_a_session_is_followed_to_its_end(office, sign_in):
     assert json.loads(download.value.path().read_text())["about"] == session
 
 
-def test_the_demo_leads_from_its_link_to_verified_evidence(new_page):
-    command = [os.environ["MACP_BINARY"], "demo"]
+@pytest.mark.parametrize("scene", [[], ["mcp"]])
+def test_the_demo_leads_from_its_link_to_verified_evidence(new_page, scene):
+    command = [os.environ["MACP_BINARY"], "demo", *scene]
     with subprocess.Popen(
         command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True
     ) as demo:
         try:
-            link = next(found[0] for it in demo.stdout if (found := re.search(r"http://\S+", it)))
+            link = next(found[0] for it in demo.stdout if (found := re.search(r"http://\S+#\S+", it)))
             page = new_page()
             page.goto(link)
             page.get_by_role("button", name="Sign in").click()

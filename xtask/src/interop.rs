@@ -43,7 +43,8 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
     ensure!(Command::new(RUNNER).arg("--help").output().is_ok(), INSTALL_RUNNER);
-    pytest::require("macp_sdk")?;
+    pytest::require("macp_sdk, mcp, mcp_server_git, agents")?;
+    let node_modules = install_mcp_peers()?;
     let binary = cargo::build_macp()?;
 
     let scratch = tempfile::tempdir()?;
@@ -79,7 +80,31 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
         );
     }
 
-    cargo::run(pytest::command(&binary).args(["interop", "--ignore=interop/browser"]))
+    let mut tests = pytest::command(&binary);
+    cargo::run(
+        tests.env("MACP_NODE_MODULES", node_modules).args(["interop", "--ignore=interop/browser"]),
+    )
+}
+
+/// Installs MCP's official servers, TypeScript clients and conformance suite beside the build.
+fn install_mcp_peers() -> anyhow::Result<PathBuf> {
+    const LEAST_NODE: u32 = 24;
+    let version =
+        cargo::output(Command::new("node").args(["--print", "parseInt(process.versions.node)"]));
+    let major = version.ok().and_then(|text| text.trim().parse::<u32>().ok());
+    ensure!(
+        major.is_some_and(|major| major >= LEAST_NODE),
+        "MCP's conformance suite needs Node.js {LEAST_NODE} or later on PATH"
+    );
+    let folder = cargo::target_folder()?.join("mcp-peers");
+    fs::create_dir_all(&folder)?;
+    fs::copy(cargo::root().join("interop/gateway/package.json"), folder.join("package.json"))?;
+    cargo::run(
+        Command::new("npm")
+            .args(["install", "--silent", "--ignore-scripts", "--no-audit"])
+            .current_dir(&folder),
+    )?;
+    Ok(folder.join("node_modules"))
 }
 
 /// Copies the fixtures into one folder, and counts them.

@@ -36,7 +36,7 @@ enum Task {
     },
     /// Run scenarios and test vectors, and report on each group
     Conformance(conformance::Args),
-    /// Run the protocol's own runner and its Python SDK against the binary
+    /// Run MACP's own runner and SDK, and real MCP clients and servers, against the binary
     Interop(interop::Args),
     /// Try the console in Chromium
     Browser(browser::Args),
@@ -62,6 +62,12 @@ enum Task {
     /// The benchmark starts this itself
     #[command(hide = true)]
     Floor,
+    /// And this
+    #[command(hide = true)]
+    Tool {
+        #[arg(long)]
+        http: bool,
+    },
 }
 
 #[global_allocator]
@@ -87,5 +93,7 @@ async fn main() -> anyhow::Result<()> {
         #[cfg(unix)]
         Task::Specimen(args) => specimen::run(&args).await,
         Task::Floor => bench::floor::serve().await,
+        Task::Tool { http: true } => bench::gateway::tool::serve_http().await,
+        Task::Tool { http: false } => bench::gateway::tool::serve_stdio(),
     }
 }

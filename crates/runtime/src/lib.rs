@@ -60,6 +60,8 @@ mod http;
 #[cfg(feature = "server")]
 mod listener;
 #[cfg(feature = "server")]
+mod mcp;
+#[cfg(feature = "server")]
 mod metrics;
 #[cfg(feature = "server")]
 mod outbound;

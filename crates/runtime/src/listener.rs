@@ -146,7 +146,8 @@ impl<H: Handler> Listener<H> {
         let service = hyper::service::service_fn(|request| {
             let (handler, outflow) = (self.handler.clone(), self.api.outflow.clone());
             let (turn, in_use) = (shared.turn(), shared.clone());
-            async move {
+            // It is large, and would be copied several times on its way into a task.
+            Box::pin(async move {
                 let mut response = handler.handle(request, turn.await).await;
                 let recipient = response.extensions_mut().remove().unwrap_or_default();
                 // The closure is only there to hold `in_use` for as long as the body lasts.
@@ -154,7 +155,7 @@ impl<H: Handler> Listener<H> {
                 Ok::<_, Infallible>(
                     response.map(|body| outflow.pace(body.map_err(holding), recipient)),
                 )
-            }
+            })
         });
 
         let (streams, idle) = (

@@ -15,6 +15,9 @@ use prometheus_client::{
 
 type Labels<const N: usize> = [(&'static str, &'static str); N];
 
+/// A tool server has its name from the operator.
+type OwnedLabels<const N: usize> = [(&'static str, String); N];
+
 pub(crate) struct Metrics {
     registry: Registry,
     requests: Family<Labels<3>, Counter>,
@@ -25,6 +28,8 @@ pub(crate) struct Metrics {
     appends: Family<Labels<1>, Counter>,
     append_seconds: Histogram,
     webhooks: Family<Labels<1>, Counter>,
+    tool_calls: Family<OwnedLabels<2>, Counter>,
+    tool_call_seconds: Family<OwnedLabels<1>, Histogram, fn() -> Histogram>,
     pub(crate) connections: Gauge,
     pub(crate) refused_connections: Counter,
     streams: Gauge,
@@ -68,7 +73,7 @@ impl Metrics {
             ),
             decisions: register!(
                 "decisions",
-                "Decisions that were asked for over the gate's API, by answer",
+                "Decisions that were asked for over the gate's API or through the MCP gateway, by answer",
                 Family::default()
             ),
             appends: register!("appends", "Appends to the store, by outcome", Family::default()),
@@ -81,6 +86,16 @@ impl Metrics {
                 "webhook_attempts",
                 "Attempts to deliver a notification, by outcome",
                 Family::default()
+            ),
+            tool_calls: register!(
+                "tool_calls",
+                "Calls through the MCP gateway, by server and result",
+                Family::default()
+            ),
+            tool_call_seconds: register!(
+                "tool_call_seconds",
+                "Time to answer such a call, with any wait for approval, by server",
+                Family::new_with_constructor(latencies as fn() -> _)
             ),
             connections: register!("connections", "Open connections", Gauge::default()),
             refused_connections: register!(
@@ -128,6 +143,15 @@ impl Metrics {
 
     pub(crate) fn webhook(&self, outcome: &'static str) {
         self.webhooks.get_or_create(&[("outcome", outcome)]).inc();
+    }
+
+    pub(crate) fn tool_call(&self, server: &str, result: &str, took: Duration) {
+        self.tool_calls
+            .get_or_create(&[("server", server.to_owned()), ("result", result.to_owned())])
+            .inc();
+        self.tool_call_seconds
+            .get_or_create(&[("server", server.to_owned())])
+            .observe(took.as_secs_f64());
     }
 
     /// Counts an open stream until the result is dropped.

@@ -18,6 +18,7 @@ use crate::{
     keys::{KeyLedger, Keys},
     listener::{Capacity, Handler, Listener},
     log::StreamId,
+    mcp::{self, hosted::Gateway},
     policy_files::PolicyFiles,
     store::{PostgresStore, SqliteStore, Store},
     tls::Tls,
@@ -56,6 +57,8 @@ impl Server {
         let public_url = config.public_url(http_addr);
         let webhooks = config.webhooks.targets(config.is_insecure())?;
         let provider = config.console.provider(public_url.as_deref(), config.is_insecure())?;
+        let tool_servers =
+            tool_servers(config, public_url.as_deref().filter(|_| http_addr.is_some()))?;
         let store = open_store(config).await?;
         let keys = load_keys(config, &*store).await?;
         let engine = Engine::open(store, Arc::new(keys), options)
@@ -84,7 +87,13 @@ impl Server {
             server.listen("Metrics are", socket, router, None, METRICS_CAPACITY)?;
         }
         if let Some(socket) = http_socket {
-            let router = Arc::new(http::router(api, Console::new(api.clone(), provider).router()));
+            let mut others = Console::new(api.clone(), provider).router();
+            if let Some(base) = public_url.clone().filter(|_| !tool_servers.is_empty()) {
+                let gateway = Gateway::new(api.clone(), tool_servers, base, console::PATH)?;
+                others = others.merge(gateway.router());
+                server.tasks.spawn(gateway.run());
+            }
+            let router = Arc::new(http::router(api, others));
             let capacity = Capacity::ThenWait(config.http.http_max_connections.get());
             server.listen("HTTP is", socket, router, tls.clone(), capacity)?;
         }
@@ -169,6 +178,22 @@ fn engine_options(config: &Config, modes: Modes) -> anyhow::Result<Options> {
         accept_new_keys: config.keys.accept_new_keys,
         ..Options::default()
     })
+}
+
+fn tool_servers(
+    config: &Config,
+    public_url: Option<&str>,
+) -> anyhow::Result<Vec<(mcp::settings::Rules, mcp::settings::Address)>> {
+    let Some(path) = &config.mcp.mcp_file else { return Ok(Vec::new()) };
+    ensure!(
+        config.http_bind_addr().is_some(),
+        "MACP_MCP_FILE needs an HTTP listener: set MACP_HTTP_BIND_ADDR"
+    );
+    ensure!(
+        public_url.is_some(),
+        "MACP_MCP_FILE needs MACP_HTTP_PUBLIC_URL, since its answers link to the console"
+    );
+    mcp::settings::read(path, config.is_insecure())
 }
 
 fn check_security(config: &Config, has_tls: bool, auth: &Authenticator) -> anyhow::Result<()> {

@@ -81,16 +81,7 @@ impl Request {
         method: &'static str,
         headers: &HeaderMap,
     ) -> Self {
-        let span = TRACER.get().map(|tracer| {
-            let parent = TraceContextPropagator::new().extract(&Headers(headers));
-            Box::new(
-                tracer
-                    .span_builder(method)
-                    .with_kind(SpanKind::Server)
-                    .start_with_context(tracer, &parent),
-            )
-        });
-        Self { transport, method, began: Instant::now(), span }
+        Self { transport, method, began: Instant::now(), span: span(method, headers) }
     }
 
     pub(crate) fn end<B>(self, metrics: &Metrics, response: &http::Response<B>) {
@@ -121,6 +112,38 @@ impl Request {
             }
         }
     }
+}
+
+/// One call through the MCP gateway, which may outlast the head of its response by far.
+pub(crate) struct ToolCall {
+    began: Instant,
+    span: Option<Box<Span>>,
+}
+
+impl ToolCall {
+    pub(crate) fn begin(headers: &HeaderMap) -> Self {
+        Self { began: Instant::now(), span: span("tools/call", headers) }
+    }
+
+    pub(crate) fn end(self, metrics: &Metrics, server: &str, result: &'static str) {
+        let took = self.began.elapsed();
+        metrics.tool_call(server, result, took);
+        tracing::debug!(server, result, ?took, "a tool's call has ended");
+        if let Some(mut span) = self.span {
+            span.set_attributes([
+                KeyValue::new("macp.mcp.server", server.to_owned()),
+                KeyValue::new("macp.mcp.result", result),
+            ]);
+        }
+    }
+}
+
+fn span(name: &'static str, headers: &HeaderMap) -> Option<Box<Span>> {
+    let tracer = TRACER.get()?;
+    let parent = TraceContextPropagator::new().extract(&Headers(headers));
+    Some(Box::new(
+        tracer.span_builder(name).with_kind(SpanKind::Server).start_with_context(tracer, &parent),
+    ))
 }
 
 struct Headers<'a>(&'a HeaderMap);

@@ -16,7 +16,7 @@ use tokio::task::JoinSet;
 use super::{
     Bench, CLIENTS,
     table::Table,
-    workload::{self, Stopwatch},
+    workload::{self, Load, Stopwatch},
 };
 use crate::contender::millis;
 
@@ -29,7 +29,11 @@ pub(super) async fn run(bench: &Bench) -> anyhow::Result<()> {
         let [ours, cedar] = evaluate()?;
         evaluation.note("100 rules, µs", "the gate", ours);
         evaluation.note("100 rules, µs", "Cedar alone", cedar);
-        durable.note("64 clients, each second", "decisions", decisions(bench).await?);
+        durable.note(
+            "64 clients, each second",
+            "decisions",
+            decisions(bench, CLIENTS).await?.per_second,
+        );
         let messages =
             workload::sessions(&[bench.macp.start().await?], CLIENTS, bench.duration).await?;
         durable.note("64 clients, each second", "messages", messages.per_second);
@@ -99,14 +103,14 @@ fn evaluate() -> anyhow::Result<[f64; 2]> {
 }
 
 /// New decisions over HTTP under the example refund policy, each of which needs approval.
-async fn decisions(bench: &Bench) -> anyhow::Result<f64> {
+pub(super) async fn decisions(bench: &Bench, clients: usize) -> anyhow::Result<Load> {
     let server = bench.macp.start().await?;
     Gate::new(&server.http_url, None)?
         .with_token("admin")
         .publish(refunds::POLICY, Format::Yaml)
         .await?;
     let (stopwatch, mut tasks) = (Stopwatch::new(bench.duration), JoinSet::new());
-    for _ in 0..CLIENTS {
+    for _ in 0..clients {
         let (gate, mut stopwatch) =
             (Gate::new(&server.http_url, None)?.with_token(LEAD), stopwatch.clone());
         tasks.spawn(async move {
@@ -119,5 +123,5 @@ async fn decisions(bench: &Bench) -> anyhow::Result<f64> {
             }
         });
     }
-    Ok(stopwatch.total(tasks).await?.per_second)
+    stopwatch.total(tasks).await
 }

@@ -4,6 +4,7 @@
 mod archive;
 pub(crate) mod floor;
 mod gate;
+pub(crate) mod gateway;
 mod table;
 mod tallies;
 mod workload;
@@ -24,8 +25,11 @@ pub(crate) struct Args {
     /// The reference server's binary
     #[arg(long, value_name = "BINARY")]
     peer: Option<PathBuf>,
+    /// The program `mcpgateway` of the Python package mcp-contextforge-gateway
+    #[arg(long, value_name = "PROGRAM")]
+    mcp_peer: Option<PathBuf>,
     /// Which parts to run
-    #[arg(long, value_delimiter = ',', default_value = "messages,gate,tallies")]
+    #[arg(long, value_delimiter = ',', default_value = "messages,gate,tallies,gateway")]
     parts: Vec<Part>,
     /// Each figure is the median of this many
     #[arg(long, default_value = "5")]
@@ -43,6 +47,7 @@ enum Part {
     Messages,
     Gate,
     Tallies,
+    Gateway,
     Archive,
     #[cfg(unix)]
     Postgres,
@@ -70,6 +75,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
             Part::Messages => messages(&bench).await?,
             Part::Gate => gate::run(&bench).await?,
             Part::Tallies => tallies::run(&bench).await?,
+            Part::Gateway => gateway::run(&bench, args.mcp_peer.as_deref()).await?,
             Part::Archive => archive::run(&bench, args.sessions).await?,
             #[cfg(unix)]
             Part::Postgres => postgres(&bench).await?,

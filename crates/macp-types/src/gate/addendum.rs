@@ -41,6 +41,9 @@ pub struct Addendum {
     /// What the fingerprint takes as numbers inside lists and objects. A pointer has no step for a list.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub numbers: BTreeMap<Pointer, ParameterType>,
+    /// For a call through the gateway: the digest of the tool's definition.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tool_definition: Option<String>,
 }
 
 /// What a policy that only observes would have answered.

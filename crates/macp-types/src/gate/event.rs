@@ -91,6 +91,10 @@ pub enum DecisionEvent {
     Forgotten {
         reason: String,
     },
+    /// A tool that had asked its user something is called again, with the answer.
+    Continued {
+        round: u32,
+    },
 }
 
 words! {

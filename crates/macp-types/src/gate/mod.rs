@@ -19,6 +19,7 @@ mod policy;
 mod record;
 mod request;
 mod scalar;
+mod tool_call;
 mod view;
 
 use schemars::Schema;
@@ -32,6 +33,7 @@ pub use policy::*;
 pub use record::*;
 pub use request::*;
 pub use scalar::{Decimal, Utc};
+pub use tool_call::*;
 pub use view::*;
 
 pub const CONTRACT_VERSION: &str = "aruntime.policy-approval.v1";

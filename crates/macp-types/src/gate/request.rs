@@ -63,6 +63,15 @@ pub struct Ask {
 
 impl Ask {
     pub const MAX_JUSTIFICATION_BYTES: usize = 2048;
+
+    pub(super) fn check_justification(text: Option<&str>, problems: &mut Problems) {
+        let limit = Self::MAX_JUSTIFICATION_BYTES;
+        problems.require(
+            text.is_none_or(|text| text.len() <= limit),
+            "/justification",
+            format!("must be at most {limit} bytes"),
+        );
+    }
 }
 
 impl From<DecisionRequest> for Ask {
@@ -165,12 +174,7 @@ contract!(DecisionRequest);
 contract!(
     Ask,
     fn check(&self, problems: &mut Problems) {
-        let limit = Self::MAX_JUSTIFICATION_BYTES;
-        problems.require(
-            self.justification.as_ref().is_none_or(|text| text.len() <= limit),
-            "/justification",
-            format!("must be at most {limit} bytes"),
-        );
+        Self::check_justification(self.justification.as_deref(), problems);
     }
 );
 contract!(Ballot);

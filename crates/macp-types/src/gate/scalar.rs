@@ -28,6 +28,7 @@ macro_rules! schemas {
     )*};
 }
 
+pub(super) struct Digest;
 pub(super) struct Name;
 pub(super) struct Reason;
 pub(super) struct ReasonCode;
@@ -41,6 +42,7 @@ const ZULU: &str = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0
 const ZULU_WORDS: &str = "a time that ends in Z, such as 2026-06-23T14:30:02Z";
 
 schemas! {
+    Digest = { "type": "string", "pattern": "^sha256:[0-9a-f]{64}$", "patternErrorMessage": "`sha256:` and 64 hex digits in lower case" };
     Name = { "type": "string", "minLength": 1, "maxLength": 256 };
     Reason = { "type": "string", "maxLength": 4096, "pattern": "[^ \t\r\n]", "patternErrorMessage": "more than white space" };
     ReasonCode = {

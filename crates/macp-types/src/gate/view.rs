@@ -93,6 +93,9 @@ pub struct View {
     /// For an open decision about a Commitment: when its session ends, which closes it too.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub session_ends_utc: Option<Utc>,
+    /// For a call through the gateway: the digest of the tool's definition, as it was then.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tool_definition: Option<String>,
 }
 
 impl View {
@@ -127,6 +130,7 @@ impl View {
             kept_under: None,
             claim: None,
             session_ends_utc: None,
+            tool_definition: None,
         }
     }
 }

@@ -18,7 +18,7 @@ use super::{
 /// Each rewording of a Commitment is a new decision, which someone may be asked to look at.
 const MAX_DECISIONS: usize = 32;
 
-/// A decision that a session asked for, and the one that overrides it.
+/// A decision that a session or a tool's call asked for, and the one that overrides it.
 #[derive(Clone, Copy, Debug)]
 pub struct Linked<'a> {
     pub original: &'a Decision,
@@ -255,6 +255,7 @@ impl<'a> Commitment<'a> {
             action: &request.action,
             requester: self.sender,
             justification: None,
+            tool_definition: None,
             session: Some(session),
             now: self.now,
             totals: request.totals.clone(),
@@ -311,7 +312,8 @@ impl<'a> Commitment<'a> {
 }
 
 impl<'a> Linked<'a> {
-    fn effective(self) -> &'a Decision {
+    /// The override, if there is one.
+    pub fn effective(self) -> &'a Decision {
         self.overriding.unwrap_or(self.original)
     }
 }

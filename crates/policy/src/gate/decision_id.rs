@@ -12,6 +12,11 @@ pub fn of_request(runtime_id: &str, requester: &Actor, idempotency_key: &str) ->
     derive(&[runtime_id, "request", &requester.sender, &requester.person, idempotency_key])
 }
 
+/// For a tool's call. Equal calls can be separate, so a retry finds its decision in another way.
+pub fn of_call(random: &str) -> String {
+    derive(&["call", random])
+}
+
 /// For a session's Commitment, after `earlier` decisions in that session.
 pub(super) fn of_commitment(runtime_id: &str, session_id: &str, earlier: usize) -> String {
     derive(&[runtime_id, "session", session_id, &earlier.to_string()])

@@ -40,6 +40,7 @@ mod standing;
 mod tally;
 mod temporary;
 mod terms;
+mod tool_call;
 mod verify;
 mod version;
 mod yaml;
@@ -71,6 +72,7 @@ pub use {
     standing::{Standing, open_review},
     tally::{Counted, Window},
     terms::{Made, Question},
+    tool_call::tool_action,
     version::{ActivePolicy, PolicyVersion, Published},
 };
 

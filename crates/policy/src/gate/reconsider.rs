@@ -11,6 +11,7 @@ use super::{
     Circumstances, Count, KeyedHash, NoKey, Policy, Ruling,
     inputs::{Checked, tally},
     parameters::{self, Declarations, Masking, Members, Redacted, among},
+    tool_call::TOOL_CHANGED,
 };
 
 /// What a policy would have made of an action that was decided under another.
@@ -45,6 +46,9 @@ impl Policy {
     ///
     /// `original` is the policy that redacted it. With none, no parameter was kept.
     pub fn reconsider(&self, past: &View, original: Option<&PolicyDocument>) -> Reconsidered {
+        if self.is_changed(&past.action.tool_ref, past.tool_definition.as_deref()) {
+            return Reconsidered::Ruled(Ruling::abstain(TOOL_CHANGED));
+        }
         match self.retrial(past, original, &NoKey) {
             Ok(retrial) => Reconsidered::Ruled(self.rule_on(&retrial.inputs())),
             Err(cannot) => cannot,
@@ -62,7 +66,12 @@ impl Policy {
         let (document, action) = (&self.document, &past.action);
         let was_invalid =
             past.would_be.as_ref().is_some_and(|would_be| would_be.decision == Answer::Invalid);
-        let original = original.filter(|_| !was_invalid);
+        let reasons = past
+            .would_be
+            .as_ref()
+            .map_or(&past.record.reason_codes, |would_be| &would_be.reason_codes);
+        let was_changed = past.tool_definition.is_some() && *reasons == [TOOL_CHANGED];
+        let original = original.filter(|_| !was_invalid && !was_changed);
         let mut declared = Declarations::of(document, &action.tool_ref).to_members();
         let mut masking = Masking {
             has_temporary: past.temporary.as_ref().is_some_and(|kept| !kept.shown.is_empty()),

@@ -18,6 +18,7 @@ use super::{
     parameters::{Declarations, Fingerprint, Numbers, Redacted, redaction_hash, with_parameters},
     policy::Evaluation,
     temporary::{DEFAULT_FORGET_AFTER_SECONDS, TemporaryValues},
+    tool_call::TOOL_CHANGED,
 };
 
 /// Answers when no policy is in scope.
@@ -30,6 +31,8 @@ pub struct Question<'a> {
     pub decision_id: &'a str,
     pub action: &'a Action,
     pub justification: Option<&'a str>,
+    /// For a call through the gateway: the digest of the tool's definition.
+    pub tool_definition: Option<&'a str>,
     pub requester: Caller<'a>,
     pub session: Option<SessionBinding>,
     pub now: Timestamp,
@@ -61,7 +64,11 @@ impl Question<'_> {
             now: Some(self.now),
             totals: &self.totals,
         };
-        let evaluation = match policy.map(|policy| policy.evaluate(action, circumstances, key)) {
+        // The policy's declarations describe another tool, so they say nothing of this one's arguments.
+        let is_changed =
+            policy.is_some_and(|policy| policy.is_changed(&action.tool_ref, self.tool_definition));
+        let judge = policy.filter(|_| !is_changed);
+        let evaluation = match judge.map(|policy| policy.evaluate(action, circumstances, key)) {
             Some(Err(_)) if observes => None,
             evaluation => evaluation.transpose()?,
         };
@@ -78,7 +85,8 @@ impl Question<'_> {
             // Nothing says which parameters are secret, so none is kept.
             None => {
                 let shown = with_parameters(action, Map::new());
-                (Redacted { shown, temporary: BTreeMap::new() }, Map::new(), None)
+                let ruling = is_changed.then(|| Ruling::abstain(TOOL_CHANGED));
+                (Redacted { shown, temporary: BTreeMap::new() }, Map::new(), ruling)
             }
         };
         let (record, reader_roles, mut addendum) =
@@ -92,7 +100,9 @@ impl Question<'_> {
             TemporaryValues { decision_id, parameters: temporary, justification }.to_text();
         addendum.temporary = temporary.as_deref().map(|text| TemporaryValues::hash(text, key));
         addendum.forget_utc = temporary.is_some().then(|| forget_utc(document, self.now));
-        (addendum.numbers, addendum.tallies) = (numbers.nested, self.totals);
+        addendum.numbers = numbers.nested;
+        addendum.tallies = if is_changed { Totals::new() } else { self.totals };
+        addendum.tool_definition = self.tool_definition.map(String::from);
 
         let reviewed = record.decision == Verdict::Abstain
             && document.is_some_and(|document| document.on_abstain == OnAbstain::Review);

@@ -43,6 +43,7 @@ pub(crate) fn caller<'a>(
 pub(crate) fn decide(policy: &Policy, parameters: &str) -> Result<Decision, Problems> {
     let (action, requester) = (action(parameters)?, actor("requester"));
     let question = Question {
+        tool_definition: None,
         decision_id: "d",
         action: &action,
         requester: caller(&requester, &[], &[]),

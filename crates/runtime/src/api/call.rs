@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, task::Poll, time::Duration};
 
-use futures_util::{FutureExt, Stream, StreamExt, stream};
+use futures_util::{FutureExt, Stream, StreamExt, future::BoxFuture, stream};
 use http_body_util::BodyExt;
 use hyper::body::{Body, Bytes};
 use macp_types::{Refusal, ensure, refuse};
@@ -123,8 +123,7 @@ impl Call {
 
     /// Runs a request that mostly waits. It is counted like a stream, and ends like one with its credential.
     pub(crate) async fn waiting<T>(&self, wait: impl Future<Output = T>) -> Result<T, Refusal> {
-        let _counted =
-            (self.count_stream()?, self.turn.as_ref().map(|turn| turn.begin_wait()).transpose()?);
+        let _counted = (self.count_stream()?, self.begin_wait()?);
         tokio::select! {
             biased;
             refusal = self.credential_lapses() => Err(refusal),
@@ -141,17 +140,19 @@ impl Call {
         items: Items,
         refused: fn(Refusal) -> E,
     ) -> Result<impl Stream<Item = Result<T, E>> + use<T, E, Items>, Refusal> {
-        let items = Box::pin(items.take_until(self.api.stopping.clone().cancelled_owned()));
-        let mut open = Some((items, self.credential_lapses().boxed(), self.count_stream()?));
-        Ok(stream::poll_fn(move |context| {
-            let Some((items, lapse, _counted)) = &mut open else { return Poll::Ready(None) };
-            // The credential comes first, so that a stream which had stalled sends nothing more.
-            let Poll::Ready(refusal) = lapse.poll_unpin(context) else {
-                return items.poll_next_unpin(context);
-            };
-            open = None;
-            Poll::Ready(Some(Err(refused(refusal))))
-        }))
+        Ok(self
+            .admit_lasting()?
+            .guard(items.take_until(self.api.stopping.clone().cancelled_owned()), refused))
+    }
+
+    /// Counts a request that is answered with a stream, and that may finish while the server stops.
+    pub(crate) fn admit_lasting(&self) -> Result<Admission<impl Send + use<>>, Refusal> {
+        Ok(Admission { counted: self.count_stream()?, lapse: self.credential_lapses().boxed() })
+    }
+
+    /// Lets the connection's other requests go on while this one waits.
+    pub(crate) fn begin_wait(&self) -> Result<impl Send + use<>, Refusal> {
+        self.turn.as_ref().map(|turn| turn.begin_wait()).transpose()
     }
 
     fn count_stream(&self) -> Result<impl Send + use<>, Refusal> {
@@ -178,5 +179,31 @@ impl Call {
                 None => std::future::pending().await,
             }
         }
+    }
+}
+
+/// A stream's place within its caller's limits.
+pub(crate) struct Admission<Counted> {
+    counted: Counted,
+    lapse: BoxFuture<'static, Refusal>,
+}
+
+impl<Counted> Admission<Counted> {
+    /// Ends `items` with the error that `refused` makes, once the credential no longer holds.
+    pub(crate) fn guard<T, E, Items: Stream<Item = Result<T, E>>>(
+        self,
+        items: Items,
+        refused: fn(Refusal) -> E,
+    ) -> impl Stream<Item = Result<T, E>> + use<Counted, T, E, Items> {
+        let mut open = Some((Box::pin(items), self.lapse, self.counted));
+        stream::poll_fn(move |context| {
+            let Some((items, lapse, _counted)) = &mut open else { return Poll::Ready(None) };
+            // The credential comes first, so that a stream which had stalled sends nothing more.
+            let Poll::Ready(refusal) = lapse.poll_unpin(context) else {
+                return items.poll_next_unpin(context);
+            };
+            open = None;
+            Poll::Ready(Some(Err(refused(refusal))))
+        })
     }
 }

@@ -34,7 +34,7 @@ impl Authenticator {
             }
             (Ok(_), _) => Ok((Credential::Token(hash), Timestamp::MAX)),
             (Err(_), Some(jwt)) if token.contains('.') => {
-                let verified = Box::pin(jwt.verify(token, hash)).await?;
+                let verified = Box::pin(jwt.verify(token, None)).await?;
                 let (sender, grants) =
                     (verified.identity.sender().to_string(), verified.identity.grants.clone());
                 #[expect(clippy::cast_possible_truncation, reason = "it saturates")]

@@ -12,7 +12,7 @@ use serde_json::Value;
 use super::{
     Grants, Identity,
     jwks::{Jwks, Key},
-    tokens::TokenHash,
+    tokens::{self, TokenHash},
 };
 
 /// How far the issuer's clock may be from ours.
@@ -21,12 +21,15 @@ const LEEWAY_SECS: u32 = 60;
 /// Checking a signature costs more than the rest of a message, so this many results are kept.
 const REMEMBERED: usize = 4096;
 
+/// A token, and the further audience that it was checked for.
+type Use = (TokenHash, Option<Arc<str>>);
+
 pub(super) struct Jwt {
     pub(super) issuer: String,
     audience: String,
     algorithms: Vec<Algorithm>,
     jwks: Jwks,
-    verified: Mutex<LruCache<TokenHash, Verified>>,
+    verified: Mutex<LruCache<Use, Verified>>,
 }
 
 #[derive(Clone)]
@@ -57,8 +60,14 @@ impl Jwt {
         Self { issuer, audience, algorithms, jwks, verified: Mutex::new(LruCache::new(REMEMBERED)) }
     }
 
-    pub(super) async fn verify(&self, token: &str, hash: TokenHash) -> Result<Verified, Refusal> {
-        let known = self.verified.lock().get(&hash).cloned();
+    /// `resource` is a further audience, which holds for this use alone.
+    pub(super) async fn verify(
+        &self,
+        token: &str,
+        resource: Option<Arc<str>>,
+    ) -> Result<Verified, Refusal> {
+        let remembered_as = (tokens::hash(token), resource.clone());
+        let known = self.verified.lock().get(&remembered_as).cloned();
         if let Some(known) = known.filter(|known| now() < known.expires)
             && Arc::ptr_eq(&self.keys(known.key_id.as_deref()).await?, &known.keys)
         {
@@ -88,7 +97,7 @@ impl Jwt {
                     .as_ref()
                     .is_none_or(|named_algorithm| *named_algorithm == algorithm)
         });
-        let validation = self.validation(header.alg);
+        let validation = self.validation(header.alg, resource.as_deref());
         let mut outcomes =
             candidates.map(|key| jsonwebtoken::decode::<Value>(token, &key.key, &validation));
         let outcome = outcomes.find(|outcome| {
@@ -100,7 +109,7 @@ impl Jwt {
 
         let mut scopes = claims.get("macp_scopes").and_then(Value::as_object).into_iter().flatten();
         if let Some((key, known)) =
-            scopes.find_map(|(key, _)| Some((key, super::tokens::misspelled(key)?)))
+            scopes.find_map(|(key, _)| Some((key, tokens::misspelled(key)?)))
         {
             return Err(refuse!(
                 Unauthenticated,
@@ -115,7 +124,7 @@ impl Jwt {
         let expires = claims.exp + f64::from(LEEWAY_SECS);
         let verified =
             Verified { identity, claimed_expiry: claims.exp, expires, key_id: header.kid, keys };
-        self.verified.lock().insert(hash, verified.clone());
+        self.verified.lock().insert(remembered_as, verified.clone());
         Ok(verified)
     }
 
@@ -126,11 +135,11 @@ impl Jwt {
         })
     }
 
-    fn validation(&self, algorithm: Algorithm) -> Validation {
+    fn validation(&self, algorithm: Algorithm, resource: Option<&str>) -> Validation {
         let mut validation = Validation::new(algorithm);
         validation.set_required_spec_claims(&["exp", "iss", "aud", "sub"]);
         validation.set_issuer(&[&self.issuer]);
-        validation.set_audience(&[&self.audience]);
+        validation.set_audience(&resource.into_iter().chain([&*self.audience]).collect::<Vec<_>>());
         validation.validate_nbf = true;
         validation.leeway = LEEWAY_SECS.into();
         validation

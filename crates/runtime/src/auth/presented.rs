@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use http::{HeaderMap, HeaderValue};
 use macp_types::{Refusal, refuse};
 
-use super::{Authenticator, Identity, jwt, tokens};
+use super::{Authenticator, Identity, jwt};
 
 /// With the token file read as often, a stream outlives its token by about a second at most.
 const RECHECK: Duration = Duration::from_millis(500);
@@ -14,6 +14,8 @@ const RECHECK: Duration = Duration::from_millis(500);
 pub(crate) struct Presented {
     header: HeaderValue,
     is_bearer: bool,
+    /// A URL that a JWT's `aud` may name in place of the server's audience.
+    resource: Option<Arc<str>>,
 }
 
 impl Presented {
@@ -22,13 +24,18 @@ impl Presented {
         Self::from_header(headers, "authorization", true)
     }
 
-    /// The same, or else `x-macp-token`, which only gRPC takes and which is never a JWT.
+    /// The same at an MCP endpoint, for whose URL an OAuth client may have asked for its token.
+    pub(crate) fn bearer_for(resource: &Arc<str>, headers: &HeaderMap) -> Option<Self> {
+        Some(Self { resource: Some(resource.clone()), ..Self::bearer(headers)? })
+    }
+
+    /// A bearer token, or else `x-macp-token`, which only gRPC takes and which is never a JWT.
     pub(crate) fn grpc(headers: &HeaderMap) -> Option<Self> {
         Self::bearer(headers).or_else(|| Self::from_header(headers, "x-macp-token", false))
     }
 
     fn from_header(headers: &HeaderMap, name: &str, is_bearer: bool) -> Option<Self> {
-        Some(Self { header: headers.get(name)?.clone(), is_bearer })
+        Some(Self { header: headers.get(name)?.clone(), is_bearer, resource: None })
             .filter(|found| found.token().is_some())
     }
 
@@ -82,7 +89,8 @@ impl Authenticator {
             presented.is_some_and(|presented| presented.is_bearer) && token.contains('.');
         match (self.without_jwt(token), &self.jwt) {
             (Err(_), Some(jwt)) if may_be_jwt => {
-                let verified = Box::pin(jwt.verify(token, tokens::hash(token))).await?;
+                let resource = presented.and_then(|presented| presented.resource.clone());
+                let verified = Box::pin(jwt.verify(token, resource)).await?;
                 Ok((verified.identity, Some(verified.claimed_expiry)))
             }
             (outcome, _) => outcome.map(|identity| (identity, None)),

@@ -5,6 +5,7 @@ mod decision;
 mod demo;
 mod exit;
 mod halt;
+mod mcp;
 mod output;
 mod policy;
 mod remote;
@@ -38,15 +39,17 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// See agents negotiate a refund that waits for your approval. It needs no set-up
+    /// See agents negotiate a refund that waits for your approval, or with `mcp` write a file. It needs no set-up
     Demo(demo::Args),
     /// Run the server
     Serve(Box<Config>),
+    /// Put the gate between a desktop host and an MCP tool server, over stdio
+    Mcp(mcp::Args),
     /// Find, read, follow and cancel a server's sessions
     Session(session::Args),
     /// Ask the gate, and approve, reject, override and review its decisions
     Decision(decision::Args),
-    /// Check, try out, publish and read the gate's policies
+    /// Draft, check, try out, publish and read the gate's policies
     Policy(policy::Args),
     /// Stop actions at once, whatever their policy says; list and lift such halts
     Halt(halt::Args),
@@ -80,6 +83,7 @@ impl Command {
         match self {
             Self::Demo(args) => Box::pin(demo::run(args, modes)).await,
             Self::Serve(config) => serve::run(&config, modes).await,
+            Self::Mcp(args) => mcp::run(args).await,
             Self::Session(args) => session::run(args, modes).await,
             Self::Decision(args) => decision::run(args).await,
             Self::Policy(args) => policy::run(args, &modes).await,

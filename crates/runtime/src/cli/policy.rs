@@ -6,7 +6,7 @@ use clap::Subcommand;
 use macp_modes::Modes;
 use macp_types::gate::{PolicyList, PolicyView, PublishOptions};
 
-use super::{Exit, check, output, read_input, remote::Remote, simulate};
+use super::{Exit, check, mcp, output, read_input, remote::Remote, simulate};
 use crate::wording::{self, Fact};
 
 #[derive(clap::Args)]
@@ -25,6 +25,8 @@ enum Command {
         #[arg(required = true, value_name = "FILE")]
         files: Vec<PathBuf>,
     },
+    /// Print a first policy for an MCP tool server, with every tool pinned
+    Draft(mcp::Draft),
     /// Find the past decisions that a policy would have answered differently
     Simulate {
         /// YAML, or JSON if its name ends in .json
@@ -74,6 +76,7 @@ pub(super) async fn run(Args { command, remote }: Args, modes: &Modes) -> anyhow
     let many = |all: &PolicyList| if remote.json { output::json(all) } else { list(all) };
     match command {
         Command::Check { files } => return check::policies(&files, modes, remote.json),
+        Command::Draft(args) => return mcp::draft(args, remote.allow_insecure).await,
         Command::Simulate { file, strict } => {
             let Some(candidate) = check::policy(&mut io::stderr(), &file, &read_input(&file)?)?
             else {

@@ -42,7 +42,7 @@ pub(super) struct Remote {
 
     /// Send the token without TLS, also to another machine
     #[arg(long, global = true, env = "MACP_ALLOW_INSECURE", switch = ())]
-    allow_insecure: bool,
+    pub(super) allow_insecure: bool,
 
     /// Print JSON, for scripts
     #[arg(long, global = true)]
@@ -53,6 +53,11 @@ impl Remote {
     pub(super) fn gate(&self) -> anyhow::Result<Gate> {
         let (token, authority) = self.secrets()?;
         Ok(Gate::new(self.server.as_str(), authority.as_deref())?.with_token(&token))
+    }
+
+    /// A decision's page is at this and its id.
+    pub(super) fn decisions_url(&self) -> String {
+        format!("{}{}/decisions/", self.server.as_str().trim_end_matches('/'), crate::console::PATH)
     }
 
     pub(super) fn client(&self, modes: Modes) -> anyhow::Result<Client> {

@@ -7,9 +7,9 @@ use http::header::CONTENT_TYPE;
 use macp_policy::gate::{Command, Format};
 use macp_types::{
     gate::{
-        Ask, DecisionPage, DecisionRequest, ErrorBody, Forgotten, GateError, Halt, HaltList,
-        HaltRequest, PolicyList, PolicyView, PublishOptions, Remark, SessionPage, View,
-        evidence::Bundle,
+        Action, Ask, CallAnswer, CoveredTools, DecisionPage, DecisionRequest, ErrorBody, Forgotten,
+        GateError, Halt, HaltList, HaltRequest, PolicyList, PolicyView, PublishOptions, Remark,
+        SessionPage, ToolCall, ToolOffer, View, evidence::Bundle,
     },
     json,
     signing::TrustedKeys,
@@ -105,6 +105,20 @@ impl Gate {
         self.post(&["decisions"], &json::of(ask)).await
     }
 
+    /// Finds or makes the decision for a live call of a tool. Only an answer that is `granted` permits it.
+    pub async fn call_tool(&self, call: &ToolCall) -> Answer<CallAnswer> {
+        self.post(&["tool-calls"], &json::of(call)).await
+    }
+
+    /// The whole action of one of the caller's own calls.
+    pub async fn tool_call(&self, decision_id: &str) -> Answer<Action> {
+        self.get(&["decisions", decision_id, "tool-call"]).await
+    }
+
+    pub async fn covered_tools(&self, offer: &ToolOffer) -> Answer<CoveredTools> {
+        self.post(&["tools"], &json::of(offer)).await
+    }
+
     /// Erases a decision's temporary values, and cancels it if it is open.
     pub async fn forget(&self, id: &str, remark: &Remark) -> Answer<Forgotten> {
         self.post(&["decisions", id, "forget"], &json::of(remark)).await
@@ -148,6 +162,7 @@ impl Gate {
             Command::Cancel(remark) => (&["cancel"], json::of(remark)),
             Command::Redeem(request) => (&["redeem"], json::of(request)),
             Command::Claim(request) => (&["claim"], json::of(request)),
+            Command::Continue(request) => (&["round"], json::of(request)),
             Command::Report(report) => (&["outcome"], json::of(report)),
             Command::Override(request) => (&["override"], json::of(request)),
             Command::OpenReview(remark) => (&["review"], json::of(remark)),

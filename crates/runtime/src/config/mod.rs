@@ -21,7 +21,9 @@ pub(crate) use environment::{check_environment, parse_with_environment};
 pub(crate) use http::origin;
 pub use http::{BaseUrl, HttpSettings};
 pub use keys::KeySettings;
-pub use sections::{LimitSettings, ListenSettings, LogFormat, StorageSettings, WebhookSettings};
+pub use sections::{
+    LimitSettings, ListenSettings, LogFormat, McpSettings, StorageSettings, WebhookSettings,
+};
 
 #[derive(Clone, Parser)]
 #[non_exhaustive]
@@ -36,6 +38,8 @@ pub struct Config {
     pub console: ConsoleSettings,
     #[command(flatten)]
     pub webhooks: WebhookSettings,
+    #[command(flatten)]
+    pub mcp: McpSettings,
     #[command(flatten)]
     pub storage: StorageSettings,
     #[command(flatten)]

@@ -203,6 +203,19 @@ pub struct WebhookSettings {
     pub webhooks_file: Option<PathBuf>,
 }
 
+#[derive(Clone, Args)]
+#[command(next_help_heading = "MCP gateway")]
+#[non_exhaustive]
+pub struct McpSettings {
+    /// A JSON file of MCP tool servers, read at start-up. Each is served at `/mcp/NAME`, behind the gate
+    #[arg(long, env = "MACP_MCP_FILE", value_name = "FILE")]
+    pub mcp_file: Option<PathBuf>,
+
+    /// How many children each tool server that is a command may have at once. One sender may have half of them
+    #[arg(long, env = "MACP_MCP_MAX_CHILDREN", value_name = "N", default_value = "32")]
+    pub mcp_max_children: NonZeroU32,
+}
+
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 #[non_exhaustive]
 pub enum LogFormat {

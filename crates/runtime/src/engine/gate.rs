@@ -2,8 +2,8 @@
 
 use macp_policy::gate::{Format, Publication};
 use macp_types::gate::{
-    Ask, Forgotten, GateError, Halt, HaltList, HaltRequest, PolicyView, PublishOptions, Remark,
-    View,
+    Ask, CallAnswer, Forgotten, GateError, Halt, HaltList, HaltRequest, PolicyView, PublishOptions,
+    Remark, ToolCall, View,
 };
 
 use super::Engine;
@@ -35,6 +35,15 @@ impl Engine {
         options: PublishOptions,
     ) -> Result<(PolicyView, bool), GateError> {
         self.policies.publish_checked(caller, publication, options).await
+    }
+
+    /// Finds or makes the decision for a live call of an MCP tool. Only an answer that is `granted` permits it.
+    pub async fn call_tool(
+        &self,
+        caller: &Identity,
+        call: &ToolCall,
+    ) -> Result<CallAnswer, GateError> {
+        Ok(self.decisions.call(caller, call).await?.0)
     }
 
     /// Erases a decision's temporary values, and cancels it if it is open.

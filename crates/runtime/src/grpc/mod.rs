@@ -147,7 +147,8 @@ impl Routes for Methods {
         let handler: Handler = |call, request| {
             received(call, request, |call, request| async move {
                 let answer = service_fn(|request: tonic::Request<R>| {
-                    let answer = request.into_inner().answer(&call);
+                    // Boxed, since each level of tonic's futures would copy it.
+                    let answer = Box::pin(request.into_inner().answer(&call));
                     answer.map(|reply| reply.map(tonic::Response::new).map_err(status))
                 });
                 let grpc = Grpc::new(Protobuf::default());

@@ -1,4 +1,4 @@
-//! Cross-origin requests, exactly as the binding fixes them.
+//! Cross-origin requests, exactly as the binding fixes them, and as MCP needs them.
 
 use std::sync::Arc;
 
@@ -19,6 +19,14 @@ pub(super) async fn apply(State(api): State<Arc<Api>>, request: Request, next: N
     let allowed = request.headers().get(ORIGIN).filter(is_listed).cloned();
     let methods =
         if request.uri().path().contains(super::gate::PATH) { "GET, POST" } else { "POST" };
+    let is_mcp = request
+        .uri()
+        .path()
+        .rsplit_once('/')
+        .is_some_and(|(start, _)| start.ends_with(super::MCP_PATH));
+    // A tool's schema can name any number of headers.
+    let asked_headers =
+        request.headers().get(ACCESS_CONTROL_REQUEST_HEADERS).filter(|_| is_mcp).cloned();
     let preflight = request.method() == Method::OPTIONS;
     let mut response =
         if preflight { StatusCode::NO_CONTENT.into_response() } else { next.run(request).await };
@@ -29,7 +37,13 @@ pub(super) async fn apply(State(api): State<Arc<Api>>, request: Request, next: N
         add(VARY, "Origin");
     }
     let Some(origin) = allowed else { return response };
-    if preflight {
+    if is_mcp {
+        add(ACCESS_CONTROL_ALLOW_METHODS, "GET, POST, DELETE");
+        add(ACCESS_CONTROL_EXPOSE_HEADERS, "Mcp-Session-Id, WWW-Authenticate");
+        response
+            .headers_mut()
+            .extend(asked_headers.map(|names| (ACCESS_CONTROL_ALLOW_HEADERS, names)));
+    } else if preflight {
         add(ACCESS_CONTROL_ALLOW_METHODS, methods);
         add(
             ACCESS_CONTROL_ALLOW_HEADERS,

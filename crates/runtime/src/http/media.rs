@@ -7,7 +7,7 @@ use http::{
 use mime::Mime;
 
 /// The body's type in lowercase, if there is exactly one, and its `charset` is UTF-8 or not given.
-pub(super) fn content_type(headers: &HeaderMap) -> Option<String> {
+pub(crate) fn content_type(headers: &HeaderMap) -> Option<String> {
     let [value] = Vec::from_iter(headers.get_all(CONTENT_TYPE))[..] else { return None };
     let media = parse(value.to_str().ok()?)?;
     let is_utf8 = media
@@ -17,7 +17,7 @@ pub(super) fn content_type(headers: &HeaderMap) -> Option<String> {
 }
 
 /// The most specific range that matches decides. No header at all accepts anything.
-pub(super) fn accepts_event_stream(headers: &HeaderMap) -> bool {
+pub(crate) fn accepts_event_stream(headers: &HeaderMap) -> bool {
     let ranges = headers
         .get_all(ACCEPT)
         .iter()

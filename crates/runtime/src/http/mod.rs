@@ -5,7 +5,7 @@ pub(crate) mod body;
 mod cors;
 pub(crate) mod delivery;
 mod gate;
-mod media;
+pub(crate) mod media;
 pub(crate) mod sse;
 
 use std::sync::Arc;
@@ -24,8 +24,11 @@ pub use gate::openapi;
 
 use crate::api::{self, Api};
 
-/// Everything that the HTTP listener serves.
-pub(crate) fn router(api: &Arc<Api>, console: Router) -> Router {
+/// Each tool server of the MCP gateway is under it.
+pub(crate) const MCP_PATH: &str = "/mcp";
+
+/// Everything that the HTTP listener serves. `others` are the console and the MCP gateway.
+pub(crate) fn router(api: &Arc<Api>, others: Router) -> Router {
     let binding = Arc::new(binding::Binding::new(api.clone()));
     let routes = probes()
         .nest(gate::PATH, gate::router())
@@ -35,7 +38,7 @@ pub(crate) fn router(api: &Arc<Api>, console: Router) -> Router {
         )
         .fallback(move |request| async move { binding.handle(request).await })
         .with_state(api.clone())
-        .merge(console);
+        .merge(others);
     // The outer router has no routes, so that its layers run before a route is chosen.
     Router::new()
         .fallback_service(routes)

@@ -28,6 +28,8 @@ impl StreamId {
 
     const TALLY_PREFIX: &str = "tally/";
 
+    const CALL_PREFIX: &str = "call/";
+
     pub fn new(name: impl AsRef<str>) -> Self {
         Self(name.as_ref().into())
     }
@@ -56,6 +58,14 @@ impl StreamId {
 
     pub fn is_tally(&self) -> bool {
         self.0.starts_with(Self::TALLY_PREFIX)
+    }
+
+    pub(crate) fn call(key: &str) -> Self {
+        Self::new([Self::CALL_PREFIX, key].concat())
+    }
+
+    pub(crate) fn is_call(&self) -> bool {
+        self.0.starts_with(Self::CALL_PREFIX)
     }
 
     pub fn as_str(&self) -> &str {

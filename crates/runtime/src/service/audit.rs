@@ -8,7 +8,10 @@ use macp_policy::gate::{Decision, PolicySet};
 use macp_types::Timestamp;
 
 use crate::{
-    kernel::{Aggregate, Extensions, Policies, Registry, Session, gate::Tally},
+    kernel::{
+        Aggregate, Extensions, Policies, Registry, Session,
+        gate::{RepeatedCall, Tally},
+    },
     keys::KeyLedger,
     log::{Fault, Head},
     store::{Expiring, IndexedStream, Scan, Store, StoreError, StreamIndex},
@@ -158,6 +161,7 @@ async fn replay_any(
         _ if stream.session_id().is_some() => replay::<Session>(store, modes, stored).await,
         _ if stream.decision_id().is_some() => replay::<Decision>(store, modes, stored).await,
         _ if stream.is_tally() => replay::<Tally>(store, modes, stored).await,
+        _ if stream.is_call() => replay::<RepeatedCall>(store, modes, stored).await,
         PolicySet::STREAM => replay::<PolicySet>(store, modes, stored).await,
         Policies::STREAM => replay::<Policies>(store, modes, stored).await,
         Extensions::STREAM => replay::<Extensions>(store, modes, stored).await,

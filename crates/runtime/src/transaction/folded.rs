@@ -28,6 +28,12 @@ pub(crate) struct Read<A> {
     pub(crate) now: Timestamp,
 }
 
+impl<A> Clone for Read<A> {
+    fn clone(&self) -> Self {
+        Self { folded: self.folded.clone(), now: self.now }
+    }
+}
+
 impl<A> Read<A> {
     /// Nothing if the stream does not exist.
     pub(crate) fn state(&self) -> Option<&A> {

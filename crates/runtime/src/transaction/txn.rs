@@ -117,6 +117,19 @@ impl Txn {
         Ok(reads)
     }
 
+    /// Reads one such stream, which seldom exists. It guesses as [`read_new`](Self::read_new) does, and takes no turn.
+    pub(crate) async fn read_last_or_new<A: Aggregate>(
+        &self,
+        stream: StreamId,
+    ) -> Result<Read<A>, Error> {
+        if self.is_first {
+            return self.read_new(stream).await;
+        }
+        let read = self.transactions.read_one(stream, None).await?;
+        self.remember(read.head().clone(), false, None);
+        Ok(read)
+    }
+
     async fn read_with<A: Aggregate>(
         &self,
         stream: StreamId,
@@ -213,7 +226,31 @@ impl Txn {
         read: &Read<A>,
         records: Vec<Record<A::Event>>,
     ) -> Result<(), Error> {
-        self.stage(read.head().stream(), read.state(), records)
+        self.stage(read.head().stream(), read.state(), records).map(drop)
+    }
+
+    /// The same, and gives the stream as it will be once this commits. `after` is its state then.
+    pub(crate) fn append_and_keep<A: Aggregate>(
+        &self,
+        read: &Read<A>,
+        records: Vec<Record<A::Event>>,
+        after: A,
+    ) -> Result<Read<A>, Error> {
+        let head = self.stage(read.head().stream(), read.state(), records)?;
+        Ok(Read { now: head.now(read.now), folded: Arc::new(Folded { head, state: Some(after) }) })
+    }
+
+    /// Reads a stream that an earlier transaction has [kept](Self::append_and_keep). The first attempt
+    /// guesses that it has not grown since, as [`read_new`](Self::read_new) does.
+    pub(crate) async fn read_again<A: Aggregate>(&self, kept: &Read<A>) -> Result<Read<A>, Error> {
+        if !self.is_first {
+            return self.read(kept.head().stream().clone()).await;
+        }
+        self.remember(kept.head().clone(), false, None);
+        Ok(Read {
+            now: kept.head().now(self.transactions.clock.now()),
+            folded: kept.folded.clone(),
+        })
     }
 
     pub(crate) fn append_to_registry<R: Registry>(
@@ -223,15 +260,16 @@ impl Txn {
     ) -> Result<(), Error> {
         let record =
             Record { at: self.transactions.clock.now(), actor: Some(actor.clone()), event };
-        self.stage(&StreamId::new(R::STREAM), Some(&*self.registry::<R>()?), vec![record])
+        self.stage(&StreamId::new(R::STREAM), Some(&*self.registry::<R>()?), vec![record]).map(drop)
     }
 
+    /// Gives the head after the records.
     fn stage<A: Aggregate>(
         &self,
         stream: &StreamId,
         state: Option<&A>,
         mut records: Vec<Record<A::Event>>,
-    ) -> Result<(), Error> {
+    ) -> Result<Head, Error> {
         let attempt = &mut *self.attempt.lock();
         let entry = attempt.entry(stream).filter(|entry| entry.write.records.is_empty());
         let entry = entry
@@ -256,6 +294,7 @@ impl Txn {
             ..assertion
         };
         if A::IS_CACHED {
+            let head = head.clone();
             entry.on_commit = Some(Box::new(move |transactions, cached| {
                 let known = cached.take().and_then(Cached::into_folded::<A>);
                 let mut state = known.and_then(|folded| folded.state);
@@ -274,7 +313,7 @@ impl Txn {
                 Ok(())
             }));
         }
-        Ok(())
+        Ok(head)
     }
 
     /// Keeps `value` beside a stream until one of its records erases it. Call it after appending to `stream`.

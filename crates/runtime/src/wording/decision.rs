@@ -89,6 +89,9 @@ pub(crate) fn reasons(view: &View) -> Vec<String> {
             "the policy lacks something that it needs to know, such as a role of the requester"
                 .to_owned()
         }
+        "tool-changed" if view.tool_definition.is_some() => {
+            "the tool's definition is no longer the one that the policy pins".to_owned()
+        }
         "rule-error" => "a rule of the policy could not be worked out".to_owned(),
         "override" if view.overrides.is_some() => "a person overrode the refusal".to_owned(),
         code => code.replace('-', " "),

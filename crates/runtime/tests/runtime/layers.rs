@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, fs, path::Path};
 
 const LAYERS: [(&str, &str); 6] = [
     ("wiring", "main lib cli server policy_files"),
-    ("skins", "console webhooks http grpc listener api client"),
+    ("skins", "console webhooks mcp http grpc listener api client"),
     ("services", "engine service"),
     ("transactions", "transaction"),
     ("store", "store"),

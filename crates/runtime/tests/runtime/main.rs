@@ -10,6 +10,7 @@ mod endurance;
 mod engine;
 mod faults;
 mod gate;
+mod gateway;
 mod history;
 mod http;
 mod identity;

@@ -7,13 +7,17 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::written::WrittenParameter;
-use crate::gate::{Decimal, words};
+use crate::gate::{Decimal, scalar::Digest, words};
 
 /// One tool's own declarations.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[schemars(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Tool {
+    /// Pins an MCP tool. Once its definition has another digest, the gateway hides it and its calls abstain.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<Digest>")]
+    pub definition: Option<String>,
     /// They add to the policy's `parameters`.
     #[serde(default)]
     #[schemars(extend("maxProperties" = 256, "propertyNames" = { "minLength": 1, "maxLength": 256 }))]

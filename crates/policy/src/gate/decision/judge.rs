@@ -6,7 +6,7 @@ use macp_types::{
     AgentId, Timestamp,
     gate::{
         Actor, Attempt, Ballot, ClaimRequest, DecisionEvent, Finding, GateCode, GateError,
-        OutcomeReport, OverrideRequest, RedeemRequest, Remark, Status,
+        OutcomeReport, OverrideRequest, RedeemRequest, Remark, RoundRequest, Status,
     },
     gate_ensure, gate_error,
 };
@@ -29,6 +29,7 @@ pub enum Command {
     OpenReview(Remark),
     CloseReview(Finding),
     Claim(ClaimRequest),
+    Continue(RoundRequest),
 }
 
 /// Everything outside a decision that judging depends on.
@@ -66,6 +67,7 @@ impl Decision {
             Command::Cancel(remark) => self.cancel(remark, context).map(Change::Record),
             Command::Redeem(request) => self.redeem(request, context),
             Command::Claim(request) => self.claim(request, context),
+            Command::Continue(request) => self.next_round(request, context),
             Command::Report(report) => self.report(report, context.caller),
             Command::Override(request) => self.overrule(request, context),
             Command::OpenReview(remark) => self.review(remark, context.now),

@@ -72,6 +72,8 @@ pub struct Decision {
     redemption: Option<Deed>,
     /// The hash of the key with which it was redeemed.
     attempt: Option<String>,
+    /// How often its tool has been called again, with answers that it asked for.
+    rounds: u32,
     outcome: Option<Reported>,
     overridden_by: Option<String>,
     reviews: Vec<Review>,
@@ -132,6 +134,7 @@ impl Decision {
             cancellation: None,
             redemption: None,
             attempt: None,
+            rounds: 0,
             outcome: None,
             overridden_by: None,
             reviews: Vec::new(),
@@ -205,6 +208,7 @@ impl Decision {
                 self.claim = Some((deed(Vec::new(), String::new()), attempt))
             }
             DecisionEvent::Forgotten { reason } => self.forgotten = Some(deed(Vec::new(), reason)),
+            DecisionEvent::Continued { round } => self.rounds = round,
             _ => return Err(FoldError::UnknownEvent),
         }
         self.changed = at;

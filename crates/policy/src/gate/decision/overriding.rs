@@ -19,6 +19,11 @@ impl Decision {
         let origin = terms.policy.as_ref().filter(|_| policy.allowed);
         let origin = origin
             .ok_or_else(|| gate_error!(OverrideNotAllowed, "the policy allows no override"))?;
+        gate_ensure!(
+            !self.is_of_changed_tool(),
+            OverrideNotAllowed,
+            "the tool has changed, so the call's arguments were not kept; review the tool, and pin it again"
+        );
         let roles = context.caller.roles_among(policy.roles());
         gate_ensure!(
             !roles.is_empty(),

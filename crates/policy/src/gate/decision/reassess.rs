@@ -60,7 +60,9 @@ impl Decision {
         self.approvals.iter().all(|approval| {
             fillable(&self.deputies, approval)
                 .is_subset(&fillable(&policy.document.deputies, approval))
-        }) && ruling.verdict == record.decision
+        }) && !policy
+            .is_changed(&self.terms.action.tool_ref, self.addendum.tool_definition.as_deref())
+            && ruling.verdict == record.decision
             && ruling.required_approvals.len() == record.required_approvals.len()
             && ruling
                 .required_approvals

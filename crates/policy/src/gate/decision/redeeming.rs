@@ -1,12 +1,18 @@
 //! Using a permission: redeeming it, claiming a Commitment's action, and reporting how it went.
 
 use super::{Change, Context, Decision};
-use crate::gate::Caller;
+use crate::gate::{Caller, KeyedHash};
 use macp_types::{
     Timestamp,
-    gate::{Actor, ClaimRequest, DecisionEvent, GateError, OutcomeReport, RedeemRequest, Status},
+    gate::{
+        Action, Actor, ClaimRequest, DecisionEvent, GateError, OutcomeReport, RedeemRequest,
+        RoundRequest, Status,
+    },
     gate_ensure, gate_error,
 };
+
+/// Each further round of a tool's call is a record.
+const MAX_ROUNDS: u32 = 64;
 
 impl Decision {
     pub(super) fn redeem(
@@ -29,11 +35,67 @@ impl Decision {
             "only the session's Commitment redeems this decision"
         );
         self.check_redeemable(context.now, context.superseded)?;
-        if !identical {
-            return Err(gate_error!(ActionMismatch, "this is not the action that was decided")
-                .at("/action"));
-        }
+        check_identical(identical)?;
         Ok(Change::Record(DecisionEvent::Redeemed { attempt }))
+    }
+
+    /// Refuses a tool's call that names this decision, unless it is the call that the decision is about.
+    pub fn check_is_of_call(
+        &self,
+        requester: &Actor,
+        action: &Action,
+        key: &dyn KeyedHash,
+    ) -> Result<(), GateError> {
+        gate_ensure!(
+            self.is_call_by(requester),
+            NotFound,
+            "no decision {} about a call of yours",
+            self.id()
+        );
+        check_identical(self.is_about(action, key))
+    }
+
+    /// Whether it is about a tool's call that `requester` made.
+    pub fn is_call_by(&self, requester: &Actor) -> bool {
+        self.addendum.tool_definition.is_some() && self.terms.requester == *requester
+    }
+
+    /// The redemption by a live call of its tool, if it can have one. No retry can replay that.
+    pub fn redeem_by_call(&self, now: Timestamp, superseded: bool) -> Option<DecisionEvent> {
+        self.check_redeemable(now, superseded)
+            .ok()
+            .map(|()| DecisionEvent::Redeemed { attempt: None })
+    }
+
+    pub(super) fn next_round(
+        &self,
+        request: &RoundRequest,
+        context: Context<'_>,
+    ) -> Result<Change, GateError> {
+        self.check_round(request.round, context.caller.actor)?;
+        self.check_not_halted(context)?;
+        check_identical(self.is_about(&request.action, context.key))?;
+        Ok(Change::Record(DecisionEvent::Continued { round: request.round }))
+    }
+
+    pub(in crate::gate) fn check_round(&self, round: u32, by: &Actor) -> Result<(), GateError> {
+        gate_ensure!(
+            self.is_call_by(by) && self.is_redeemed_by(by),
+            NotPermitted,
+            "only a tool's call that its requester has redeemed has further rounds"
+        );
+        gate_ensure!(self.outcome.is_none(), DecisionClosed, "the call has ended");
+        gate_ensure!(
+            round > self.rounds,
+            AlreadyRedeemed,
+            "round {round} of the call has been used"
+        );
+        gate_ensure!(
+            round == self.rounds + 1 && round <= MAX_ROUNDS,
+            NotPermitted,
+            "a call has up to {MAX_ROUNDS} further rounds, each after the one before"
+        );
+        Ok(())
     }
 
     /// The checks of a redemption that concern neither the caller nor the action.
@@ -146,4 +208,10 @@ impl Decision {
     fn is_redeemed_by(&self, actor: &Actor) -> bool {
         self.redemption.as_ref().is_some_and(|deed| deed.by.as_ref() == Some(actor))
     }
+}
+
+fn check_identical(is_identical: bool) -> Result<(), GateError> {
+    let mismatch =
+        || gate_error!(ActionMismatch, "this is not the action that was decided").at("/action");
+    if is_identical { Ok(()) } else { Err(mismatch()) }
 }

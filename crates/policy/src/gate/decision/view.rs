@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use macp_types::gate::{Temporary, View};
+use macp_types::gate::{CallAnswer, Temporary, Utc, View};
 
 use super::Decision;
 use crate::gate::{KeyedHash, temporary::TemporaryValues};
@@ -24,12 +24,30 @@ impl Decision {
         view.would_be.clone_from(&self.addendum.would_be);
         view.temporary = self.addendum.forget_utc.map(|at| Temporary::new(at, self.forgotten));
         view.deputies = self.deputies;
+        view.tool_definition.clone_from(&self.addendum.tool_definition);
         view.kept_under = self.kept_under.into_iter().next_back().map(|(version, _)| version);
         view.claim = self.claim.map(|(deed, _)| deed);
         view
     }
 
-    /// The same for a reader, with what the store has kept beside its [holder](Self::temporary_holder).
+    /// What the gateway tells a caller of it. It grants nothing.
+    pub fn call_answer(&self) -> CallAnswer {
+        let record = &self.terms.record;
+        let mut answer =
+            CallAnswer::new(self.id().to_owned(), self.status, Utc(self.terms.expires()));
+        answer.reason_codes.clone_from(&record.reason_codes);
+        answer.reason = self
+            .rejection
+            .iter()
+            .chain(&self.cancellation)
+            .map(|deed| deed.reason.as_str())
+            .collect();
+        answer.approver_roles =
+            record.required_approvals.iter().map(|seats| seats.role.clone()).collect();
+        answer
+    }
+
+    /// The view for a reader, with what the store has kept beside its [holder](Self::temporary_holder).
     pub fn into_view_with(
         self,
         superseded: bool,

@@ -28,6 +28,12 @@ pub(super) fn follows(decision: &Decision, entry: &Entry) -> Result<(), String> 
                 .check_claimable()
                 .map_err(|error| format!("was not permitted: {}", error.message));
         }
+        DecisionEvent::Continued { round } => {
+            let by = entry.actor.as_ref().ok_or("has no author")?;
+            return decision
+                .check_round(*round, by)
+                .map_err(|error| format!("was not permitted: {}", error.message));
+        }
         DecisionEvent::Forgotten { .. } => {
             let is_closed = !decision.status().is_open() && decision.forgotten().is_none();
             return require(

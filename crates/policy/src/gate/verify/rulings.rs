@@ -2,9 +2,10 @@
 
 use super::{Verifier, events::judged, require};
 use crate::gate::{
-    Change, Circumstances, Command, Decision, Entry, Policy,
+    Change, Circumstances, Command, Decision, Entry, Policy, Ruling,
     parameters::{Declarations, is_valid_as_shown},
     terms,
+    tool_call::TOOL_CHANGED,
 };
 use macp_types::{
     Timestamp,
@@ -30,7 +31,14 @@ impl Verifier {
         let policy = terms.policy.as_ref().map(|origin| self.policy(&origin.digest)).transpose()?;
         let is_invalid =
             addendum.would_be.as_ref().is_some_and(|would_be| would_be.decision == Answer::Invalid);
-        let ruling = policy.filter(|_| !is_invalid).map(|policy| policy.rule_on(&record.inputs));
+        let seen = addendum.tool_definition.as_deref();
+        let is_changed =
+            policy.is_some_and(|policy| policy.is_changed(&terms.action.tool_ref, seen));
+        let ruling = if is_changed {
+            Some(Ruling::abstain(TOOL_CHANGED))
+        } else {
+            policy.filter(|_| !is_invalid).map(|policy| policy.rule_on(&record.inputs))
+        };
         let (derived, reader_roles, added) = terms::derive(
             policy,
             &record.decision_id,
@@ -66,7 +74,7 @@ impl Verifier {
             now: Some(entry.at),
             totals: &addendum.tallies,
         };
-        let follows = if is_invalid {
+        let follows = if is_invalid || is_changed {
             terms.action.parameters.is_empty() && record.inputs.is_empty()
         } else {
             is_valid_as_shown(declared, &terms.action.parameters)

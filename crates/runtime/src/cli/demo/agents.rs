@@ -1,4 +1,4 @@
-//! The demo's two agents. They are ordinary MACP clients, and know nothing of the gate's API.
+//! The two agents of the refund. They are ordinary MACP clients, and know nothing of the gate's API.
 
 use anyhow::Context;
 use macp_types::{

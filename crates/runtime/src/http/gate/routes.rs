@@ -8,7 +8,7 @@ use macp_types::{
     canonical::Codec,
     gate::{
         Ask, DecisionPage, GateError, HaltRequest, OverrideRequest, PolicyDocument, PolicyView,
-        PublishOptions, Remark, SessionPage, View,
+        PublishOptions, Remark, SessionPage, ToolCall, ToolOffer, View,
     },
     gate_ensure, gate_error,
 };
@@ -60,7 +60,7 @@ const LISTING: [(&str, &str); 6] = [
 ];
 
 pub(super) fn all() -> impl Iterator<Item = Route> {
-    policies().into_iter().chain(decisions()).chain(halts()).chain(archive())
+    policies().into_iter().chain(decisions()).chain(tool_calls()).chain(halts()).chain(archive())
 }
 
 fn policies() -> Vec<Route> {
@@ -198,6 +198,48 @@ fn decisions() -> Vec<Route> {
             "Close the open review with a finding",
             Command::CloseReview,
         ),
+    ]
+}
+
+/// What `macp mcp` asks.
+fn tool_calls() -> Vec<Route> {
+    vec![
+        post(
+            "/tools",
+            "coverTools",
+            "Which of an MCP server's tools the active policies cover",
+            async |request| {
+                request.engine().decisions.covered_tools(&request.caller, &request.parse()?).await
+            },
+        )
+        .body::<ToolOffer>(),
+        Route {
+            payloads: 2,
+            ..post(
+                "/tool-calls",
+                "callTool",
+                "Find or make the decision for a live call, and redeem it if it permits the call",
+                async |request| {
+                    request.engine().call_tool(&request.caller, &request.parse()?).await
+                },
+            )
+            .body::<ToolCall>()
+        },
+        get(
+            "/decisions/{id}/tool-call",
+            "getToolCall",
+            "The whole action of one of the caller's own calls, if it was kept",
+            async |request| request.engine().decisions.recall(&request.caller, request.id()).await,
+        ),
+        Route {
+            payloads: 2,
+            ..command(
+                "/decisions/{id}/round",
+                "continueToolCall",
+                "Use one further round of a redeemed call",
+                Command::Continue,
+            )
+        },
     ]
 }
 

@@ -38,8 +38,12 @@ impl Aggregate for Decision {
         let after = after.ok_or(Fault::Missing)?;
         let is_refusal = |entry: &Entry| matches!(entry.event, DecisionEvent::Refused { .. });
         let announced = !entries.iter().all(is_refusal);
+        let is_after_use = |entry: &Entry| {
+            matches!(entry.event, DecisionEvent::Outcome { .. } | DecisionEvent::Continued { .. })
+        };
+        let is_indexed = announced && !entries.iter().all(is_after_use);
         Ok(Effects {
-            index: announced.then(|| index::update(before, &after)),
+            index: is_indexed.then(|| index::update(before, &after)),
             announced,
             replaces_history: false,
             erases_attachment: entries

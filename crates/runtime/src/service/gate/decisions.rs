@@ -7,12 +7,12 @@ use macp_policy::gate::{
     Change, Command, Context, Decision, Edition, Made, PolicySet, Question, Standing, decision_id,
 };
 use macp_types::{
-    AgentId, Problems, Timestamp,
+    AgentId, Pointer, Problems, Timestamp,
     gate::{Ask, DecisionEvent, GateError, Status, View},
     gate_ensure, gate_error,
 };
 
-use super::OpenDecisions;
+use super::{OpenDecisions, named, versions::Compiled};
 use crate::{
     auth::Identity,
     keys::Keys,
@@ -53,12 +53,7 @@ impl Decisions {
     ) -> Result<(View, bool), GateError> {
         let request = &ask.request;
         let (action, requester) = (&request.action, caller.at_gate());
-        if !requester.has_tenant(&action.tenant_ref) {
-            let (tenant, sender) = (&action.tenant_ref, caller.sender());
-            let refusal =
-                gate_error!(Forbidden, "{} is not among the `tenants` of {}", tenant, sender);
-            return Err(refusal.at("/action/tenantRef"));
-        }
+        check_tenant(caller, &action.tenant_ref, "/action/tenantRef")?;
         self.rates.count_request(caller)?;
         let Transactions { store, metrics, .. } = &*self.transactions;
         let id =
@@ -80,19 +75,13 @@ impl Decisions {
                 decision_id: id,
                 action,
                 justification: ask.justification.as_deref(),
+                tool_definition: None,
                 requester,
                 session: None,
                 now: read.now,
                 totals,
             };
-            let policy = policy.as_ref().map(|(policy, origin)| (&**policy, origin.clone()));
-            let Made { decision, entries, temporary } =
-                question.answer(policy, &*self.keys).map_err(|problems| {
-                    problems
-                        .into_iter()
-                        .map(|problem| problem.under("/action"))
-                        .collect::<Problems>()
-                })?;
+            let Made { decision, entries, temporary } = self.answer(question, policy)?;
             if read.state().is_some() {
                 let conflict =
                     gate_error!(IdempotencyConflict, "the key was used for another action");
@@ -107,6 +96,18 @@ impl Decisions {
             metrics.decided(decision.terms().record.decision);
         }
         Ok((self.present(decision, superseded).await?, is_new))
+    }
+
+    pub(super) fn answer(
+        &self,
+        question: Question<'_>,
+        policy: Option<Compiled>,
+    ) -> Result<Made, Problems> {
+        let (policy, origin) = policy.unzip();
+        let made = question.answer(policy.as_deref().zip(origin), &*self.keys);
+        made.map_err(|problems| {
+            problems.into_iter().map(|problem| problem.under("/action")).collect()
+        })
     }
 
     pub(crate) async fn view(&self, caller: &Identity, id: &str) -> Result<View, GateError> {
@@ -160,9 +161,32 @@ impl Decisions {
         command: &Command,
     ) -> Result<View, GateError> {
         self.rates.count_request(caller)?;
+        let (decision, superseded, replayed) = self.carry_out(caller, id, None, command).await?;
+        let mut view = self.present(decision, superseded).await?;
+        view.replayed = replayed;
+        Ok(view)
+    }
+
+    /// With the decision comes whether it is superseded, and for a grant whether that is a retry's.
+    /// `kept` is the decision as one of the caller's own transactions left it, which saves a read.
+    pub(super) async fn carry_out(
+        &self,
+        caller: &Identity,
+        id: &str,
+        kept: Option<&Read<Decision>>,
+        command: &Command,
+    ) -> Result<(Decision, bool, Option<bool>), GateError> {
         let _turn = self.transactions.lock(&StreamId::decision(id)).await;
         let outcome = self.transactions.run(|txn| async move {
-            let (read, decision) = readable(&self.open, &txn, caller, id).await?;
+            let (read, decision) = match kept {
+                Some(kept) => {
+                    let read = txn.read_again(kept).await?;
+                    self.open.record_due(&txn, &read).await?;
+                    let decision = named(&read)?.clone();
+                    (read, decision)
+                }
+                None => readable(&self.open, &txn, caller, id).await?,
+            };
             let surroundings = self.surroundings(&txn, &decision).await?;
             let judged = decision.judge(command, self.context(&surroundings, caller, read.now));
             let is_grant = matches!(command, Command::Redeem(_) | Command::Claim(_));
@@ -214,10 +238,7 @@ impl Decisions {
             };
             Ok::<_, GateError>(after.map(|after| (after, surroundings.superseded, replayed)))
         });
-        let (decision, superseded, replayed) = outcome.await??;
-        let mut view = self.present(decision, superseded).await?;
-        view.replayed = replayed;
-        Ok(view)
+        outcome.await?
     }
 
     /// What would come of each of `commands` now. Nothing is recorded.
@@ -298,4 +319,13 @@ pub(super) async fn readable(
     let decision =
         read.state().filter(|decision| decision.is_readable_by(caller.at_gate())).cloned();
     Ok((read, decision.ok_or_else(missing)?))
+}
+
+/// `path` is where the request names the tenant.
+pub(super) fn check_tenant(caller: &Identity, tenant: &str, path: &str) -> Result<(), GateError> {
+    let refusal = || {
+        gate_error!(Forbidden, "{} is not among the `tenants` of {}", tenant, caller.sender())
+            .at(Pointer::new(path))
+    };
+    if caller.at_gate().has_tenant(tenant) { Ok(()) } else { Err(refusal()) }
 }

@@ -12,6 +12,7 @@ mod pending;
 mod policies;
 mod redemptions;
 mod tallies;
+mod tool_calls;
 mod versions;
 mod views;
 

@@ -3,6 +3,7 @@
 mod budgets;
 mod compatibility;
 mod faults;
+mod gateway;
 mod nodes;
 mod store;
 

@@ -1,0 +1,211 @@
+//! `macp policy draft`: a first policy for a tool server, from what that says of its tools.
+
+mod parameters;
+mod yaml;
+
+use std::{
+    collections::BTreeMap,
+    fmt::{self, Write},
+    sync::Arc,
+};
+
+use anyhow::{Context, bail, ensure};
+use async_trait::async_trait;
+use macp_types::gate::{CoveredTools, GateError, TOOL_CALL};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+
+use super::{
+    gate::Gate,
+    outlet::Inlet,
+    relay::{Answer, Question},
+    settings::{Address, Rules},
+    wire::{Message, Method, Object, Revision, RpcError},
+    wrapper::Host,
+};
+use parameters::Fields;
+use yaml::{comment, scalar};
+
+/// A tool, as a caller of the gateway would be shown it.
+struct Tool {
+    tool_ref: String,
+    digest: String,
+    definition: Value,
+    parameters: Fields,
+    is_allowed: bool,
+}
+
+/// Stands in for the gate: it covers every tool, and notes the digests that the relay has seen.
+#[derive(Default)]
+struct Survey(Mutex<BTreeMap<String, String>>);
+
+#[async_trait]
+impl Gate for Survey {
+    async fn ask(&self, question: &Question) -> Result<Answer, GateError> {
+        let mut covered = CoveredTools::default();
+        if let Question::Cover(offer) = question {
+            covered.tool_refs.extend(offer.tools.keys().cloned());
+            self.0.lock().clone_from(&offer.tools);
+        }
+        Ok(Answer::Covered(covered))
+    }
+}
+
+/// The policy, in YAML.
+pub(crate) async fn draft(
+    rules: Rules,
+    address: Address,
+    allows_reading: bool,
+) -> anyhow::Result<String> {
+    let survey = Arc::new(Survey::default());
+    let (mut host, mut inlet) = Host::new(rules.clone(), address, survey.clone(), String::new())?;
+    let listed = list(&mut host, &mut inlet).await;
+    host.leave().await;
+    let tool = |definition: Value| {
+        let tool_ref = rules.tool_ref(definition.get("name")?.as_str()?);
+        let is_read_only =
+            definition.pointer("/annotations/readOnlyHint") == Some(&Value::Bool(true));
+        let (digest, parameters) = (
+            survey.0.lock().get(&tool_ref)?.clone(),
+            Fields::of(definition.get("inputSchema").unwrap_or(&Value::Null)),
+        );
+        // In a scope, `*` would stand for every tool.
+        (!tool_ref.contains('*')).then_some(Tool {
+            tool_ref,
+            digest,
+            definition,
+            parameters,
+            is_allowed: allows_reading && is_read_only,
+        })
+    };
+    let tools: Vec<_> = listed?.into_iter().filter_map(tool).collect();
+    ensure!(!tools.is_empty(), "the tool server has no tool that the gateway can serve");
+    let mut text = String::new();
+    write_tools(&mut text, &rules, &tools)?;
+    write_rules(&mut text, &tools)?;
+    Ok(text)
+}
+
+/// Some servers have further tools for a client that can be asked, so this says that it can.
+async fn list(host: &mut Host, inlet: &mut Inlet) -> anyhow::Result<Vec<Value>> {
+    let capabilities =
+        json!({ "sampling": {}, "elicitation": { "form": {}, "url": {} }, "roots": {} });
+    let greeting = json!({ "protocolVersion": Revision::LAST_WITH_SESSIONS.name(), "capabilities": capabilities });
+    let mut result = Object::default();
+    for (id, method, params) in
+        [(1, Method::Initialize, Object::of(&greeting)), (2, Method::ListTools, Object::default())]
+    {
+        host.receive(Message::request(id, method.name(), params));
+        result = loop {
+            let outgoing = inlet.next().await.context("the tool server has gone")?;
+            let message = Message::parse(&outgoing.line).unwrap_or_default();
+            match message.rest.read::<RpcError>("error") {
+                Some(error) => bail!(error.message),
+                None if outgoing.is_last() => break message.rest.object("result"),
+                None if message.is("roots/list") => {
+                    host.receive(Message::result(message.id, &json!({ "roots": [] })))
+                }
+                None if message.is_request() => host.receive(Message::error(
+                    message.id,
+                    &RpcError::internal("nobody is here to answer"),
+                )),
+                None => {}
+            }
+        };
+    }
+    result.read("tools").context("the tools' definitions cannot be read")
+}
+
+fn write_tools(out: &mut String, rules: &Rules, tools: &[Tool]) -> fmt::Result {
+    writeln!(
+        out,
+        "# A draft for the MCP server {}. Review it, and then publish it with `macp policy publish`.",
+        rules.name
+    )?;
+    writeln!(
+        out,
+        "policyId: {}\npolicyVersion: \"1\"\n",
+        scalar(&format!("{}-{}", rules.tenant, rules.name))
+    )?;
+    writeln!(out, "# A tool that is not named here is hidden, and cannot be called.")?;
+    writeln!(
+        out,
+        "scope:\n  taskTypes: [{TOOL_CALL}]\n  tenantRefs: [{}]\n  toolRefs:",
+        scalar(&rules.tenant)
+    )?;
+    tools.iter().try_for_each(|tool| writeln!(out, "    - {}", scalar(&tool.tool_ref)))?;
+    writeln!(
+        out,
+        "\n# Models read these descriptions as instructions, so read them too. Each `definition` pins one,"
+    )?;
+    writeln!(
+        out,
+        "# with its tool's schemas: once any of that changes, the tool is hidden until it is pinned again."
+    )?;
+    writeln!(
+        out,
+        "# To judge a string as a `path`, an `email` or a `url`, give it that type, and an input with `classes`."
+    )?;
+    writeln!(out, "tools:")?;
+    for (index, tool) in tools.iter().enumerate() {
+        out.extend((index > 0).then_some('\n'));
+        for key in ["title", "description"] {
+            comment(out, 2, tool.definition.get(key).and_then(Value::as_str).unwrap_or_default())?;
+        }
+        writeln!(out, "  {}:\n    definition: {}", scalar(&tool.tool_ref), tool.digest)?;
+        tool.parameters.write_parameters(out, 4)?;
+    }
+    Ok(())
+}
+
+fn write_rules(out: &mut String, tools: &[Tool]) -> fmt::Result {
+    const CLASSES: [(bool, &str, &str, &str); 2] = [
+        (true, "read-only", "allow", ""),
+        (
+            false,
+            "needs-approval",
+            "approval-required",
+            "    requiredApprovals: [{ role: approver, count: 1, separationOfDuties: true }]\n",
+        ),
+    ];
+    let example = |is_allowed| tools.iter().find(|tool| tool.is_allowed == is_allowed);
+    let classes: Vec<_> =
+        CLASSES.iter().filter_map(|class| Some((class, example(class.0)?))).collect();
+    if example(true).is_some() {
+        writeln!(
+            out,
+            "\n# That a tool is read-only is only its server's word. Reading a secret can do harm too."
+        )?;
+    } else {
+        writeln!(
+            out,
+            "\n# To let a tool run without approval, give it another value here, and a rule that allows that."
+        )?;
+    }
+    writeln!(out, "inputs:\n  access:\n    from: tool\n    values:")?;
+    for tool in tools {
+        let class =
+            CLASSES.iter().find(|class| class.0 == tool.is_allowed).map_or("", |class| class.1);
+        writeln!(out, "      {}: {class}", scalar(&tool.tool_ref))?;
+    }
+    writeln!(out, "\nrules:")?;
+    for ((_, name, decision, seats), _) in &classes {
+        write!(
+            out,
+            "  - id: {name}\n    when: context.access == \"{name}\"\n    decision: {decision}\n    reasonCodes: [{name}]\n{seats}"
+        )?;
+    }
+    writeln!(
+        out,
+        "\n# How long a call can wait for approval, and how long a rejection holds.\nexpiresAfterSeconds: 3600\n\ntests:"
+    )?;
+    for ((_, name, decision, _), tool) in &classes {
+        let parameters = yaml::flow(&tool.parameters.example());
+        writeln!(
+            out,
+            "  - name: {name}\n    toolRef: {}\n    parameters: {parameters}\n    expect: {decision}",
+            scalar(&tool.tool_ref)
+        )?;
+    }
+    Ok(())
+}

@@ -1,0 +1,339 @@
+//! The connection to the tool server: finding out what it speaks, sending to it, and losing it.
+
+use std::collections::BTreeSet;
+
+use http::{HeaderMap, HeaderValue};
+use macp_types::Timestamp;
+use serde_json::{Map, Value};
+
+use super::{Catalog, Exchange, Failure, Output, Relay, Stage, ToServer};
+use crate::mcp::wire::{Level, Message, Method, Object, Revision, RpcError, headers, meta, notice};
+
+/// A server with sessions may say nothing to `server/discover`.
+const PROBE_MS: i64 = 3000;
+/// For a handshake or a page of tools, unless the timeout of calls is shorter. `npx` may have to download first.
+const CHORE_MS: i64 = 60_000;
+/// After a failure to connect, requests fail at once for this long, so that they start no child each.
+const PAUSE_MS: i64 = 1000;
+
+pub(super) enum Link {
+    Closed,
+    Paused(Timestamp, Failure),
+    /// With the handshakes that are left to try, the next one last.
+    Opening(Vec<Method>),
+    Open(Box<Peer>),
+}
+
+/// A server that has answered the handshake.
+pub(super) struct Peer {
+    /// Which may be one that is not known.
+    revision: String,
+    /// The result of the handshake.
+    pub(super) introduction: Object,
+    pub(super) capabilities: Map<String, Value>,
+    /// What it has been asked to report.
+    pub(super) log_level: Option<Level>,
+    pub(super) uris: BTreeSet<String>,
+    /// When to compare that with what callers wish for.
+    pub(super) review_at: Timestamp,
+}
+
+/// A request that the relay makes for itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Chore {
+    Handshake(Method),
+    ReadTools,
+    /// Callers' requests wait for it, so that they miss nothing that it turns on.
+    Wish,
+    Listen {
+        is_acknowledged: bool,
+    },
+}
+
+impl Link {
+    pub(super) fn peer(&self) -> Option<&Peer> {
+        if let Self::Open(peer) = self { Some(peer) } else { None }
+    }
+
+    pub(super) fn peer_mut(&mut self) -> Option<&mut Peer> {
+        if let Self::Open(peer) = self { Some(peer) } else { None }
+    }
+
+    pub(super) fn is_stateless(&self) -> bool {
+        self.peer().is_some_and(Peer::is_stateless)
+    }
+}
+
+impl Peer {
+    fn new(handshake: Method, answer: &Message) -> Option<Self> {
+        let introduction: Object = answer.rest.read("result")?;
+        let revision = match handshake {
+            Method::Discover => {
+                let supported: Vec<String> = introduction.read("supportedVersions")?;
+                supported.into_iter().find(|name| name == Revision::STATELESS.name())?
+            }
+            _ => introduction
+                .read::<String>("protocolVersion")
+                .filter(|name| name != Revision::STATELESS.name())?,
+        };
+        let capabilities = introduction.read("capabilities").unwrap_or_default();
+        Some(Self {
+            revision,
+            introduction,
+            capabilities,
+            log_level: None,
+            uris: BTreeSet::new(),
+            review_at: Timestamp::MIN,
+        })
+    }
+
+    pub(super) fn is_stateless(&self) -> bool {
+        self.revision == Revision::STATELESS.name()
+    }
+
+    pub(super) fn has(&self, capability: &str, feature: &str) -> bool {
+        self.capabilities.get(capability).and_then(|features| features.get(feature))
+            == Some(&Value::Bool(true))
+    }
+}
+
+impl Relay {
+    /// Whether requests can go to the server now. If not, it sees to that.
+    pub(super) fn prepare_link(&mut self) -> Result<bool, Failure> {
+        match &self.link {
+            Link::Paused(until, failure) if self.now < *until => return Err(failure.clone()),
+            Link::Closed | Link::Paused(..) => {
+                // A server that speaks both is spoken to as its caller speaks, so nothing needs translating.
+                let probes = self.greeting.revision.is_stateless() && !self.expects_sessions;
+                let order = if probes {
+                    [Method::Initialize, Method::Discover]
+                } else {
+                    [Method::Discover, Method::Initialize]
+                };
+                self.link = Link::Opening(order.into());
+                self.outputs.push(Output::Connect);
+                self.next_handshake();
+            }
+            Link::Opening(_) => {}
+            Link::Open(_) => self.pass_on_wishes(),
+        }
+        let is_awaited =
+            |chore: &Chore| matches!(chore, Chore::Wish | Chore::Listen { is_acknowledged: false });
+        Ok(self.link.peer().is_some() && !self.chores.values().any(|(chore, _)| is_awaited(chore)))
+    }
+
+    /// False if none is left.
+    fn next_handshake(&mut self) -> bool {
+        let Link::Opening(left) = &mut self.link else { return false };
+        let Some(method) = left.pop() else { return false };
+        let (patience, revision) = match method {
+            Method::Discover if !left.is_empty() => (PROBE_MS, Revision::STATELESS),
+            Method::Discover => (self.chore_ms(), Revision::STATELESS),
+            _ => (self.chore_ms(), self.greeting.revision.min(Revision::LAST_WITH_SESSIONS)),
+        };
+        let params = if revision.is_stateless() {
+            Object::default()
+        } else {
+            Object::of(&self.greeting).with("protocolVersion", revision.name())
+        };
+        let id = self.next_number();
+        self.chores.insert(id, (Chore::Handshake(method), self.now.plus(patience)));
+        self.send_as(
+            revision.is_stateless().then(|| revision.name()),
+            Message::request(id, method.name(), params),
+            HeaderMap::new(),
+        );
+        true
+    }
+
+    pub(super) fn chore_ms(&self) -> i64 {
+        CHORE_MS.min(self.timeout().since(self.now))
+    }
+
+    pub(super) fn begin_chore(
+        &mut self,
+        chore: Chore,
+        method: Method,
+        params: Object,
+        patience_ms: i64,
+    ) {
+        let id = self.next_number();
+        self.chores.insert(id, (chore, self.now.plus(patience_ms)));
+        self.send(Message::request(id, method.name(), params));
+    }
+
+    pub(super) fn finish_chore(&mut self, chore: Chore, answer: Result<Message, Failure>) {
+        match chore {
+            Chore::Handshake(method) => self.on_handshake(method, answer),
+            Chore::ReadTools => self.on_page_of_tools(answer),
+            Chore::Wish => self.wake(),
+            Chore::Listen { .. } => self.on_listening_ended(),
+        }
+    }
+
+    fn on_handshake(&mut self, method: Method, answer: Result<Message, Failure>) {
+        let Link::Opening(left) = &mut self.link else { return };
+        let Some(peer) = answer.as_ref().ok().and_then(|answer| Peer::new(method, answer)) else {
+            // A server that was slow to start has taken the probe after all, and now speaks only that.
+            let code = answer.as_ref().ok().and_then(Message::error_code);
+            if method == Method::Initialize
+                && left.is_empty()
+                && code == Some(RpcError::UNKNOWN_REVISION)
+            {
+                left.push(Method::Discover);
+            }
+            if !self.next_handshake() {
+                let refused =
+                    || Failure::not_run(format!("the tool server refused `{}`", method.name()));
+                self.fail_to_open(&answer.err().unwrap_or_else(refused));
+            }
+            return;
+        };
+        let was_probed = left.is_empty() || self.expects_sessions;
+        self.expects_sessions = was_probed && !peer.is_stateless();
+        self.outputs.push(Output::Connected { needs_sessions: self.expects_sessions });
+        let headers = version_header(Some(&peer.revision));
+        self.link = Link::Open(Box::new(peer));
+        if method == Method::Initialize {
+            self.send(Message::notice(notice::INITIALIZED, Object::default()));
+            self.outputs.push(Output::ToServer(ToServer::OpenStream(headers)));
+        }
+        self.pass_on_wishes();
+        self.wake();
+    }
+
+    fn fail_to_open(&mut self, failure: &Failure) {
+        self.close();
+        self.link = Link::Paused(self.now.plus(PAUSE_MS), Failure::not_run(&failure.cause));
+        self.wake();
+    }
+
+    pub(super) fn on_disconnected(&mut self, failure: &Failure) {
+        if let Link::Opening(left) = &self.link {
+            // Some servers with sessions crash on any other first request than `initialize`.
+            if left.is_empty() {
+                return self.fail_to_open(failure);
+            }
+            self.chores.clear();
+            self.outputs.push(Output::Connect);
+            self.next_handshake();
+            return;
+        }
+        self.close();
+        let is_lost = |exchange: &Exchange| match exchange.stage {
+            Stage::Forwarded(_) | Stage::Parked { early_answer: None, .. } => true,
+            Stage::AwaitsServer => exchange.has_reconnected,
+            _ => false,
+        };
+        for exchange in self.take_all(is_lost) {
+            self.give_up(exchange, failure);
+        }
+        for mut exchange in self.take_all(Exchange::awaits_server) {
+            exchange.has_reconnected = true;
+            self.advance(exchange);
+        }
+    }
+
+    /// The next request connects again.
+    pub(super) fn close(&mut self) {
+        (self.link, self.catalog) = (Link::Closed, Catalog::default());
+        self.chores.clear();
+        self.forwarded.clear();
+        self.asked.retain(|_, asked| asked.outlives_connection());
+        self.outputs.push(Output::Disconnect);
+    }
+
+    /// Gives up on chores that are late, and on a connection that nobody uses.
+    pub(super) fn tend_link(&mut self) {
+        let now = self.now;
+        while let Some((&id, &(chore, _))) =
+            self.chores.iter().find(|(_, (_, deadline))| *deadline <= now)
+        {
+            let failure = Failure::unknown(format!(
+                "the tool server did not answer in {} s",
+                self.chore_ms() / 1000
+            ));
+            match chore {
+                // It would not answer a call either. A new one may.
+                Chore::ReadTools => self.on_disconnected(&failure),
+                Chore::Listen { .. } => self.on_acknowledged(id),
+                Chore::Handshake(_) | Chore::Wish => {
+                    self.outputs.push(Output::ToServer(ToServer::Abort(id)));
+                    self.on_server_answer(id, Err(failure));
+                }
+            }
+        }
+        // Such a connection was one session's own.
+        let is_orphaned = self.greeting.can_be_asked()
+            && !self.greeting.revision.is_stateless()
+            && self.sessions.is_empty();
+        let has_lapsed = |since: Timestamp| {
+            self.setting.idle_ms.is_some_and(|idle_ms| now.since(since) >= idle_ms)
+                && !self.is_watched()
+        };
+        match &self.link {
+            Link::Paused(until, _) if *until <= now => self.link = Link::Closed,
+            Link::Opening(_) if self.is_stopping => self.close(),
+            Link::Open(_)
+                if self
+                    .idle_since()
+                    .is_some_and(|since| self.is_stopping || is_orphaned || has_lapsed(since)) =>
+            {
+                self.close()
+            }
+            Link::Open(_) => self.pass_on_wishes(),
+            _ => {}
+        }
+    }
+
+    /// Tells the server that a request's answer is no longer wanted.
+    pub(super) fn withdraw(&mut self, id: u64) {
+        self.send(Message::notice(notice::CANCELLED, Object::default().with("requestId", &id)));
+        self.outputs.push(Output::ToServer(ToServer::Abort(id)));
+    }
+
+    pub(super) fn send(&mut self, message: Message) {
+        self.send_with(message, HeaderMap::new());
+    }
+
+    pub(super) fn send_with(&mut self, message: Message, headers: HeaderMap) {
+        if let Some(peer) = self.link.peer() {
+            let revision = peer.revision.clone();
+            self.send_as(Some(&revision), message, headers);
+        }
+    }
+
+    /// There is no `revision` before `initialize` has agreed on one.
+    fn send_as(&mut self, revision: Option<&str>, mut message: Message, mut headers: HeaderMap) {
+        if revision == Some(Revision::STATELESS.name()) {
+            if message.is_request() {
+                message.meta.set(meta::VERSION, &revision);
+                message.meta.set(meta::CAPABILITIES, &self.greeting.capabilities);
+                if message.meta.get(meta::CLIENT).is_none() {
+                    message.meta.set(meta::CLIENT, &self.greeting.client);
+                }
+            }
+            headers::write(&mut headers, headers::mirrors(&message));
+        } else {
+            message.meta.retain(|key| {
+                ![meta::VERSION, meta::CAPABILITIES, meta::CLIENT, meta::LOG_LEVEL].contains(&key)
+            });
+            headers.clear();
+        }
+        headers.extend(version_header(revision));
+        let id = message.id.as_ref().and_then(Value::as_u64).filter(|_| message.is_request());
+        self.outputs.push(Output::ToServer(ToServer::Message {
+            id,
+            line: message.to_line(),
+            headers,
+        }));
+    }
+}
+
+fn version_header(revision: Option<&str>) -> HeaderMap {
+    revision
+        .and_then(|name| HeaderValue::try_from(name).ok())
+        .map(|value| (headers::VERSION, value))
+        .into_iter()
+        .collect()
+}
