@@ -42,7 +42,11 @@ def next_step(call: ModelCall) -> ModelStep:
 
 async def run(url: str, token: str, model: str | Model) -> None:
     headers = {"Authorization": f"Bearer {token}"}
-    async with MCPServerStreamableHttp({"url": url, "headers": headers}) as files:
+    # The first request starts the tool server, for which the SDK's five seconds may be too few.
+    files = MCPServerStreamableHttp(
+        {"url": url, "headers": headers, "timeout": 60}, client_session_timeout_seconds=60
+    )
+    async with files:
         agent = Agent(name="assistant", model=model, mcp_servers=[files])
         config = RunConfig(tracing_disabled=True)
         result = await Runner.run(agent, TASK, max_turns=MAX_TURNS, run_config=config)

@@ -243,7 +243,9 @@ def test_the_demo_leads_from_its_link_to_verified_evidence(new_page, scene):
         command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True
     ) as demo:
         try:
-            link = next(found[0] for it in demo.stdout if (found := re.search(r"http://\S+#\S+", it)))
+            link = next(
+                found[0] for it in demo.stdout if (found := re.search(r"http://\S+#\S+", it))
+            )
             page = new_page()
             page.goto(link)
             page.get_by_role("button", name="Sign in").click()

@@ -138,4 +138,6 @@ def only_stateless(app):
 
 if __name__ == "__main__":
     app = server.streamable_http_app()
-    uvicorn.run(only_stateless(app) if "stateless" in sys.argv else app, port=int(os.environ["PORT"]))
+    uvicorn.run(
+        only_stateless(app) if "stateless" in sys.argv else app, port=int(os.environ["PORT"])
+    )

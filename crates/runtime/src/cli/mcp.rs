@@ -9,7 +9,7 @@ use std::{
 use anyhow::Context;
 use macp_policy::gate::{Format, Publication};
 
-use super::{Exit, exit::Usage, remote::Remote};
+use super::{Exit, exit::Usage, remote::Remote, serve::stop_signal};
 use crate::{
     config::LogFormat,
     mcp::{
@@ -83,9 +83,18 @@ pub(super) async fn run(args: Args) -> anyhow::Result<Exit> {
     let rules =
         Rules::new(name, tenant, hold_seconds, timeout_seconds, pass_through).context(BAD_FLAGS)?;
     let gate = remote.gate()?;
-    let _telemetry = Telemetry::install(LogFormat::Text, tracing::Level::WARN)?;
-    mcp::wrapper::run(rules, Address::of_command(command)?, gate, remote.decisions_url()).await?;
-    Ok(Exit::Done)
+    let telemetry = Telemetry::install(LogFormat::Text, tracing::Level::WARN)?;
+    mcp::wrapper::run(
+        rules,
+        Address::of_command(command)?,
+        gate,
+        remote.decisions_url(),
+        stop_signal(true)?,
+    )
+    .await?;
+    drop(telemetry);
+    // After a signal a thread is still reading stdin, and the runtime would wait for that.
+    std::process::exit(Exit::Done as i32)
 }
 
 pub(super) async fn draft(args: Draft, allows_insecure: bool) -> anyhow::Result<Exit> {

@@ -98,6 +98,9 @@ impl Gate for client::Gate {
             })
         };
         answer.await.map_err(|error| match error {
+            ClientError::Refused(error) if error.code == GateCode::Unauthenticated => {
+                GateError::new(error.code, format!("{}; check MACP_TOKEN", error.message))
+            }
             ClientError::Refused(error) => error,
             ClientError::Transport(error) => GateError::new(
                 GateCode::Unavailable,

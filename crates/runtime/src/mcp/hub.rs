@@ -98,16 +98,22 @@ impl Hub {
         let greeting = Greeting::of_initialize(initialize, self.rules().passes(Passed::Roots))?;
         let id = SessionId(self.last_session.fetch_add(1, Ordering::Relaxed));
         let own = greeting.can_be_asked().then_some(id);
-        Ok(self.driver(actor, greeting, own)?.begin_session(id))
+        Ok(self.driver(actor, greeting, own, || Ok(()))?.begin_session(id))
     }
 
-    /// The relay for a request that belongs to no session.
+    /// The relay for a request that belongs to no session. A new one, which may start a child, is made only if it is `admitted`.
     pub(super) fn driver_for(
         self: &Arc<Self>,
         actor: &Actor,
         request: &Message,
+        admitted: impl FnOnce() -> Result<(), RpcError>,
     ) -> Result<Arc<Driver>, RpcError> {
-        self.driver(actor, Greeting::of_request(request, self.rules().passes(Passed::Roots))?, None)
+        self.driver(
+            actor,
+            Greeting::of_request(request, self.rules().passes(Passed::Roots))?,
+            None,
+            admitted,
+        )
     }
 
     fn driver(
@@ -115,6 +121,7 @@ impl Hub {
         actor: &Actor,
         greeting: Greeting,
         own: Option<SessionId>,
+        admitted: impl FnOnce() -> Result<(), RpcError>,
     ) -> Result<Arc<Driver>, RpcError> {
         let capabilities = json::canonical(&greeting.capabilities.clone().into());
         let key = Key {
@@ -129,16 +136,19 @@ impl Hub {
                 "the gateway is stopping; nothing was done, so try again",
             ));
         }
-        let new = || {
-            let relay = Relay::new(
-                self.setting.clone(),
-                actor.clone(),
-                greeting,
-                self.expects_sessions.load(Ordering::Relaxed),
-            );
-            Driver::new(self.clone(), Some(actor.sender.clone()), relay)
-        };
-        Ok(drivers.entry(key).or_insert_with(new).clone())
+        if let Some(known) = drivers.get(&key) {
+            return Ok(known.clone());
+        }
+        admitted()?;
+        let relay = Relay::new(
+            self.setting.clone(),
+            actor.clone(),
+            greeting,
+            self.expects_sessions.load(Ordering::Relaxed),
+        );
+        let driver = Driver::new(self.clone(), Some(actor.sender.clone()), relay);
+        drivers.insert(key, driver.clone());
+        Ok(driver)
     }
 
     fn all(&self) -> Vec<Arc<Driver>> {
@@ -176,7 +186,6 @@ impl Hub {
         }
         self.is_stopping.store(true, Ordering::Relaxed);
         self.tell_all(|| Input::Stop);
-        self.tell_all(|| Input::Tick);
         while !self.all().iter().all(|driver| driver.is_at_rest()) {
             self.tick().await;
         }

@@ -6,7 +6,7 @@ use super::relay::{Outgoing, OutgoingKind};
 use crate::budget::{Budget, Sender, Share};
 
 /// A request has one response, so a small one need not be counted.
-const SMALL_BYTES: usize = 16 * 1024;
+const SMALL_RESPONSE_BYTES: usize = 16 * 1024;
 /// What a message costs beside its text.
 const OVERHEAD_BYTES: usize = 128;
 
@@ -31,7 +31,7 @@ impl Outlet {
         if message.kind == OutgoingKind::Notice && self.budget.is_crowded_by(&self.sender) {
             return Ok(());
         }
-        let is_counted = !message.is_last() || message.line.len() > SMALL_BYTES;
+        let is_counted = !message.is_last() || message.line.len() > SMALL_RESPONSE_BYTES;
         let share = is_counted
             .then(|| self.budget.charge(&self.sender, message.line.len() + OVERHEAD_BYTES));
         self.queue.send((message, share)).map_err(|unsent| unsent.0.0)

@@ -108,7 +108,7 @@ impl Rules {
             (1..=256).contains(&tenant.len())
                 && tenant.trim() == tenant
                 && tenant != PolicyScope::ANY,
-            "the tenant must be the name of one tenant"
+            "the tenant must be the name of one tenant, with no space around it"
         );
         ensure!(
             hold_seconds.is_none_or(|seconds| seconds <= MAX_HOLD_SECONDS),

@@ -19,7 +19,7 @@ use super::{
     relay::{Input, Outgoing, Setting},
     settings::{Address, Rules},
     upstream::Intake,
-    wire::{Greeting, Message, Method, RpcError},
+    wire::{Greeting, Message, Method, Object, RpcError},
 };
 use crate::{
     budget::Budget,
@@ -47,16 +47,17 @@ pub(super) struct Host {
     running: JoinHandle<()>,
 }
 
-/// Serves until stdin ends. A decision's page is at `decisions_url` and its id.
+/// Serves until stdin ends, or until `stop`. A decision's page is at `decisions_url` and its id.
 pub(crate) async fn run(
     rules: Rules,
     address: Address,
     gate: client::Gate,
     decisions_url: String,
+    stop: impl Future<Output = ()>,
 ) -> anyhow::Result<()> {
     let (mut host, inlet) = Host::new(rules, address, Arc::new(gate), decisions_url)?;
     let writing = tokio::spawn(write(inlet));
-    let outcome = read(&mut host).await;
+    let outcome = tokio::select! { outcome = read(&mut host) => outcome, () = stop => Ok(()) };
     host.leave().await;
     let _ = timeout(DRAIN, writing).await;
     Ok(outcome?)
@@ -101,11 +102,11 @@ impl Host {
     pub(super) fn receive(&mut self, message: Message) {
         let id = message.id.clone();
         if let Err(error) = self.route(message) {
-            self.refuse(&Message::error(id, &error));
+            self.respond(&Message::error(id, &error));
         }
     }
 
-    fn refuse(&self, response: &Message) {
+    fn respond(&self, response: &Message) {
         let _ = self.outlet.send(Outgoing::last(response));
     }
 
@@ -116,8 +117,12 @@ impl Host {
             let session = self.session.as_ref().map(|session| session.id);
             self.hub.tell_all(|| Input::FromCaller(session, message.clone()));
             return Ok(());
+        } else if message.is(Method::Ping.name()) && !Greeting::is_in(&message) {
+            // A host may send it before `initialize`.
+            self.respond(&Message::result(message.id, &Object::default()));
+            return Ok(());
         } else if Greeting::is_in(&message) || message.is(Method::Discover.name()) {
-            (self.hub.driver_for(actor, &message)?, None)
+            (self.hub.driver_for(actor, &message, || Ok(()))?, None)
         } else {
             if message.is(Method::Initialize.name()) {
                 self.session
@@ -157,12 +162,12 @@ async fn read(host: &mut Host) -> io::Result<()> {
                 Ok("") => {}
                 Ok(text) => match Message::parse_strictly(text) {
                     Ok(message) => host.receive(message),
-                    Err(refusal) => host.refuse(&refusal),
+                    Err(refusal) => host.respond(&refusal),
                 },
-                Err(_) => host.refuse(&unreadable("the message is not UTF-8".to_owned())),
+                Err(_) => host.respond(&unreadable("the message is not UTF-8".to_owned())),
             },
             Err(error) if error.kind() == io::ErrorKind::FileTooLarge => {
-                host.refuse(&unreadable(error.to_string()));
+                host.respond(&unreadable(error.to_string()));
                 skip_line(&mut stdin).await?;
             }
             Err(error) => return Err(error),

@@ -69,8 +69,7 @@ pub(crate) async fn draft(
             survey.0.lock().get(&tool_ref)?.clone(),
             Fields::of(definition.get("inputSchema").unwrap_or(&Value::Null)),
         );
-        // In a scope, `*` would stand for every tool.
-        (!tool_ref.contains('*')).then_some(Tool {
+        Some(Tool {
             tool_ref,
             digest,
             definition,
@@ -78,9 +77,20 @@ pub(crate) async fn draft(
             is_allowed: allows_reading && is_read_only,
         })
     };
-    let tools: Vec<_> = listed?.into_iter().filter_map(tool).collect();
+    let (starred, tools): (Vec<_>, Vec<_>) =
+        listed?.into_iter().filter_map(tool).partition(|tool| tool.tool_ref.contains('*'));
     ensure!(!tools.is_empty(), "the tool server has no tool that the gateway can serve");
     let mut text = String::new();
+    for tool in starred {
+        comment(
+            &mut text,
+            0,
+            &format!(
+                "{} is left out, since a policy cannot name a tool with `*` in its name.",
+                tool.tool_ref
+            ),
+        )?;
+    }
     write_tools(&mut text, &rules, &tools)?;
     write_rules(&mut text, &tools)?;
     Ok(text)

@@ -31,7 +31,7 @@ use crate::{
 };
 
 /// A request of up to this size is not counted. The limit on streams bounds those.
-const SMALL_BYTES: usize = 16 * 1024;
+const SMALL_REQUEST_BYTES: usize = 16 * 1024;
 
 pub(super) struct Visit<'a> {
     pub(super) gateway: &'a Gateway,
@@ -110,7 +110,14 @@ impl Visit<'_> {
         self.count(message)?;
 
         if is_stateless && message.is_request() {
-            let driver = self.hub.driver_for(&self.caller.actor, message).map_err(bad)?;
+            let counted = || {
+                self.call
+                    .engine()
+                    .rates
+                    .count_request(self.caller)
+                    .map_err(|refusal| RpcError::internal(refusal.message))
+            };
+            let driver = self.hub.driver_for(&self.caller.actor, message, counted).map_err(bad)?;
             self.exchange(&driver, None, posted).await
         } else if is_stateless {
             // Closing a response is how such a client cancels, and it is never sent a request.
@@ -141,7 +148,7 @@ impl Visit<'_> {
                 body::text(body, self.call, self.call.engine().sessions.limits.payload_bytes)
                     .await?;
             let mut share = None;
-            if body.text.len() > SMALL_BYTES {
+            if body.text.len() > SMALL_REQUEST_BYTES {
                 share = Some(
                     self.gateway
                         .large_requests

@@ -56,6 +56,10 @@ impl Call {
         {
             return Err(RpcError::params("`arguments` must be an object"));
         }
+        if request.params.get("arguments").is_none() {
+            // A null is judged as no arguments, so that is what the tool gets.
+            request.params.take("arguments");
+        }
         let justification = request.meta.take(meta::JUSTIFICATION).map(|raw| {
             let (text, limit) =
                 (serde_json::from_str::<String>(raw.get()).ok(), Ask::MAX_JUSTIFICATION_BYTES);
@@ -131,7 +135,7 @@ impl Relay {
     /// The connection is open, and the definitions are fresh.
     pub(super) fn ask_gate(&mut self, mut exchange: Exchange) {
         let action = self.action_of(&exchange);
-        let Some(call) = &mut exchange.call else { return };
+        let Some(call) = &mut exchange.call else { return self.fail(exchange) };
         let Some(tool) = self.catalog.tool(&call.tool) else {
             let text = wording::unknown_tool(&call.tool);
             return self.explain(exchange, &text, CallResult::Invalid);
@@ -223,14 +227,14 @@ impl Relay {
     fn on_decision(&mut self, mut exchange: Exchange, decision: CallAnswer) {
         let (is_granted, is_pending) =
             (decision.granted, decision.status == Status::Pending && !decision.superseded);
-        let Some(call) = &mut exchange.call else { return };
+        let Some(call) = &mut exchange.call else { return self.fail(exchange) };
         let (decision, hold_until) = (call.decision.insert(decision), call.hold_until);
         if is_granted {
             self.run(exchange);
         } else if exchange.has_left {
             self.end(exchange, CallResult::Cancelled);
         } else if is_pending {
-            exchange.deadline = if self.is_stopping { self.now } else { hold_until };
+            exchange.deadline = hold_until;
             if self.now < exchange.deadline {
                 self.outputs.push(Output::ToGate(
                     exchange.ticket,
@@ -246,9 +250,9 @@ impl Relay {
 
     /// Keeps a call waiting for approval, or answers that it is pending once its time is up.
     pub(super) fn hold(&mut self, mut exchange: Exchange) {
-        let Some(decision) = exchange.decision() else { return };
+        let Some(decision) = exchange.decision() else { return self.fail(exchange) };
         let url = self.decision_url(decision);
-        if exchange.deadline <= self.now {
+        if exchange.deadline <= self.now || self.is_stopping {
             let text = wording::pending(decision, &url, &self.resume_tool_name());
             return self.explain(exchange, &text, CallResult::Pending);
         }
@@ -295,7 +299,19 @@ impl Relay {
     }
 
     /// Answers an exchange for which the server has no answer.
-    pub(super) fn give_up(&mut self, exchange: Exchange, failure: &Failure) {
+    pub(super) fn give_up(&mut self, mut exchange: Exchange, failure: &Failure) {
+        // Its caller hears of it on coming back.
+        if let Stage::Parked { early_answer, .. } = &mut exchange.stage {
+            *early_answer = Some(match exchange.call {
+                Some(_) => {
+                    Message::result(None, &wording::as_result(&wording::lost(&failure.cause)))
+                }
+                None => Message::error(None, &RpcError::internal(&failure.cause)),
+            });
+            exchange.round.is_reported = true;
+            self.exchanges.insert(exchange.ticket, exchange);
+            return;
+        }
         if exchange.call.is_none() {
             return self.refuse(
                 exchange,
@@ -304,7 +320,7 @@ impl Relay {
             );
         }
         let was_sent = exchange.upstream_id().is_some();
-        if exchange.round.number > 0 || exchange.is_parked() || (was_sent && failure.may_have_run) {
+        if exchange.round.number > 0 || (was_sent && failure.may_have_run) {
             return self.explain(exchange, &wording::lost(&failure.cause), CallResult::Lost);
         }
         self.report(

@@ -9,7 +9,7 @@ use macp_types::{
 };
 use serde_json::{Map, Value};
 
-use super::{CallResult, Chore, Exchange, Failure, Question, Relay, wording};
+use super::{CallResult, Exchange, Failure, OwnRequest, Question, Relay, wording};
 use crate::mcp::wire::{Message, Method, Object, Raw, RpcError, check_spelling, headers::Marks};
 
 /// No server has to announce a change, so definitions are read again once they are this old.
@@ -103,11 +103,11 @@ impl Relay {
             let began = (self.next_number(), self.now);
             self.catalog.next =
                 Some(Edition { tools: Vec::new(), began, is_outdated: false, pages: 0, bytes: 0 });
-            self.begin_chore(
-                Chore::ReadTools,
+            self.send_own(
+                OwnRequest::ReadTools,
                 Method::ListTools,
                 Object::default(),
-                self.chore_ms(),
+                self.own_request_ms(),
             );
         }
     }
@@ -117,11 +117,11 @@ impl Relay {
         match answer.and_then(|answer| edition.add_page(&answer)) {
             Ok(Some(cursor)) => {
                 self.catalog.next = Some(edition);
-                self.begin_chore(
-                    Chore::ReadTools,
+                self.send_own(
+                    OwnRequest::ReadTools,
                     Method::ListTools,
                     Object::default().with("cursor", &cursor),
-                    self.chore_ms(),
+                    self.own_request_ms(),
                 );
             }
             Ok(None) => {
@@ -168,13 +168,13 @@ impl Relay {
         let digests =
             self.catalog.tools().map(|tool| (rules.tool_ref(&tool.name), tool.digest.clone()));
         let offer = ToolOffer::new(rules.tenant.clone(), digests.collect());
-        exchange.since = self.catalog.current.as_ref().map_or(0, |edition| edition.began.0);
+        exchange.edition = self.catalog.current.as_ref().map_or(0, |edition| edition.began.0);
         self.ask(exchange, Question::Cover(offer));
     }
 
     pub(super) fn list_tools(&mut self, exchange: Exchange, covered: &CoveredTools) {
         // The gate has judged other definitions than those that would be shown.
-        if self.catalog.current.as_ref().is_none_or(|edition| edition.began.0 != exchange.since) {
+        if self.catalog.current.as_ref().is_none_or(|edition| edition.began.0 != exchange.edition) {
             return self.start(exchange);
         }
         let is_covered =

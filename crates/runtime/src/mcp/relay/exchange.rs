@@ -20,6 +20,8 @@ pub(super) struct Exchange {
     pub(super) deadline: Timestamp,
     /// The relay's number when its present step began. Definitions that were asked for later are fresh for it.
     pub(super) since: u64,
+    /// For `tools/list`: the number of the definitions that the gate is being asked about.
+    pub(super) edition: u64,
     pub(super) progress: Option<Progress>,
     pub(super) log_level: Option<Level>,
     /// Only for `tools/call`.
@@ -27,6 +29,7 @@ pub(super) struct Exchange {
     /// Those that repeat the tool's arguments to the server.
     pub(super) headers: HeaderMap,
     pub(super) round: Round,
+    /// Nobody reads its answer: its caller has gone, or has been sent away while it is parked.
     pub(super) has_left: bool,
     /// A connection has broken while it waited. After the next, it fails.
     pub(super) has_reconnected: bool,
@@ -103,6 +106,7 @@ impl Exchange {
             stage: Stage::AwaitsServer,
             deadline: now,
             since: 0,
+            edition: 0,
             progress: token.map(|token| Progress { token, last: None, offset: 0.0 }),
             log_level: log_level.transpose()?,
             call: call.transpose()?,

@@ -30,6 +30,8 @@ pub(crate) enum Input {
     /// Nobody will read the answer.
     Left(Ticket),
     SessionEnded(SessionId),
+    /// The connection that was asked for has its room, and takes messages.
+    Opened,
     /// `via` is the request in whose HTTP response it came.
     FromServer {
         message: Message,
@@ -39,6 +41,8 @@ pub(crate) enum Input {
     Failed(u64, Failure),
     /// The server has refused the request with this id, since it no longer knows the connection.
     SessionLost(u64, Failure),
+    /// It has refused the request with 400, which is how some servers say that too.
+    SessionDoubted(u64),
     /// No request will get an answer.
     Disconnected(Failure),
     FromGate(Ticket, Result<Answer, GateError>),

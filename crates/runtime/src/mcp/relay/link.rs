@@ -12,7 +12,7 @@ use crate::mcp::wire::{Level, Message, Method, Object, Revision, RpcError, heade
 /// A server with sessions may say nothing to `server/discover`.
 const PROBE_MS: i64 = 3000;
 /// For a handshake or a page of tools, unless the timeout of calls is shorter. `npx` may have to download first.
-const CHORE_MS: i64 = 60_000;
+const OWN_REQUEST_MS: i64 = 60_000;
 /// After a failure to connect, requests fail at once for this long, so that they start no child each.
 const PAUSE_MS: i64 = 1000;
 
@@ -34,17 +34,17 @@ pub(super) struct Peer {
     /// What it has been asked to report.
     pub(super) log_level: Option<Level>,
     pub(super) uris: BTreeSet<String>,
-    /// When to compare that with what callers wish for.
+    /// When to compare that with what callers want to hear of.
     pub(super) review_at: Timestamp,
 }
 
 /// A request that the relay makes for itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Chore {
+pub(super) enum OwnRequest {
     Handshake(Method),
     ReadTools,
     /// Callers' requests wait for it, so that they miss nothing that it turns on.
-    Wish,
+    Configure,
     Listen {
         is_acknowledged: bool,
     },
@@ -112,24 +112,30 @@ impl Relay {
                 };
                 self.link = Link::Opening(order.into());
                 self.outputs.push(Output::Connect);
-                self.next_handshake();
             }
             Link::Opening(_) => {}
-            Link::Open(_) => self.pass_on_wishes(),
+            Link::Open(_) => self.declare_interests(),
         }
-        let is_awaited =
-            |chore: &Chore| matches!(chore, Chore::Wish | Chore::Listen { is_acknowledged: false });
-        Ok(self.link.peer().is_some() && !self.chores.values().any(|(chore, _)| is_awaited(chore)))
+        let is_awaited = |own: &OwnRequest| {
+            matches!(own, OwnRequest::Configure | OwnRequest::Listen { is_acknowledged: false })
+        };
+        Ok(self.link.peer().is_some()
+            && !self.own_requests.values().any(|(own, _)| is_awaited(own)))
+    }
+
+    /// Whether it waits for room for its connection, which may take as long as other callers' calls.
+    pub(super) fn awaits_room(&self) -> bool {
+        matches!(self.link, Link::Opening(_)) && self.own_requests.is_empty()
     }
 
     /// False if none is left.
-    fn next_handshake(&mut self) -> bool {
+    pub(super) fn next_handshake(&mut self) -> bool {
         let Link::Opening(left) = &mut self.link else { return false };
         let Some(method) = left.pop() else { return false };
         let (patience, revision) = match method {
             Method::Discover if !left.is_empty() => (PROBE_MS, Revision::STATELESS),
-            Method::Discover => (self.chore_ms(), Revision::STATELESS),
-            _ => (self.chore_ms(), self.greeting.revision.min(Revision::LAST_WITH_SESSIONS)),
+            Method::Discover => (self.own_request_ms(), Revision::STATELESS),
+            _ => (self.own_request_ms(), self.greeting.revision.min(Revision::LAST_WITH_SESSIONS)),
         };
         let params = if revision.is_stateless() {
             Object::default()
@@ -137,7 +143,7 @@ impl Relay {
             Object::of(&self.greeting).with("protocolVersion", revision.name())
         };
         let id = self.next_number();
-        self.chores.insert(id, (Chore::Handshake(method), self.now.plus(patience)));
+        self.own_requests.insert(id, (OwnRequest::Handshake(method), self.now.plus(patience)));
         self.send_as(
             revision.is_stateless().then(|| revision.name()),
             Message::request(id, method.name(), params),
@@ -146,28 +152,28 @@ impl Relay {
         true
     }
 
-    pub(super) fn chore_ms(&self) -> i64 {
-        CHORE_MS.min(self.timeout().since(self.now))
+    pub(super) fn own_request_ms(&self) -> i64 {
+        OWN_REQUEST_MS.min(self.timeout().since(self.now))
     }
 
-    pub(super) fn begin_chore(
+    pub(super) fn send_own(
         &mut self,
-        chore: Chore,
+        own: OwnRequest,
         method: Method,
         params: Object,
         patience_ms: i64,
     ) {
         let id = self.next_number();
-        self.chores.insert(id, (chore, self.now.plus(patience_ms)));
+        self.own_requests.insert(id, (own, self.now.plus(patience_ms)));
         self.send(Message::request(id, method.name(), params));
     }
 
-    pub(super) fn finish_chore(&mut self, chore: Chore, answer: Result<Message, Failure>) {
-        match chore {
-            Chore::Handshake(method) => self.on_handshake(method, answer),
-            Chore::ReadTools => self.on_page_of_tools(answer),
-            Chore::Wish => self.wake(),
-            Chore::Listen { .. } => self.on_listening_ended(),
+    pub(super) fn on_own_answer(&mut self, own: OwnRequest, answer: Result<Message, Failure>) {
+        match own {
+            OwnRequest::Handshake(method) => self.on_handshake(method, answer),
+            OwnRequest::ReadTools => self.on_page_of_tools(answer),
+            OwnRequest::Configure => self.wake(),
+            OwnRequest::Listen { .. } => self.on_listening_ended(),
         }
     }
 
@@ -198,7 +204,7 @@ impl Relay {
             self.send(Message::notice(notice::INITIALIZED, Object::default()));
             self.outputs.push(Output::ToServer(ToServer::OpenStream(headers)));
         }
-        self.pass_on_wishes();
+        self.declare_interests();
         self.wake();
     }
 
@@ -208,16 +214,35 @@ impl Relay {
         self.wake();
     }
 
+    pub(super) fn on_session_lost(&mut self, id: u64, failure: Failure) {
+        // Only that one is known not to have run. The relay's own is sent again on the next connection.
+        if self.forwarded.contains_key(&id) {
+            self.on_server_answer(id, Err(failure.clone()));
+        }
+        self.on_disconnected(&Failure::unknown(failure.cause));
+    }
+
+    /// A caller's request may really be bad. Reading the tools, which the next call then does first, tells.
+    pub(super) fn on_session_doubted(&mut self, id: u64) {
+        match self.own_requests.get(&id) {
+            Some((OwnRequest::ReadTools, _)) => self.on_disconnected(&Failure::unknown(
+                "the tool server has ended the gateway's session",
+            )),
+            _ => self.catalog.outdate(),
+        }
+    }
+
     pub(super) fn on_disconnected(&mut self, failure: &Failure) {
         if let Link::Opening(left) = &self.link {
             // Some servers with sessions crash on any other first request than `initialize`.
             if left.is_empty() {
                 return self.fail_to_open(failure);
             }
-            self.chores.clear();
-            self.outputs.push(Output::Connect);
-            self.next_handshake();
-            return;
+            self.own_requests.clear();
+            return self.outputs.push(Output::Connect);
+        }
+        if self.is_watched() {
+            self.reconnect_at = self.now.plus(PAUSE_MS);
         }
         self.close();
         let is_lost = |exchange: &Exchange| match exchange.stage {
@@ -237,27 +262,31 @@ impl Relay {
     /// The next request connects again.
     pub(super) fn close(&mut self) {
         (self.link, self.catalog) = (Link::Closed, Catalog::default());
-        self.chores.clear();
+        self.own_requests.clear();
         self.forwarded.clear();
         self.asked.retain(|_, asked| asked.outlives_connection());
         self.outputs.push(Output::Disconnect);
     }
 
-    /// Gives up on chores that are late, and on a connection that nobody uses.
+    /// Gives up on own requests that are late, and on a connection that nobody uses.
     pub(super) fn tend_link(&mut self) {
         let now = self.now;
-        while let Some((&id, &(chore, _))) =
-            self.chores.iter().find(|(_, (_, deadline))| *deadline <= now)
+        while let Some((&id, &(own, _))) =
+            self.own_requests.iter().find(|(_, (_, deadline))| *deadline <= now)
         {
             let failure = Failure::unknown(format!(
                 "the tool server did not answer in {} s",
-                self.chore_ms() / 1000
+                self.own_request_ms() / 1000
             ));
-            match chore {
+            match own {
+                // A server that does one thing at a time is only busy.
+                OwnRequest::ReadTools if !self.forwarded.is_empty() => {
+                    self.own_requests.insert(id, (own, now.plus(self.own_request_ms())));
+                }
                 // It would not answer a call either. A new one may.
-                Chore::ReadTools => self.on_disconnected(&failure),
-                Chore::Listen { .. } => self.on_acknowledged(id),
-                Chore::Handshake(_) | Chore::Wish => {
+                OwnRequest::ReadTools => self.on_disconnected(&failure),
+                OwnRequest::Listen { .. } => self.on_acknowledged(id),
+                OwnRequest::Handshake(_) | OwnRequest::Configure => {
                     self.outputs.push(Output::ToServer(ToServer::Abort(id)));
                     self.on_server_answer(id, Err(failure));
                 }
@@ -267,21 +296,29 @@ impl Relay {
         let is_orphaned = self.greeting.can_be_asked()
             && !self.greeting.revision.is_stateless()
             && self.sessions.is_empty();
-        let has_lapsed = |since: Timestamp| {
-            self.setting.idle_ms.is_some_and(|idle_ms| now.since(since) >= idle_ms)
-                && !self.is_watched()
-        };
+        let has_lapsed = self
+            .setting
+            .idle_ms
+            .zip(self.idle_since())
+            .is_some_and(|(idle_ms, since)| now.since(since) >= idle_ms);
         match &self.link {
             Link::Paused(until, _) if *until <= now => self.link = Link::Closed,
-            Link::Opening(_) if self.is_stopping => self.close(),
-            Link::Open(_)
-                if self
-                    .idle_since()
-                    .is_some_and(|since| self.is_stopping || is_orphaned || has_lapsed(since)) =>
+            Link::Opening(_)
+                if self.is_stopping || (self.awaits_room() && self.exchanges.is_empty()) =>
             {
                 self.close()
             }
-            Link::Open(_) => self.pass_on_wishes(),
+            Link::Closed if self.reconnect_at <= now && !self.is_stopping => {
+                self.reconnect_at = Timestamp::MAX;
+                // It is not paused, so this cannot fail.
+                let _ = self.prepare_link();
+            }
+            Link::Open(_)
+                if has_lapsed || ((self.is_stopping || is_orphaned) && !self.is_busy()) =>
+            {
+                self.close()
+            }
+            Link::Open(_) => self.declare_interests(),
             _ => {}
         }
     }

@@ -5,6 +5,17 @@
 //!
 //! The two sides may speak different revisions. So the relay has its own connection to the server,
 //! with its own ids, and answers by itself whatever only concerns the connection.
+//!
+//! Each request is an exchange. A tool's call goes through these stages, and can end in any of them:
+//!
+//! ```text
+//! AwaitsServer -> AwaitsGate -> Forwarded <-> Parked   (the server has sessions, and its caller none)
+//!      ^              |             |
+//!      +---- Held <---+             |
+//!      +---- Asking <---------------+                  (the other way round)
+//! ```
+//!
+//! A step takes its exchange out of the table, and must then either `keep` it or `end` it.
 
 mod call;
 mod catalog;
@@ -33,12 +44,15 @@ use super::{
 };
 use catalog::Catalog;
 use exchange::{Exchange, Stage};
-use link::{Chore, Link};
+use link::{Link, OwnRequest};
 use questions::Asked;
-use watching::Session;
+use watching::Interests;
 
 /// Of one relay, at a time. The transports' own limits are usually reached first.
 const MAX_EXCHANGES: usize = 4096;
+
+/// How long a server may go on talking about a request that was cancelled.
+const WITHDRAWAL_MS: i64 = 10_000;
 
 /// What the relays of one tool server have in common.
 pub(super) struct Setting {
@@ -59,20 +73,24 @@ pub(super) struct Relay {
     /// The server is known to speak only revisions with sessions, so it is not probed first.
     expects_sessions: bool,
     catalog: Catalog,
-    sessions: BTreeMap<SessionId, Session>,
+    sessions: BTreeMap<SessionId, Interests>,
     /// The lowest level that anyone has asked for. Each gets only what it asked for itself.
     log_level: Option<Level>,
     exchanges: BTreeMap<Ticket, Exchange>,
     /// Callers' requests that the server has, by the id that it knows them by.
     forwarded: BTreeMap<u64, Ticket>,
     /// The relay's own requests, by id, with their deadlines.
-    chores: BTreeMap<u64, (Chore, Timestamp)>,
+    own_requests: BTreeMap<u64, (OwnRequest, Timestamp)>,
     /// The server's requests, by the id that the caller knows them by.
     asked: BTreeMap<u64, Asked>,
     /// No id is used twice, so an answer that comes late matches nothing.
     last_number: u64,
     now: Timestamp,
     last_used: Timestamp,
+    /// When to connect again unasked, since a connection with subscriptions has broken.
+    reconnect_at: Timestamp,
+    /// Until then, what the server says of no request may be about one that was withdrawn.
+    withdrawn_until: Timestamp,
     is_stopping: bool,
     outputs: Vec<Output>,
 }
@@ -95,11 +113,13 @@ impl Relay {
             log_level: None,
             exchanges: BTreeMap::new(),
             forwarded: BTreeMap::new(),
-            chores: BTreeMap::new(),
+            own_requests: BTreeMap::new(),
             asked: BTreeMap::new(),
             last_number: 0,
             now: Timestamp::MIN,
             last_used: Timestamp::MIN,
+            reconnect_at: Timestamp::MAX,
+            withdrawn_until: Timestamp::MIN,
             is_stopping: false,
             outputs: Vec::new(),
         }
@@ -115,15 +135,11 @@ impl Relay {
             Input::FromCaller(session, message) => self.on_caller_answer(session, message),
             Input::Left(ticket) => self.on_left(ticket),
             Input::SessionEnded(session) => self.end_session(session),
+            Input::Opened => drop(self.next_handshake()),
             Input::FromServer { message, via } => self.on_server_message(message, via),
             Input::Failed(id, failure) => self.on_server_answer(id, Err(failure)),
-            Input::SessionLost(id, failure) => {
-                // Only that one is known not to have run. A chore is done again on the next connection.
-                if self.forwarded.contains_key(&id) {
-                    self.on_server_answer(id, Err(failure.clone()));
-                }
-                self.on_disconnected(&Failure::unknown(failure.cause));
-            }
+            Input::SessionLost(id, failure) => self.on_session_lost(id, failure),
+            Input::SessionDoubted(id) => self.on_session_doubted(id),
             Input::Disconnected(failure) => self.on_disconnected(&failure),
             Input::FromGate(ticket, answer) => self.on_gate_answer(ticket, answer),
             Input::PoliciesChanged => {
@@ -131,19 +147,27 @@ impl Relay {
             }
             Input::Release if self.idle_since().is_some() => self.close(),
             Input::Release => {}
-            Input::Stop => self.stop(),
+            Input::Stop => {
+                self.is_stopping = true;
+                self.on_tick();
+            }
             Input::Tick => self.on_tick(),
         }
         std::mem::take(&mut self.outputs)
     }
 
-    /// When it was last used, if it has a connection that nothing needs. A held call needs none.
+    /// When it was last used, if it has a connection that it can give up.
     pub(super) fn idle_since(&self) -> Option<Timestamp> {
-        let can_wait = |exchange: &Exchange| {
-            matches!(exchange.stage, Stage::Held { .. } | Stage::Listening(_))
-        };
-        (self.link.peer().is_some() && self.exchanges.values().all(can_wait))
+        (self.link.peer().is_some() && !self.is_busy() && !self.is_watched())
             .then_some(self.last_used)
+    }
+
+    /// Whether an exchange needs the connection. A held call does not.
+    fn is_busy(&self) -> bool {
+        !self
+            .exchanges
+            .values()
+            .all(|exchange| matches!(exchange.stage, Stage::Held { .. } | Stage::Listening(_)))
     }
 
     /// Whether it has nothing under way, and no connection.
@@ -185,7 +209,7 @@ impl Relay {
             )));
         }
         self.open_state(&mut exchange)?;
-        self.note_wishes(&exchange)?;
+        self.note_interests(&exchange)?;
         Ok(exchange)
     }
 
@@ -195,7 +219,7 @@ impl Relay {
         } else if self.is_resumption(&exchange) {
             self.recall(exchange);
         } else if exchange.method == Method::Listen {
-            self.await_wishes(exchange);
+            self.await_confirmation(exchange);
         } else {
             self.start(exchange);
         }
@@ -251,8 +275,8 @@ impl Relay {
     }
 
     fn on_server_answer(&mut self, id: u64, answer: Result<Message, Failure>) {
-        if let Some((chore, _)) = self.chores.remove(&id) {
-            return self.finish_chore(chore, answer);
+        if let Some((own, _)) = self.own_requests.remove(&id) {
+            return self.on_own_answer(own, answer);
         }
         let Some(exchange) =
             self.forwarded.remove(&id).and_then(|ticket| self.exchanges.remove(&ticket))
@@ -288,17 +312,12 @@ impl Relay {
         self.end(exchange, CallResult::Cancelled);
     }
 
-    fn stop(&mut self) {
-        self.is_stopping = true;
-        for mut exchange in self.take_all(|exchange| !exchange.is_working()) {
-            exchange.deadline = self.now;
-            self.on_due(exchange);
-        }
-    }
-
     fn on_tick(&mut self) {
-        let now = self.now;
-        for exchange in self.take_all(|exchange| exchange.next_due() <= now) {
+        let (now, is_stopping) = (self.now, self.is_stopping);
+        let is_due = |exchange: &Exchange| {
+            exchange.next_due() <= now || (is_stopping && !exchange.is_working())
+        };
+        for exchange in self.take_all(is_due) {
             self.on_due(exchange);
         }
         self.tend_link();
@@ -311,10 +330,18 @@ impl Relay {
             Stage::Listening(_) => return self.end_listening(exchange),
             Stage::Parked { .. } => return self.cancel(exchange),
             _ if self.is_stopping => "the gateway is stopping".to_owned(),
+            Stage::AwaitsServer if self.awaits_room() => format!(
+                "all of the gateway's connections to the tool server stayed busy for {seconds} s"
+            ),
             Stage::Asking => "the tool's question was not answered in time".to_owned(),
             _ => format!("the tool server did not answer in {seconds} s"),
         };
         self.give_up(exchange, &Failure::unknown(cause));
+    }
+
+    /// For a step whose caller has already seen to what it needs. An exchange must not vanish even then.
+    fn fail(&mut self, exchange: Exchange) {
+        self.give_up(exchange, &Failure::unknown("the gateway has lost track of the request"));
     }
 
     fn keep(&mut self, mut exchange: Exchange, stage: Stage) {
@@ -333,10 +360,11 @@ impl Relay {
     fn end(&mut self, exchange: Exchange, result: CallResult) {
         if let Some(id) = exchange.upstream_id().filter(|id| self.forwarded.remove(id).is_some()) {
             self.withdraw(id);
+            self.withdrawn_until = self.now.plus(WITHDRAWAL_MS);
         }
         self.drop_questions(exchange.ticket);
         if exchange.method == Method::Listen {
-            self.forget_wishes();
+            self.drop_interests();
         }
         self.outputs.push(Output::End(exchange.ticket, exchange.call.map(|_| result)));
     }

@@ -76,21 +76,17 @@ impl Relay {
 
     /// Passes on a notice that names no request, but only if there is no doubt whose it is.
     fn pass_on(&mut self, message: &Message, via: Option<u64>, level: Option<Level>) {
-        let running = self.forwarded.iter().filter(|(id, _)| via.is_none_or(|via| via == **id));
-        let mut running = running.filter_map(|(_, ticket)| self.exchanges.get(ticket));
         let is_wanted = |session: Option<SessionId>, least: Option<Level>| match (level, least) {
             (Some(level), Some(least)) => level >= least,
             _ => session.is_some(),
         };
-        let output = match (running.next(), self.sessions.first_key_value()) {
-            (Some(first), _) => {
-                let is_one_caller =
-                    running.all(|other| other.session.is_some() && other.session == first.session);
-                (is_one_caller && !first.has_left && is_wanted(first.session, self.level_of(first)))
-                    .then(|| Output::ToCaller(first.ticket, Outgoing::of(message)))
-            }
+        let output = match (self.owner(via), self.sessions.first_key_value()) {
+            (Some(owner), _) => (!owner.has_left && is_wanted(owner.session, self.level_of(owner)))
+                .then(|| Output::ToCaller(owner.ticket, Outgoing::of(message))),
             (None, Some((id, session))) if via.is_none() && self.sessions.len() == 1 => {
-                is_wanted(Some(*id), session.log_level)
+                let is_clear = self.greeting.can_be_asked()
+                    || (self.forwarded.is_empty() && self.withdrawn_until <= self.now);
+                (is_clear && is_wanted(Some(*id), session.log_level))
                     .then(|| Output::ToSession(*id, Outgoing::of(message)))
             }
             (None, _) => None,

@@ -47,13 +47,19 @@ impl Relay {
         if request.is(Method::Ping.name()) {
             return self.send(Message::result(Some(id), &Object::default()));
         }
-        let carrier = self.carrier(via);
+        let can_be_asked = |exchange: &&Exchange| {
+            exchange.is_parked()
+                || (!exchange.has_left
+                    && (exchange.session.is_some() || exchange.method.subject().is_some()))
+        };
+        let owner = self.owner(via).filter(can_be_asked).map(|exchange| exchange.ticket);
+        // A session that can be asked has the relay to itself.
         let session = self.sessions.keys().next().copied();
         let checked = self.greeting.check_can_answer(&request).and_then(|()| {
-            let can_be_put = (carrier.is_some() || session.is_some())
+            let can_be_put = (owner.is_some() || session.is_some())
                 && self.asked.len() < MAX_ASKED
                 && !self.link.is_stateless();
-            can_be_put.then_some(()).ok_or_else(|| RpcError::internal("no caller can be asked now"))
+            can_be_put.then_some(()).ok_or_else(|| RpcError::internal("the gateway cannot tell which call this question belongs to, or has too many open"))
         });
         if let Err(error) = checked {
             return self.send(Message::error(
@@ -61,8 +67,8 @@ impl Relay {
                 &RpcError::new(RpcError::NO_METHOD, error.message),
             ));
         }
-        let asked = Asked { origin: Origin::Request(id), ticket: carrier, session, request };
-        let Some(mut exchange) = carrier.and_then(|ticket| self.exchanges.remove(&ticket)) else {
+        let asked = Asked { origin: Origin::Request(id), ticket: owner, session, request };
+        let Some(mut exchange) = owner.and_then(|ticket| self.exchanges.remove(&ticket)) else {
             return self.put(asked);
         };
         exchange.deadline = exchange.deadline.max(self.now.plus(ANSWER_MS));
@@ -76,18 +82,17 @@ impl Relay {
         }
     }
 
-    /// The exchange that a server's request is put to. On stdio nothing says which call it belongs
-    /// to, but all are this credential's, and the answer goes back by the request's own id.
-    fn carrier(&self, via: Option<u64>) -> Option<Ticket> {
-        let can_carry = |exchange: &&Exchange| {
-            exchange.is_parked()
-                || (!exchange.has_left
-                    && (exchange.session.is_some() || exchange.method.subject().is_some()))
-        };
-        let candidates = self.forwarded.iter().filter(|(id, _)| via.is_none_or(|via| via == **id));
-        let candidates =
-            candidates.filter_map(|(_, ticket)| self.exchanges.get(ticket)).filter(can_carry);
-        candidates.max_by_key(|exchange| !exchange.is_parked()).map(|exchange| exchange.ticket)
+    /// The exchange that a server's request or notice belongs to, if there is no doubt whose it is.
+    /// On stdio nothing says so, and all that are running must then be of one session.
+    pub(super) fn owner(&self, via: Option<u64>) -> Option<&Exchange> {
+        let running =
+            self.forwarded.iter().rev().filter(|(id, _)| via.is_none_or(|via| via == **id));
+        let mut running = running.filter_map(|(_, ticket)| self.exchanges.get(ticket));
+        let newest =
+            running.next().filter(|_| via.is_some() || self.withdrawn_until <= self.now)?;
+        running
+            .all(|other| other.session.is_some() && other.session == newest.session)
+            .then_some(newest)
     }
 
     /// Sends a question to a caller with a session.
@@ -235,8 +240,7 @@ impl Relay {
             ..
         }) = self.take_all(is_it).pop()
         else {
-            let fault =
-                "`requestState` has been used, or its call has ended or is open on another node";
+            let fault = "`requestState` has been used, or its call has ended or is open on another node; the tool may have run";
             return self.refuse(exchange, &RpcError::params(fault), CallResult::Invalid);
         };
         self.outputs.push(Output::End(ticket, call.map(|_| CallResult::InputRequired)));

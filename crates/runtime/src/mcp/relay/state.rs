@@ -97,7 +97,9 @@ impl Relay {
             RpcError::params("`requestState` was not issued to this caller for this very request")
         })?;
         if Timestamp(claims.deadline) <= self.now {
-            return Err(RpcError::params("`requestState` has expired"));
+            return Err(RpcError::params(
+                "`requestState` has expired; the tool may have done part of its work",
+            ));
         }
         let responses = responses.map(|raw| serde_json::from_str::<Object>(raw.get())).transpose();
         let mut responses = responses

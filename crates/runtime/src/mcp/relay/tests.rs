@@ -42,7 +42,8 @@ impl Rig {
     /// With a server that has sessions, and the first call about to be judged.
     fn connected() -> Self {
         let mut rig = Self::new();
-        assert_eq!(rig.call(1, json!({})), "connect, server/discover");
+        assert_eq!(rig.call(1, json!({})), "connect");
+        assert_eq!(rig.step(Input::Opened), "server/discover");
         assert_eq!(rig.wait(3000), "initialize");
         assert_eq!(
             rig.answer(&json!({ "protocolVersion": "2025-06-18" })),
@@ -123,6 +124,7 @@ impl Rig {
 fn a_server_that_was_slow_to_start_is_stateless_after_all() {
     let mut rig = Rig::new();
     rig.call(1, json!({}));
+    rig.step(Input::Opened);
     assert_eq!((&*rig.wait(2999), &*rig.wait(1)), ("", "initialize"));
     assert_eq!(
         rig.hear(Message::error(Some(rig.last_id.into()), &Revision::unknown("2025-11-25"))),
@@ -135,11 +137,12 @@ fn a_server_that_was_slow_to_start_is_stateless_after_all() {
 fn a_server_that_never_answers_is_given_up_and_not_started_for_each_request() {
     let mut rig = Rig::new();
     rig.call(1, json!({}));
+    rig.step(Input::Opened);
     rig.wait(3000);
     assert_eq!(rig.wait(60_000), "disconnect, caller, end: unavailable");
     assert_eq!(rig.call(2, json!({})), "caller, end: unavailable");
     rig.wait(1000);
-    assert_eq!(rig.call(3, json!({})), "connect, server/discover");
+    assert_eq!(rig.call(3, json!({})), "connect");
 }
 
 #[test]
@@ -213,4 +216,73 @@ fn a_parked_call_keeps_an_early_answer_and_ends_if_its_caller_never_returns() {
     assert_eq!(rig.wait(600_000), "notifications/cancelled, response, end: cancelled");
     rig.call(4, json!({ "requestState": state }));
     assert!(rig.last_line.contains("has expired"), "{}", rig.last_line);
+}
+
+#[test]
+fn a_server_that_is_busy_with_a_long_call_is_not_taken_for_dead() {
+    let mut rig = Rig::connected();
+    rig.decide(1, Status::Redeemed);
+    let running = rig.last_id;
+    rig.wait(60_000);
+    assert_eq!(rig.call(2, json!({})), "tools/list");
+    assert_eq!(rig.wait(100_000), "");
+    assert_eq!(
+        rig.hear(Message::result(Some(running.into()), &json!({}))),
+        "gate: succeeded, caller, end: succeeded"
+    );
+    assert_eq!(rig.wait(60_000), "disconnect, connect");
+}
+
+#[test]
+fn waiting_for_a_free_child_takes_none_of_the_handshakes_time() {
+    let mut rig = Rig::new();
+    rig.call(1, json!({}));
+    assert_eq!(rig.wait(299_999), "");
+    assert_eq!(rig.wait(1), "caller, end: unavailable, disconnect");
+    assert!(rig.last_line.contains("stayed busy"), "{}", rig.last_line);
+}
+
+#[test]
+fn a_question_that_could_be_another_calls_is_put_to_nobody() {
+    let question = || Message::request("q", "elicitation/create", Object::default());
+    let mut rig = Rig::connected();
+    rig.decide(1, Status::Redeemed);
+    rig.call(2, json!({}));
+    rig.decide(2, Status::Redeemed);
+    assert_eq!(rig.hear(question()), "response");
+    rig.step(Input::Left(Ticket(2)));
+    assert_eq!(rig.hear(question()), "response");
+    rig.wait(10_000);
+    assert_eq!(rig.hear(question()), "caller");
+}
+
+#[test]
+fn a_caller_that_comes_back_to_a_crashed_server_hears_that_the_tool_may_have_run() {
+    let mut rig = Rig::connected();
+    rig.decide(1, Status::Redeemed);
+    rig.hear(Message::request("q", "elicitation/create", Object::default()));
+    let state = rig.state();
+    assert_eq!(rig.step(Input::Disconnected(Failure::unknown("it crashed"))), "disconnect");
+    assert_eq!(
+        rig.call(2, json!({ "requestState": state })),
+        "end: input-required, caller, end: failed"
+    );
+    assert!(
+        rig.last_line.contains("may have run") && rig.last_line.contains(meta::DECISION),
+        "{}",
+        rig.last_line
+    );
+}
+
+#[test]
+fn a_bad_request_ends_the_session_only_if_the_relays_own_is_refused_too() {
+    let mut rig = Rig::connected();
+    rig.decide(1, Status::Redeemed);
+    assert_eq!(rig.step(Input::SessionDoubted(rig.last_id)), "");
+    assert_eq!(
+        rig.hear(Message::error(Some(rig.last_id.into()), &RpcError::request("bad"))),
+        "gate: failed, caller, end: failed"
+    );
+    assert_eq!(rig.call(2, json!({})), "tools/list");
+    assert_eq!(rig.step(Input::SessionDoubted(rig.last_id)), "disconnect, connect");
 }

@@ -3,7 +3,7 @@
 use macp_types::gate::ActionOutcome;
 use serde_json::{Value, json};
 
-use super::{CallResult, Exchange, Failure, Outgoing, Output, Relay, Stage};
+use super::{CallResult, Exchange, Failure, Outgoing, Output, Relay, Stage, wording};
 use crate::mcp::{
     settings::Passed,
     wire::{Greeting, Message, Method, Object, Revision, RpcError, meta},
@@ -84,11 +84,9 @@ impl Relay {
         self.reply_as(exchange, result, CallResult::Succeeded);
     }
 
-    /// Answers a tool's call with a few sentences. Clients throw on a result that lacks the
-    /// structured content of the tool's schema, unless it is an error.
+    /// Answers a tool's call with a few sentences.
     pub(super) fn explain(&mut self, exchange: Exchange, text: &str, how: CallResult) {
-        let result = json!({ "content": [{ "type": "text", "text": text }], "isError": true });
-        self.reply_as(exchange, Object::of(&result), how);
+        self.reply_as(exchange, wording::as_result(text), how);
     }
 
     fn reply_as(&mut self, exchange: Exchange, result: Object, how: CallResult) {
@@ -181,7 +179,7 @@ impl Relay {
 
     /// Answers `initialize` or `server/discover` with what the server said of itself.
     pub(super) fn introduce(&mut self, exchange: Exchange) {
-        let Some(peer) = self.link.peer() else { return };
+        let Some(peer) = self.link.peer() else { return self.fail(exchange) };
         let (rules, mut capabilities, mut result) =
             (&self.setting.rules, peer.capabilities.clone(), peer.introduction.clone());
         let (has_resources, has_prompts) =

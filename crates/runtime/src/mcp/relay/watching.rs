@@ -1,6 +1,6 @@
-//! What callers wish to hear of: changes to lists and resources, and log lines.
+//! What callers want to hear of: changes to lists and resources, and log lines.
 //!
-//! The relay asks the server for all that any of them wishes, in the server's own way, and again
+//! The relay asks the server for all that any of them wants, in the server's own way, and again
 //! after each new connection. It then gives each only its own part.
 
 use std::collections::BTreeSet;
@@ -8,22 +8,23 @@ use std::collections::BTreeSet;
 use macp_types::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Chore, Exchange, Outgoing, Output, Relay, SessionId, Stage};
+use super::{Exchange, Outgoing, Output, OwnRequest, Relay, SessionId, Stage};
 use crate::mcp::{
     settings::Passed,
     wire::{Level, Message, Method, Object, RpcError, meta, notice},
 };
 
-/// How long callers' requests wait for the server to confirm a wish.
-const WISH_MS: i64 = 2000;
+/// How long callers' requests wait for the server to confirm a subscription or a level.
+const CONFIRMATION_MS: i64 = 2000;
 /// A server that has ended its stream of changes is asked again after this long.
 const RETRY_MS: i64 = 5000;
 /// Of one session, or one `subscriptions/listen`.
 const MAX_URIS: usize = 256;
 const MAX_URI_BYTES: usize = 2048;
 
+/// Those of one session.
 #[derive(Default)]
-pub(super) struct Session {
+pub(super) struct Interests {
     pub(super) log_level: Option<Level>,
     uris: BTreeSet<String>,
 }
@@ -50,8 +51,8 @@ impl Exchange {
 }
 
 impl Relay {
-    /// Notes what a new request wishes for, so that the server has been asked before it is answered.
-    pub(super) fn note_wishes(&mut self, exchange: &Exchange) -> Result<(), RpcError> {
+    /// Notes what a new request wants to hear of, so that the server has been asked before it is answered.
+    pub(super) fn note_interests(&mut self, exchange: &Exchange) -> Result<(), RpcError> {
         let (params, mut level) = (&exchange.request.params, exchange.log_level);
         let session = exchange.session.map(|id| self.sessions.entry(id).or_default());
         let uri = || {
@@ -84,11 +85,11 @@ impl Relay {
             _ => {}
         }
         self.log_level = self.log_level.into_iter().chain(level).min();
-        self.review_wishes_at(self.now);
+        self.review_interests_at(self.now);
         Ok(())
     }
 
-    fn review_wishes_at(&mut self, at: Timestamp) {
+    fn review_interests_at(&mut self, at: Timestamp) {
         if let Some(peer) = self.link.peer_mut() {
             peer.review_at = peer.review_at.min(at);
         }
@@ -103,8 +104,8 @@ impl Relay {
         self.link.peer().is_some_and(|peer| !peer.uris.is_empty())
     }
 
-    /// Asks the server for what is wished for and it has not been asked for yet.
-    pub(super) fn pass_on_wishes(&mut self) {
+    /// Asks the server for what is wanted and it has not been asked for yet.
+    pub(super) fn declare_interests(&mut self) {
         let rules = &self.setting.rules;
         let Some(peer) = self.link.peer_mut().filter(|peer| peer.review_at <= self.now) else {
             return;
@@ -130,23 +131,23 @@ impl Relay {
                 resource_subscriptions: uris,
             };
             let listening = self
-                .chores
+                .own_requests
                 .iter()
-                .find(|(_, (chore, _))| matches!(chore, Chore::Listen { .. }))
+                .find(|(_, (own, _))| matches!(own, OwnRequest::Listen { .. }))
                 .map(|(id, _)| *id);
             if listening.is_some() && filter.resource_subscriptions == before {
                 return;
             }
             if let Some(id) = listening {
-                self.chores.remove(&id);
+                self.own_requests.remove(&id);
                 self.withdraw(id);
             }
             if filter != Filter::default() {
-                self.begin_chore(
-                    Chore::Listen { is_acknowledged: false },
+                self.send_own(
+                    OwnRequest::Listen { is_acknowledged: false },
                     Method::Listen,
                     Object::default().with("notifications", &filter),
-                    WISH_MS,
+                    CONFIRMATION_MS,
                 );
             }
             return;
@@ -154,22 +155,27 @@ impl Relay {
         if peer.capabilities.contains_key("logging")
             && std::mem::replace(&mut peer.log_level, self.log_level) != self.log_level
         {
-            self.begin_chore(
-                Chore::Wish,
+            self.send_own(
+                OwnRequest::Configure,
                 Method::SetLevel,
                 Object::default().with("level", &self.log_level),
-                WISH_MS,
+                CONFIRMATION_MS,
             );
         }
         for uri in uris.symmetric_difference(&before) {
             let method = if uris.contains(uri) { Method::Subscribe } else { Method::Unsubscribe };
-            self.begin_chore(Chore::Wish, method, Object::default().with("uri", uri), WISH_MS);
+            self.send_own(
+                OwnRequest::Configure,
+                method,
+                Object::default().with("uri", uri),
+                CONFIRMATION_MS,
+            );
         }
     }
 
     pub(super) fn on_acknowledged(&mut self, id: u64) {
-        if let Some(entry @ (Chore::Listen { .. }, _)) = self.chores.get_mut(&id) {
-            *entry = (Chore::Listen { is_acknowledged: true }, Timestamp::MAX);
+        if let Some(entry @ (OwnRequest::Listen { .. }, _)) = self.own_requests.get_mut(&id) {
+            *entry = (OwnRequest::Listen { is_acknowledged: true }, Timestamp::MAX);
             self.wake();
         }
     }
@@ -177,21 +183,21 @@ impl Relay {
     pub(super) fn on_listening_ended(&mut self) {
         // A change may be missed from here on.
         self.catalog.outdate();
-        self.review_wishes_at(self.now.plus(RETRY_MS));
+        self.review_interests_at(self.now.plus(RETRY_MS));
         self.wake();
     }
 
-    /// A listener's wishes are read from the table of exchanges, so it goes there first.
-    pub(super) fn await_wishes(&mut self, mut exchange: Exchange) {
+    /// A listener's interests are read from the table of exchanges, so it goes there first.
+    pub(super) fn await_confirmation(&mut self, mut exchange: Exchange) {
         exchange.deadline = self.timeout();
         self.keep(exchange, Stage::AwaitsServer);
-        self.pass_on_wishes();
+        self.declare_interests();
         self.wake();
     }
 
     pub(super) fn begin_listening(&mut self, exchange: Exchange) {
         let (rules, mut filter) = (&self.setting.rules, exchange.filter().unwrap_or_default());
-        let Some(peer) = self.link.peer() else { return };
+        let Some(peer) = self.link.peer() else { return self.fail(exchange) };
         filter.prompts_list_changed &=
             rules.passes(Passed::Prompts) && peer.has("prompts", "listChanged");
         filter.resources_list_changed &=
@@ -209,9 +215,9 @@ impl Relay {
         self.reply(exchange, Object::default().with("_meta", &named));
     }
 
-    /// A caller has gone, and with it what only it wished for.
-    pub(super) fn forget_wishes(&mut self) {
-        self.review_wishes_at(self.now);
+    /// A caller has gone, and with it what only it wanted to hear of.
+    pub(super) fn drop_interests(&mut self) {
+        self.review_interests_at(self.now);
     }
 
     pub(super) fn end_session(&mut self, id: SessionId) {
@@ -220,10 +226,10 @@ impl Relay {
             self.cancel(exchange);
         }
         self.drop_questions_of(id);
-        self.forget_wishes();
+        self.drop_interests();
     }
 
-    /// Passes a change on to all who wish to hear of it. Any other notice is dropped.
+    /// Passes a change on to all who want to hear of it. Any other notice is dropped.
     pub(super) fn tell_watchers(&mut self, mut message: Message) {
         let (rules, uri) =
             (&self.setting.rules, message.params.read::<String>("uri").unwrap_or_default());
@@ -231,7 +237,7 @@ impl Relay {
         let concerns =
             |uris: &BTreeSet<String>| uris.iter().any(|watched| uri.starts_with(watched));
         let method = message.method.clone().unwrap_or_default();
-        let is_wished = |filter: Option<&Filter>, uris| match method.as_str() {
+        let is_wanted = |filter: Option<&Filter>, uris| match method.as_str() {
             notice::TOOLS_CHANGED => filter.is_none_or(|filter| filter.tools_list_changed),
             notice::PROMPTS_CHANGED => {
                 rules.passes(Passed::Prompts)
@@ -245,12 +251,12 @@ impl Relay {
             _ => false,
         };
         message.meta.take(meta::SUBSCRIPTION);
-        for (id, _) in self.sessions.iter().filter(|(_, session)| is_wished(None, &session.uris)) {
+        for (id, _) in self.sessions.iter().filter(|(_, session)| is_wanted(None, &session.uris)) {
             self.outputs.push(Output::ToSession(*id, Outgoing::of(&message)));
         }
         for exchange in self.exchanges.values() {
             if let Stage::Listening(filter) = &exchange.stage
-                && is_wished(Some(filter), &filter.resource_subscriptions)
+                && is_wanted(Some(filter), &filter.resource_subscriptions)
             {
                 message.meta.set(meta::SUBSCRIPTION, &exchange.request.id);
                 self.outputs.push(Output::ToCaller(exchange.ticket, Outgoing::of(&message)));

@@ -15,6 +15,11 @@ pub(super) const ARGUMENTS: &str = "/action/parameters";
 const NOT_RUN: &str = "This call did not run";
 const NO_WAY_AROUND: &str = "Do not try to do the same in another way. Tell the user.";
 
+/// Clients throw on a result that lacks the structured content of the tool's schema, unless it is an error.
+pub(super) fn as_result(text: &str) -> Object {
+    Object::of(&json!({ "content": [{ "type": "text", "text": text }], "isError": true }))
+}
+
 pub(super) fn pending(decision: &CallAnswer, url: &str, resume_tool: &str) -> String {
     let CallAnswer { decision_id, expires_utc, .. } = decision;
     let (roles, reasons) =

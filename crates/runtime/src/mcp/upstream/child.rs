@@ -5,11 +5,10 @@ use std::{io, process::Stdio, time::Duration};
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
     process::{Child, ChildStderr, ChildStdin, ChildStdout, Command},
-    sync::mpsc::UnboundedReceiver,
     time::{sleep, timeout},
 };
 
-use super::{Failure, Inbox, Input, Launch, ToServer, parse};
+use super::{Failure, Inbox, Input, Launch, Queue, ToServer, parse};
 use crate::text::Visible;
 
 /// A child that takes this long to read one message is taken for dead.
@@ -22,10 +21,12 @@ const EXIT_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_STRAY_LINES: usize = 1000;
 const MAX_LOGGED_BYTES: u64 = 16 * 1024;
 
-pub(super) async fn run(launch: &Launch, queued: UnboundedReceiver<ToServer>, inbox: &Inbox) {
+pub(super) async fn run(launch: &Launch, queued: Queue, inbox: &Inbox) {
     let (mut child, watchdog) = match spawn(launch) {
         Ok(spawned) => spawned,
         Err(error) => {
+            // Callers are not told where things are on this machine.
+            tracing::warn!(server = inbox.server_name(), command = ?launch.program, cwd = ?launch.folder, "check that the command and its folder exist");
             return inbox.disconnected(Failure::not_run(format!(
                 "the tool server cannot be started: {error}"
             )));
@@ -126,19 +127,19 @@ async fn read(stdout: ChildStdout, inbox: &Inbox) -> Result<(), String> {
 }
 
 /// Returns only if the child is stuck. If it has ended, that is for its output to show.
-async fn write(mut stdin: ChildStdin, mut queued: UnboundedReceiver<ToServer>) -> String {
+async fn write(mut stdin: ChildStdin, mut queued: Queue) -> String {
     /// What has queued up is written at once, up to this many messages.
     const BATCH: usize = 64;
     let mut batch = Vec::new();
     while queued.recv_many(&mut batch, BATCH).await > 0 {
         let mut text = String::new();
-        for message in batch.drain(..) {
+        for (message, _) in &batch {
             if let ToServer::Message { line, .. } = message {
-                text.extend([&line, "\n"]);
+                text.extend([line, "\n"]);
             }
         }
         match timeout(WRITE_TIMEOUT, stdin.write_all(text.as_bytes())).await {
-            Ok(Ok(())) => {}
+            Ok(Ok(())) => batch.clear(),
             Ok(Err(_)) => break,
             Err(_) => return "the tool server does not read its input".to_owned(),
         }

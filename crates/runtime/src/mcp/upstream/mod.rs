@@ -6,7 +6,7 @@ mod web;
 
 use std::sync::Arc;
 
-use tokio::sync::mpsc;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 pub(super) use intake::Intake;
@@ -18,6 +18,14 @@ use super::{
     wire::Message,
 };
 
+/// Of messages that a server has yet to take. One that asks and never reads would fill any queue.
+const MAX_QUEUED_BYTES: usize = 128 * 1024 * 1024;
+/// What a message costs beside its text.
+const OVERHEAD_BYTES: usize = 1024;
+
+/// Each message comes with its room in the queue, which a transport keeps until it is done with it.
+type Queue = mpsc::UnboundedReceiver<(ToServer, OwnedSemaphorePermit)>;
+
 pub(super) enum Upstream {
     Child(Launch),
     Web(web::Server),
@@ -25,7 +33,9 @@ pub(super) enum Upstream {
 
 /// A child, or a session of an HTTP server. Dropping it ends that.
 pub(super) struct Connection {
-    queue: mpsc::UnboundedSender<ToServer>,
+    queue: mpsc::UnboundedSender<(ToServer, OwnedSemaphorePermit)>,
+    room: Arc<Semaphore>,
+    overflowed: CancellationToken,
     started: CancellationToken,
     _closing: DropGuard,
 }
@@ -51,25 +61,43 @@ impl Upstream {
 impl Connection {
     pub(super) fn open(driver: Arc<Driver>) -> Self {
         let (queue, queued) = mpsc::unbounded_channel();
-        let (hub, [started, closed]) =
-            (driver.hub.clone(), [(); 2].map(|()| CancellationToken::new()));
+        let (hub, [started, closed, overflowed]) =
+            (driver.hub.clone(), [(); 3].map(|()| CancellationToken::new()));
         let inbox = Inbox { driver, started: started.clone(), closed: closed.clone() };
+        let (room, has_overflowed) =
+            (Arc::new(Semaphore::new(MAX_QUEUED_BYTES)), overflowed.clone());
         hub.tasks.spawn(async move {
             let Driver { hub, sender, .. } = &*inbox.driver;
             let Some(_room) = inbox.closed.run_until_cancelled(hub.room_for(sender)).await else {
                 return;
             };
-            match &hub.upstream {
-                Upstream::Child(launch) => child::run(launch, queued, &inbox).await,
-                Upstream::Web(server) => web::run(server, queued, &inbox).await,
-            }
+            inbox.feed(Input::Opened);
+            let transport = async {
+                match &hub.upstream {
+                    Upstream::Child(launch) => child::run(launch, queued, &inbox).await,
+                    Upstream::Web(server) => web::run(server, queued, &inbox).await,
+                }
+            };
+            let overflow = async {
+                if inbox.closed.run_until_cancelled(has_overflowed.cancelled()).await.is_some() {
+                    inbox.disconnected(Failure::unknown(
+                        "the tool server does not take what it is sent",
+                    ));
+                }
+            };
+            tokio::join!(transport, overflow);
         });
-        Self { queue, started, _closing: closed.drop_guard() }
+        Self { queue, room, overflowed, started, _closing: closed.drop_guard() }
     }
 
     pub(super) fn send(&self, message: ToServer) {
-        // If the transport has gone, it has told the relay so.
-        let _ = self.queue.send(message);
+        let bytes = OVERHEAD_BYTES
+            + if let ToServer::Message { line, .. } = &message { line.len() } else { 0 };
+        match self.room.clone().try_acquire_many_owned(bytes.try_into().unwrap_or(u32::MAX)) {
+            // If the transport has gone, it has told the relay so.
+            Ok(room) => drop(self.queue.send((message, room))),
+            Err(_) => self.overflowed.cancel(),
+        }
     }
 
     pub(super) fn note_started(&self) {

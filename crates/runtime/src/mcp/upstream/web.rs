@@ -15,18 +15,25 @@ use http::{
 use reqwest::{RequestBuilder, Response};
 use tokio::{
     io::AsyncBufRead,
-    sync::mpsc::UnboundedReceiver,
+    sync::Semaphore,
     task::JoinSet,
     time::{sleep, timeout},
 };
 use tokio_util::io::StreamReader;
 use url::Url;
 
-use super::{Failure, Inbox, Input, ToServer, parse};
-use crate::{mcp::wire::headers, web_client};
+use super::{Failure, Inbox, Input, Queue, ToServer, parse};
+use crate::{
+    mcp::wire::{Message, headers},
+    web_client,
+};
 
+/// These say that a request was not acted on. Others, such as 408, may come from a proxy after it was.
+const REFUSALS: [u16; 7] = [400, 404, 405, 406, 413, 415, 429];
 const EVENT_STREAM: &str = "text/event-stream";
-/// For a notification, for the end of a stream that has brought its answer, and for ending a session.
+/// For a notification, or an answer to the server's request.
+const DELIVERY_TIMEOUT: Duration = Duration::from_secs(30);
+/// For the end of a stream that has brought its answer, and for ending a session.
 const PATIENCE: Duration = Duration::from_secs(2);
 /// Servers close an idle connection after five seconds. A call that met that would be reported as lost.
 const POOL_IDLE: Duration = Duration::from_secs(2);
@@ -39,11 +46,13 @@ pub(crate) struct Server {
     url: Url,
 }
 
-/// One connection's requests.
-struct Link {
+/// The requests of one connection, which a stateless server knows nothing of.
+struct Session {
     server: Server,
     inbox: Inbox,
-    session: OnceLock<HeaderValue>,
+    id: OnceLock<HeaderValue>,
+    /// They take turns, or a server that asks without end would be answered on a socket each.
+    deliveries: Semaphore,
 }
 
 /// How far a stream of events has got.
@@ -63,13 +72,17 @@ impl Server {
     }
 }
 
-pub(super) async fn run(server: &Server, mut queued: UnboundedReceiver<ToServer>, inbox: &Inbox) {
-    let link =
-        Arc::new(Link { server: server.clone(), inbox: inbox.clone(), session: OnceLock::new() });
+pub(super) async fn run(server: &Server, mut queued: Queue, inbox: &Inbox) {
+    let session = Arc::new(Session {
+        server: server.clone(),
+        inbox: inbox.clone(),
+        id: OnceLock::new(),
+        deliveries: Semaphore::new(1),
+    });
     let (mut tasks, mut by_id, mut session_headers) = (JoinSet::new(), HashMap::new(), None);
     let conversation = async {
         loop {
-            let message = tokio::select! {
+            let (message, room) = tokio::select! {
                 Some(message) = queued.recv() => message,
                 Some(ended) = tasks.join_next() => {
                     ended.ok().flatten().and_then(|id| by_id.remove(&id));
@@ -77,24 +90,37 @@ pub(super) async fn run(server: &Server, mut queued: UnboundedReceiver<ToServer>
                 }
                 else => return,
             };
-            let link = link.clone();
+            let session = session.clone();
             match message {
                 ToServer::Message { id: Some(id), line, headers } => {
                     let call = async move {
-                        link.call(id, line, headers).await;
+                        session.call(id, line, headers).await;
+                        drop(room);
                         Some(id)
                     };
                     by_id.insert(id, tasks.spawn(call));
                 }
-                // Later requests must not overtake it. A stateless server takes none: closing a response cancels.
-                ToServer::Message { line, headers, .. } if !headers::is_stateless(&headers) => {
-                    let _ = timeout(PATIENCE, link.post(line, headers)).await;
+                // A stateless server takes only requests. Closing a response is what cancels one.
+                ToServer::Message { headers, .. } if headers::is_stateless(&headers) => {}
+                // This ends the handshake, so no request may overtake it.
+                ToServer::Message { line, headers, .. } if session_headers.is_none() => {
+                    let _ = timeout(DELIVERY_TIMEOUT, session.post(line, headers)).await;
                 }
-                ToServer::Message { .. } => {}
+                ToServer::Message { line, headers, .. } => {
+                    tasks.spawn(async move {
+                        let _ = timeout(DELIVERY_TIMEOUT, async {
+                            let _turn = session.deliveries.acquire().await;
+                            session.post(line, headers).await
+                        })
+                        .await;
+                        drop(room);
+                        None
+                    });
+                }
                 ToServer::OpenStream(headers) => {
                     session_headers = Some(headers.clone());
                     tasks.spawn(async move {
-                        link.listen(headers).await;
+                        session.listen(headers).await;
                         None
                     });
                 }
@@ -106,18 +132,18 @@ pub(super) async fn run(server: &Server, mut queued: UnboundedReceiver<ToServer>
     };
     inbox.closed.run_until_cancelled(conversation).await;
     drop(tasks);
-    if link.session.get().is_some() {
+    if session.id.get().is_some() {
         let _ = timeout(
             PATIENCE,
-            link.request(Method::DELETE, session_headers.unwrap_or_default()).send(),
+            session.request(Method::DELETE, session_headers.unwrap_or_default()).send(),
         )
         .await;
     }
 }
 
-impl Link {
+impl Session {
     fn request(&self, method: Method, mut headers: HeaderMap) -> RequestBuilder {
-        headers.extend(self.session.get().map(|session| (headers::SESSION, session.clone())));
+        headers.extend(self.id.get().map(|session| (headers::SESSION, session.clone())));
         self.server.client.request(method, self.server.url.clone()).headers(headers)
     }
 
@@ -154,17 +180,17 @@ impl Link {
             .get(headers::SESSION)
             .filter(|_| status.is_success() && !headers::is_stateless(&headers))
         {
-            self.session.get_or_init(|| session.clone());
+            self.id.get_or_init(|| session.clone());
         }
         if matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) {
             return Err(Failure::not_run(format!(
                 "the tool server refuses the gateway's own credentials ({status})"
             )));
         }
-        // The protocol says 404, and some servers 400.
-        if matches!(status, StatusCode::NOT_FOUND | StatusCode::BAD_REQUEST)
-            && self.session.get().is_some()
-        {
+        if status == StatusCode::BAD_REQUEST && self.id.get().is_some() {
+            self.inbox.feed(Input::SessionDoubted(id));
+        }
+        if status == StatusCode::NOT_FOUND && self.id.get().is_some() {
             let cause = format!("the tool server has ended the gateway's session ({status})");
             self.inbox.feed(Input::SessionLost(id, Failure::not_run(cause)));
             return Ok(());
@@ -179,7 +205,7 @@ impl Link {
         body.bytes = Vec::new();
         match answer {
             Some(message) => self.inbox.feed(Input::FromServer { message, via: Some(id) }),
-            None if status.is_client_error() || status.is_redirection() => {
+            None if REFUSALS.contains(&status.as_u16()) || status.is_redirection() => {
                 return Err(Failure::not_run(format!("the tool server answered {status}")));
             }
             None => {
@@ -211,7 +237,7 @@ impl Link {
             }
             outcome.map_err(unreadable)?;
             let lost = || Failure::unknown("the tool server closed its response without an answer");
-            if events.last_id.is_none() || self.session.get().is_none() {
+            if events.last_id.is_none() || self.id.get().is_none() {
                 return Err(lost());
             }
             // Some servers lose an answer that is ready before the stream is open again.
@@ -274,7 +300,7 @@ impl Link {
 }
 
 /// An error may lack the id of its request.
-fn is_about(answer: &crate::mcp::wire::Message, id: u64) -> bool {
+fn is_about(answer: &Message, id: u64) -> bool {
     answer.id.as_ref().is_none_or(|named| *named == id) || answer.error_code().is_some()
 }
 

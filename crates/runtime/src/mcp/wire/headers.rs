@@ -12,6 +12,8 @@ const METHOD: HeaderName = HeaderName::from_static("mcp-method");
 const NAME: HeaderName = HeaderName::from_static("mcp-name");
 const PARAMETER_PREFIX: &str = "mcp-param-";
 const MARK: &str = "x-mcp-header";
+/// Servers take no more headers than about a hundred.
+const MAX_MARKS: usize = 64;
 const ENCODED: (&str, &str) = ("=?base64?", "?=");
 
 /// A header, and the value that the body has for it.
@@ -34,7 +36,8 @@ impl Marks {
                 (MARK, _) => {
                     let name = value.as_str().filter(|name| !name.is_empty())?;
                     let name = HeaderName::try_from([PARAMETER_PREFIX, name].concat()).ok()?;
-                    let is_new = self.0.iter().all(|(known, _)| *known != name);
+                    let is_new =
+                        self.0.len() < MAX_MARKS && self.0.iter().all(|(known, _)| *known != name);
                     let is_primitive = |kind: &Value| {
                         matches!(kind.as_str(), Some("string" | "integer" | "boolean" | "null"))
                     };

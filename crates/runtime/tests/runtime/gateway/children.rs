@@ -121,3 +121,16 @@ async fn a_session_that_can_be_asked_has_a_child_that_ends_with_it() {
         Value::Object(serde_json::Map::new())
     );
 }
+
+#[tokio::test]
+async fn a_child_that_talks_without_end_is_given_up() {
+    let ping = json!({ "jsonrpc": "2.0", "id": "x".repeat(100_000), "method": "ping" }).to_string();
+    let greeting = r#"{"jsonrpc":"2.0","id":2,"result":{"protocolVersion":"2025-06-18"}}"#;
+    let asks = json!({ "command": "sh", "args": ["-c", r#"read _; echo "$0"; exec yes "$1""#, greeting, ping] });
+    let servers = json!({ "asks": asks, "babbles": { "command": "yes" } });
+    let gateway = Gateway::start(tempfile::tempdir().unwrap(), &servers, &[]).await;
+    Agent::connect(&gateway.url("asks"), LEAD, OLD).await;
+    until(async || gateway.process.log().contains("does not take what it is sent")).await;
+    let response = Agent::new(&gateway.url("babbles"), LEAD, NEW).call("odd", json!({})).await;
+    assert!(text(&response).contains("writes what is not MCP"), "{response}");
+}

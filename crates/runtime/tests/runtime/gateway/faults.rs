@@ -78,6 +78,7 @@ async fn a_call_whose_answer_is_lost_is_not_sent_again_and_has_no_outcome() {
         ("stall", "", "did not answer in 2 s"),
         ("odd", "nonsense", "not in MCP"),
         ("odd", "cut", "without an answer"),
+        ("odd", "408", "408"),
     ];
     for (name, how, cause) in cases {
         let lost = agent.call(name, json!({ "text": how })).await;
@@ -97,7 +98,7 @@ async fn a_call_whose_answer_is_lost_is_not_sent_again_and_has_no_outcome() {
             gateway.decisions().await.iter().filter(|view| view.outcome.is_none()).count(),
             tool.calls().len()
         ),
-        (3, 4)
+        (4, 5)
     );
 }
 

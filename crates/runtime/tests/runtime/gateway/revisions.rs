@@ -221,3 +221,13 @@ async fn resources_and_prompts_are_served_only_if_they_are_passed_through() {
         }
     }
 }
+
+#[tokio::test]
+async fn a_subscription_outlives_the_servers_session() {
+    let tool = ToolServer::start(OLD).await;
+    let gateway = Gateway::before(&tool, json!({ "passThrough": ["resources"] })).await;
+    let agent = gateway.agent(OLD).await;
+    agent.request("resources/subscribe", json!({ "uri": "file:///a" })).await;
+    agent.call("odd", json!({ "text": "forget" })).await;
+    until(async || tool.seen("resources/subscribe").len() == 2).await;
+}

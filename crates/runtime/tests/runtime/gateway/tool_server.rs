@@ -195,7 +195,8 @@ impl ToolServer {
             ("odd", "nonsense") => return response(200, "text/html", "<html>"),
             ("odd", "cut") => return events(futures_util::stream::empty()),
             ("odd", "401") => return response(401, "application/json", json!({ "jsonrpc": "2.0", "id": request["id"], "error": { "code": 1, "message": "a secret" } }).to_string()),
-            ("odd", "forget") => return response(404, "text/plain", ""),
+            ("odd", "408") => return response(408, "text/plain", ""),
+("odd", "forget") => return response(404, "text/plain", ""),
             ("odd", "large") => said = "x".repeat(5 << 20),
             ("odd", "huge") => said = "x".repeat(32 << 20),
             _ => {}

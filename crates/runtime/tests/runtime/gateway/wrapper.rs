@@ -98,3 +98,13 @@ async fn with_the_gate_away_no_call_runs() {
     );
     assert!(!gateway.folder.path().join("calls").exists());
 }
+
+#[tokio::test]
+async fn it_records_the_last_outcome_before_a_signal_ends_it() {
+    let gateway = Gateway::start(tempfile::tempdir().unwrap(), &json!({}), &[]).await;
+    let mut wrapper = Wrapper::start(&gateway);
+    let (called, _stdin) = (wrapper.call(json!({ "name": "odd" })).await, wrapper.0.stdin.take());
+    Command::new("kill").arg(wrapper.0.id().unwrap().to_string()).status().await.unwrap();
+    assert!(eventually(wrapper.0.wait()).await.unwrap().success());
+    assert!(gateway.view(&decision_of(&called).0).await.outcome.is_some());
+}
