@@ -92,7 +92,8 @@ impl Host {
         ))
     }
 
-    /// What is held never runs. What is running may finish, and then the tool server is ended.
+    /// What is held never runs, and a stateless call is cancelled. A session's running calls may
+    /// finish, and then the tool server is ended.
     pub(super) async fn leave(mut self) {
         self.pending.clear();
         self.stop.cancel();

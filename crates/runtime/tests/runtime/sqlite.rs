@@ -10,7 +10,10 @@ use macp_runtime::{
 };
 use macp_types::{ErrorCode, wire::SessionState};
 
-use crate::support::{accept, send, unanimous};
+use crate::{
+    store::write,
+    support::{accept, send, unanimous},
+};
 
 async fn open(folder: &Path) -> InProcess {
     InProcess::on(Arc::new(SqliteStore::open(folder).unwrap()), Options::default()).await.unwrap()
@@ -110,4 +113,17 @@ async fn a_damaged_registry_refuses_only_what_depends_on_it() {
     let governed = DecisionSession { policy: "policy.ours".into(), ..DecisionSession::random() };
     assert!(send(&server, governed.start()).await.unwrap_err().message.contains("is damaged"));
     accept(&server, DecisionSession::random().whole()).await;
+}
+
+#[tokio::test]
+async fn an_assertion_fails_after_a_write_in_the_same_commit() {
+    let store = SqliteStore::in_memory().unwrap();
+    store.append(vec![write("registry", 0, &["first"])]).await.unwrap();
+    for end in 1..100 {
+        // They are queued in this order, and mostly share a commit.
+        let appends = [&[][..], &["next"], &[]]
+            .map(|bodies| store.append(vec![write("registry", end, bodies)]));
+        let outcomes = futures_util::future::join_all(appends).await;
+        assert_eq!(outcomes.iter().map(Result::is_ok).collect::<Vec<_>>(), [true, true, false]);
+    }
 }

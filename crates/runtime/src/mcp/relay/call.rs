@@ -28,6 +28,8 @@ const PROGRESS_MS: i64 = 5000;
 
 pub(super) struct Call {
     pub(super) tool: String,
+    /// That of the tool's definition when the gate was last asked.
+    digest: String,
     justification: Option<String>,
     /// Those with which the caller repeated arguments, until they have been checked.
     headers: Option<HeaderMap>,
@@ -78,6 +80,7 @@ impl Call {
         });
         Ok(Self {
             tool,
+            digest: String::new(),
             justification: justification.transpose()?,
             headers,
             hold_until: now.plus(i64::from(seconds) * 1000),
@@ -155,6 +158,7 @@ impl Relay {
             exchange.headers.clear();
             headers::write(&mut exchange.headers, mirrors);
         }
+        call.digest.clone_from(&tool.digest);
         let question = match &call.decision {
             Some(redeemed) if redeemed.granted => Question::Continue(
                 redeemed.decision_id.clone(),
@@ -271,6 +275,10 @@ impl Relay {
 
     /// The gate has just permitted this round, so it goes to the tool now or never.
     fn run(&mut self, exchange: Exchange) {
+        // A connection that breaks takes its definitions with it.
+        let is_as_judged = |call: &Call| {
+            self.catalog.tool(&call.tool).is_some_and(|tool| tool.digest == call.digest)
+        };
         if exchange.has_left {
             self.report(
                 &exchange,
@@ -278,10 +286,13 @@ impl Relay {
                 "the caller left before the tool was called",
             );
             self.end(exchange, CallResult::Cancelled);
-        } else if self.catalog.tool(exchange.call.as_ref().map_or("", |call| &call.tool)).is_none()
-        {
-            // A connection takes its definitions with it, and a new one may have other tools.
-            self.give_up(exchange, &Failure::not_run("the connection to the tool server broke"));
+        } else if !exchange.call.as_ref().is_some_and(is_as_judged) {
+            self.give_up(
+                exchange,
+                &Failure::not_run(
+                    "the tool changed, or its connection broke, while the gate decided",
+                ),
+            );
         } else {
             self.forward(exchange);
         }

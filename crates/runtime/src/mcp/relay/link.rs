@@ -1,4 +1,4 @@
-//! The connection to the tool server: finding out what it speaks, sending to it, and losing it.
+//! The connection to the tool server: sending to it, keeping it only while it is needed, and losing it.
 
 use std::collections::BTreeSet;
 
@@ -7,14 +7,12 @@ use macp_types::Timestamp;
 use serde_json::{Map, Value};
 
 use super::{Catalog, Exchange, Failure, Output, Relay, Stage, ToServer};
-use crate::mcp::wire::{Level, Message, Method, Object, Revision, RpcError, headers, meta, notice};
+use crate::mcp::wire::{Level, Message, Method, Object, Revision, headers, meta, notice};
 
-/// A server with sessions may say nothing to `server/discover`.
-const PROBE_MS: i64 = 3000;
 /// For a handshake or a page of tools, unless the timeout of calls is shorter. `npx` may have to download first.
 const OWN_REQUEST_MS: i64 = 60_000;
 /// After a failure to connect, requests fail at once for this long, so that they start no child each.
-const PAUSE_MS: i64 = 1000;
+pub(super) const PAUSE_MS: i64 = 1000;
 
 pub(super) enum Link {
     Closed,
@@ -27,7 +25,7 @@ pub(super) enum Link {
 /// A server that has answered the handshake.
 pub(super) struct Peer {
     /// Which may be one that is not known.
-    revision: String,
+    pub(super) revision: String,
     /// The result of the handshake.
     pub(super) introduction: Object,
     pub(super) capabilities: Map<String, Value>,
@@ -65,28 +63,6 @@ impl Link {
 }
 
 impl Peer {
-    fn new(handshake: Method, answer: &Message) -> Option<Self> {
-        let introduction: Object = answer.rest.read("result")?;
-        let revision = match handshake {
-            Method::Discover => {
-                let supported: Vec<String> = introduction.read("supportedVersions")?;
-                supported.into_iter().find(|name| name == Revision::STATELESS.name())?
-            }
-            _ => introduction
-                .read::<String>("protocolVersion")
-                .filter(|name| name != Revision::STATELESS.name())?,
-        };
-        let capabilities = introduction.read("capabilities").unwrap_or_default();
-        Some(Self {
-            revision,
-            introduction,
-            capabilities,
-            log_level: None,
-            uris: BTreeSet::new(),
-            review_at: Timestamp::MIN,
-        })
-    }
-
     pub(super) fn is_stateless(&self) -> bool {
         self.revision == Revision::STATELESS.name()
     }
@@ -102,17 +78,7 @@ impl Relay {
     pub(super) fn prepare_link(&mut self) -> Result<bool, Failure> {
         match &self.link {
             Link::Paused(until, failure) if self.now < *until => return Err(failure.clone()),
-            Link::Closed | Link::Paused(..) => {
-                // A server that speaks both is spoken to as its caller speaks, so nothing needs translating.
-                let probes = self.greeting.revision.is_stateless() && !self.expects_sessions;
-                let order = if probes {
-                    [Method::Initialize, Method::Discover]
-                } else {
-                    [Method::Discover, Method::Initialize]
-                };
-                self.link = Link::Opening(order.into());
-                self.outputs.push(Output::Connect);
-            }
+            Link::Closed | Link::Paused(..) => self.open(),
             Link::Opening(_) => {}
             Link::Open(_) => self.declare_interests(),
         }
@@ -126,30 +92,6 @@ impl Relay {
     /// Whether it waits for room for its connection, which may take as long as other callers' calls.
     pub(super) fn awaits_room(&self) -> bool {
         matches!(self.link, Link::Opening(_)) && self.own_requests.is_empty()
-    }
-
-    /// False if none is left.
-    pub(super) fn next_handshake(&mut self) -> bool {
-        let Link::Opening(left) = &mut self.link else { return false };
-        let Some(method) = left.pop() else { return false };
-        let (patience, revision) = match method {
-            Method::Discover if !left.is_empty() => (PROBE_MS, Revision::STATELESS),
-            Method::Discover => (self.own_request_ms(), Revision::STATELESS),
-            _ => (self.own_request_ms(), self.greeting.revision.min(Revision::LAST_WITH_SESSIONS)),
-        };
-        let params = if revision.is_stateless() {
-            Object::default()
-        } else {
-            Object::of(&self.greeting).with("protocolVersion", revision.name())
-        };
-        let id = self.next_number();
-        self.own_requests.insert(id, (OwnRequest::Handshake(method), self.now.plus(patience)));
-        self.send_as(
-            revision.is_stateless().then(|| revision.name()),
-            Message::request(id, method.name(), params),
-            HeaderMap::new(),
-        );
-        true
     }
 
     pub(super) fn own_request_ms(&self) -> i64 {
@@ -175,43 +117,6 @@ impl Relay {
             OwnRequest::Configure => self.wake(),
             OwnRequest::Listen { .. } => self.on_listening_ended(),
         }
-    }
-
-    fn on_handshake(&mut self, method: Method, answer: Result<Message, Failure>) {
-        let Link::Opening(left) = &mut self.link else { return };
-        let Some(peer) = answer.as_ref().ok().and_then(|answer| Peer::new(method, answer)) else {
-            // A server that was slow to start has taken the probe after all, and now speaks only that.
-            let code = answer.as_ref().ok().and_then(Message::error_code);
-            if method == Method::Initialize
-                && left.is_empty()
-                && code == Some(RpcError::UNKNOWN_REVISION)
-            {
-                left.push(Method::Discover);
-            }
-            if !self.next_handshake() {
-                let refused =
-                    || Failure::not_run(format!("the tool server refused `{}`", method.name()));
-                self.fail_to_open(&answer.err().unwrap_or_else(refused));
-            }
-            return;
-        };
-        let was_probed = left.is_empty() || self.expects_sessions;
-        self.expects_sessions = was_probed && !peer.is_stateless();
-        self.outputs.push(Output::Connected { needs_sessions: self.expects_sessions });
-        let headers = version_header(Some(&peer.revision));
-        self.link = Link::Open(Box::new(peer));
-        if method == Method::Initialize {
-            self.send(Message::notice(notice::INITIALIZED, Object::default()));
-            self.outputs.push(Output::ToServer(ToServer::OpenStream(headers)));
-        }
-        self.declare_interests();
-        self.wake();
-    }
-
-    fn fail_to_open(&mut self, failure: &Failure) {
-        self.close();
-        self.link = Link::Paused(self.now.plus(PAUSE_MS), Failure::not_run(&failure.cause));
-        self.wake();
     }
 
     pub(super) fn on_session_lost(&mut self, id: u64, failure: Failure) {
@@ -310,8 +215,7 @@ impl Relay {
             }
             Link::Closed if self.reconnect_at <= now && !self.is_stopping => {
                 self.reconnect_at = Timestamp::MAX;
-                // It is not paused, so this cannot fail.
-                let _ = self.prepare_link();
+                self.open();
             }
             Link::Open(_)
                 if has_lapsed || ((self.is_stopping || is_orphaned) && !self.is_busy()) =>
@@ -341,7 +245,12 @@ impl Relay {
     }
 
     /// There is no `revision` before `initialize` has agreed on one.
-    fn send_as(&mut self, revision: Option<&str>, mut message: Message, mut headers: HeaderMap) {
+    pub(super) fn send_as(
+        &mut self,
+        revision: Option<&str>,
+        mut message: Message,
+        mut headers: HeaderMap,
+    ) {
         if revision == Some(Revision::STATELESS.name()) {
             if message.is_request() {
                 message.meta.set(meta::VERSION, &revision);
@@ -367,7 +276,7 @@ impl Relay {
     }
 }
 
-fn version_header(revision: Option<&str>) -> HeaderMap {
+pub(super) fn version_header(revision: Option<&str>) -> HeaderMap {
     revision
         .and_then(|name| HeaderValue::try_from(name).ok())
         .map(|value| (headers::VERSION, value))

@@ -20,6 +20,7 @@
 mod call;
 mod catalog;
 mod exchange;
+mod handshake;
 mod io;
 mod link;
 mod notices;

@@ -286,3 +286,12 @@ fn a_bad_request_ends_the_session_only_if_the_relays_own_is_refused_too() {
     assert_eq!(rig.call(2, json!({})), "tools/list");
     assert_eq!(rig.step(Input::SessionDoubted(rig.last_id)), "disconnect, connect");
 }
+
+#[test]
+fn a_grant_is_not_for_a_tool_that_has_changed_meanwhile() {
+    let mut rig = Rig::connected();
+    rig.hear(Message::notice(notice::TOOLS_CHANGED, Object::default()));
+    rig.call(2, json!({}));
+    rig.answer(&json!({ "tools": [{ "name": "x", "description": "new" }] }));
+    assert_eq!(rig.decide(1, Status::Redeemed), "gate: failed, caller, end: unavailable");
+}

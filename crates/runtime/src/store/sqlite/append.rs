@@ -4,14 +4,19 @@ use rusqlite::{CachedStatement, Connection, OptionalExtension, Result};
 
 use super::{attachments, queries};
 use crate::{
-    log::IndexUpdate,
+    log::{IndexUpdate, StreamId},
     store::{StoreError, Write},
 };
+
+/// How many asserted positions one commit remembers.
+const REMEMBERED: usize = 4;
 
 /// The statements that most appends need, looked up once for a whole commit.
 pub(super) struct Statements<'a> {
     db: &'a Connection,
     last_sequence: i64,
+    /// The positions of streams that were only asserted. Nearly every append asserts the same few registries.
+    asserted: Vec<(StreamId, u64)>,
     locate: CachedStatement<'a>,
     insert_stream: CachedStatement<'a>,
     move_end: CachedStatement<'a>,
@@ -24,7 +29,7 @@ impl<'a> Statements<'a> {
     pub(super) fn prepare(db: &'a Connection) -> Result<Self> {
         Ok(Self {
             db,
-            last_sequence: queries::last_sequence(db)?,
+            last_sequence: queries::last_sequence(db)?, asserted: Vec::new(),
             locate: db.prepare_cached("SELECT key, position FROM streams WHERE name = ?")?,
             insert_stream: db.prepare_cached(
                 "INSERT INTO streams (key, name, position, due_at, active_until, began) VALUES (?, ?, ?, ?, ?, ?)",
@@ -40,12 +45,22 @@ impl<'a> Statements<'a> {
     pub(super) fn append(&mut self, writes: &[Write]) -> Result<Result<(), StoreError>> {
         let mut keys = Vec::with_capacity(writes.len());
         for write in writes {
+            let is_known = |(stream, position): &(StreamId, u64)| {
+                *position == write.expected && *stream == write.stream
+            };
+            if write.records.is_empty() && self.asserted.iter().any(is_known) {
+                keys.push(None);
+                continue;
+            }
             let found = self
                 .locate
                 .query_row([write.stream.as_str()], |row| Ok((row.get(0)?, row.get(1)?)));
             let (key, position): (Option<i64>, Option<i64>) = found.optional()?.unzip();
             if position.unwrap_or(0) != write.expected.cast_signed() {
                 return Ok(Err(StoreError::Conflict(write.stream.clone())));
+            }
+            if write.records.is_empty() && key.is_some() && self.asserted.len() < REMEMBERED {
+                self.asserted.push((write.stream.clone(), write.expected));
             }
             keys.push(key);
         }
@@ -64,6 +79,7 @@ impl<'a> Statements<'a> {
         let Some(end) = write.records.last().map(|last| last.position.cast_signed()) else {
             return Ok(());
         };
+        self.asserted.retain(|(stream, _)| *stream != write.stream);
         let key = known_key.unwrap_or(self.last_sequence + 1);
         let unindexed = IndexUpdate::default();
         let IndexUpdate { began, due, active_until, added, removed } =

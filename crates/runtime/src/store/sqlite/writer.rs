@@ -27,7 +27,8 @@ type Outcome = Result<(), StoreError>;
 
 struct Job {
     writes: Vec<Write>,
-    done: oneshot::Sender<Outcome>,
+    /// The writes go back with it, since freeing another thread's memory is slow, and this thread is the bottleneck.
+    done: oneshot::Sender<(Outcome, Vec<Write>)>,
 }
 
 pub(super) struct Writer {
@@ -51,7 +52,7 @@ impl Writer {
                 drop(connection);
                 for (job, outcome) in batch.drain(..).zip(outcomes) {
                     // The caller may have gone.
-                    let _ = job.done.send(outcome);
+                    let _ = job.done.send((outcome, job.writes));
                 }
                 commits = (commits + 1) % COMMITS_PER_CHECKPOINT;
                 if commits == 0 {
@@ -70,7 +71,7 @@ impl Writer {
         let (queue, _) = self.running.as_ref().ok_or_else(stopped)?;
         let (done, outcome) = oneshot::channel();
         queue.send(Job { writes, done }).await.map_err(|_| stopped())?;
-        outcome.await.map_err(|_| stopped())?
+        outcome.await.map_err(|_| stopped())?.0
     }
 }
 

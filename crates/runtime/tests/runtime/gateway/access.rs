@@ -160,3 +160,26 @@ async fn a_server_that_stops_lets_running_calls_finish_and_answers_held_ones() {
     let restarted = Gateway::start(gateway.folder, &json!({}), &[]).await;
     assert_eq!(restarted.outcome(&id).await, "succeeded");
 }
+
+#[tokio::test]
+async fn a_sender_that_never_ends_its_sessions_loses_the_longest_unused() {
+    let tool = ToolServer::start(OLD).await;
+    let gateway = Gateway::before(&tool, json!({})).await;
+    let (first, second, another_senders) = (
+        gateway.agent(OLD).await,
+        gateway.agent(OLD).await,
+        Agent::connect(&gateway.url("t"), "lead", OLD).await,
+    );
+    assert_eq!(status(&first, &[]).await, 200);
+    for _ in 2..=2048 {
+        first.clone().greet(json!({})).await;
+    }
+    assert_eq!(
+        [
+            status(&second, &[]).await,
+            status(&first, &[]).await,
+            status(&another_senders, &[]).await
+        ],
+        [404, 200, 200]
+    );
+}

@@ -7,7 +7,7 @@ use macp_types::gate::{Ballot, HaltRequest, OverrideRequest, PublishOptions, Sta
 use serde_json::{Value, json};
 
 use super::{Agent, Gateway, NEW, OLD, ToolServer, decision_of, policy, text};
-use crate::support::eventually;
+use crate::support::{eventually, mock};
 
 async fn start(settings: Value) -> (ToolServer, Gateway, Agent) {
     let tool = ToolServer::start(OLD).await;
@@ -262,5 +262,33 @@ async fn an_approval_outlives_a_new_version_only_if_that_does_not_pin_another_to
     assert!(
         text(&agent.call("write", json!({})).await).contains("tool-changed")
             && tool.calls().is_empty()
+    );
+}
+
+#[tokio::test]
+async fn a_call_is_a_span_with_its_server_and_result_and_without_its_arguments() {
+    let (exports, mut exported) = tokio::sync::mpsc::unbounded_channel();
+    let collector =
+        mock(move |_, body| (exports.send(body).map_or(500, |()| 200), String::new())).await;
+    let variables = [
+        ("OTEL_EXPORTER_OTLP_ENDPOINT", &*collector),
+        ("OTEL_EXPORTER_OTLP_PROTOCOL", "http/protobuf"),
+        ("OTEL_BSP_SCHEDULE_DELAY", "50"),
+    ];
+    let tool = ToolServer::start(OLD).await;
+    let gateway = Gateway::start(
+        tempfile::tempdir().unwrap(),
+        &json!({ "t": { "url": tool.url } }),
+        &variables,
+    )
+    .await;
+    gateway.agent(NEW).await.call("wipe", json!({ "text": SECRET })).await;
+    let mut spans = String::new();
+    while !spans.contains("tools/call") {
+        spans += &String::from_utf8_lossy(&eventually(exported.recv()).await.unwrap());
+    }
+    assert!(
+        ["macp.mcp.server", "macp.mcp.result", "refused"].iter().all(|part| spans.contains(part))
+            && !spans.contains(SECRET)
     );
 }
