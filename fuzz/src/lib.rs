@@ -15,14 +15,15 @@ use macp_types::{
     json,
     receipt::{self, Resolution, Verdict},
     signing::{Signer, TrustedKeys},
+    tlog::{Checkpoint, Hash, SignedCheckpoint, TreeHead, VerifierKey},
     wire::{CommitmentPayload, Envelope, PROTOS, PolicyDescriptor},
 };
 use prost::Message;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-pub const TARGETS: [&str; 7] =
-    ["canonical", "protobuf", "governance", "policy", "contract", "receipt", "bundle"];
+pub const TARGETS: [&str; 8] =
+    ["canonical", "protobuf", "governance", "policy", "contract", "receipt", "bundle", "note"];
 
 static MODES: LazyLock<Modes> = LazyLock::new(Modes::built_in);
 static SIGNER: LazyLock<Signer> = LazyLock::new(|| Signer::from_seed("key", &[7; 32]));
@@ -35,6 +36,11 @@ pub static RECEIPT: LazyLock<String> = LazyLock::new(|| {
         &CommitmentPayload { action: "refund".into(), ..Default::default() }.encode_to_vec();
     receipt::issue(Resolution { session_id: "s", mode: "m", payload }, "r", Timestamp(0), &SIGNER)
         .unwrap_or_default()
+});
+
+/// The only checkpoint that it has signed.
+pub static NOTE: LazyLock<SignedCheckpoint> = LazyLock::new(|| {
+    Checkpoint::new("log", TreeHead { size: 5, root: Hash::of_leaf(b"") }).sign(&SIGNER)
 });
 
 /// Says whether the decoder accepted the input. An error is a finding.
@@ -50,6 +56,7 @@ pub fn run(target: &str, input: &[u8]) -> anyhow::Result<bool> {
         "contract" => Ok(contract::<DecisionRecord>(text)? | contract::<DecisionRequest>(text)?),
         "receipt" => receipt(text),
         "bundle" => bundle(text),
+        "note" => note(text),
         _ => bail!("no target is named {target:?}"),
     }
 }
@@ -149,6 +156,26 @@ fn receipt(text: &str) -> anyhow::Result<bool> {
         "a forgery is attested"
     );
     Ok(is_attested)
+}
+
+/// A note or a verifier key. What is read is written back the same, and nothing verifies but what was signed.
+fn note(text: &str) -> anyhow::Result<bool> {
+    if let Ok(key) = text.parse::<VerifierKey>() {
+        ensure!(key.to_string().parse() == Ok(key), "the key changed");
+        return Ok(true);
+    }
+    let Ok(note) = text.parse::<SignedCheckpoint>() else { return Ok(false) };
+    let (claimed, signed) = (note.unverified(), NOTE.unverified());
+    let again: SignedCheckpoint = note.to_string().parse()?;
+    ensure!(again == note, "the note changed");
+    ensure!(note.verify([SIGNER.public_key()]).is_err() || claimed == signed, "a forgery verifies");
+    // Any size must be safe to check a proof with.
+    let proof = [signed.tree.root; 3];
+    let is_proven = claimed.tree.extends(&signed.tree, &proof)
+        || signed.tree.extends(&claimed.tree, &proof)
+        || claimed.tree.includes(b"", claimed.tree.size / 2, &proof);
+    ensure!(!is_proven, "a made-up proof holds");
+    Ok(true)
 }
 
 /// A server that lies can sign anything, so the input is chained and signed anew before it is verified.

@@ -20,7 +20,7 @@ const TOKENS: &str = "MACP_AUTH_TOKENS_JSON";
 
 pub(crate) struct Contender {
     pub(crate) name: &'static str,
-    binary: PathBuf,
+    pub(crate) binary: PathBuf,
     args: &'static [&'static str],
     /// The reference is built without HTTP by default.
     serves_http: bool,

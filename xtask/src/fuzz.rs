@@ -16,6 +16,8 @@ use macp_runtime::engine::DecisionQuery;
 use macp_types::{
     canonical::Codec,
     json,
+    signing::Signer,
+    tlog::VerifierKey,
     wire::{CommitmentPayload, PROTOS},
 };
 use prost::Message;
@@ -75,6 +77,8 @@ pub(crate) async fn run(args: &Args) -> anyhow::Result<()> {
 async fn seeds() -> anyhow::Result<Vec<(&'static str, Vec<u8>)>> {
     let without_rules = "macp.v1.PolicyDescriptor\n{}".to_owned();
     let mut seeds = vec![("receipt", macp_fuzz::RECEIPT.clone()), ("canonical", without_rules)];
+    let key = VerifierKey::new("log", Signer::from_seed("", &[1; 32]).public_key());
+    seeds.extend([("note", macp_fuzz::NOTE.to_string()), ("note", key.to_string())]);
     for path in json_files(SCENARIOS.as_ref())? {
         let scenario: Value = json::parse_file(&fs::read_to_string(path)?)?;
         if let (Some(Value::String(mode)), Some(rules)) =

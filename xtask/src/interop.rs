@@ -45,6 +45,7 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
     ensure!(Command::new(RUNNER).arg("--help").output().is_ok(), INSTALL_RUNNER);
     pytest::require("macp_sdk, mcp, mcp_server_git, agents")?;
     let node_modules = install_mcp_peers()?;
+    let tlog_verifier = build_tlog_verifier()?;
     let binary = cargo::build_macp()?;
 
     let scratch = tempfile::tempdir()?;
@@ -81,9 +82,25 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
     }
 
     let mut tests = pytest::command(&binary);
+    tests.env("MACP_TLOG_VERIFIER", tlog_verifier);
     cargo::run(
         tests.env("MACP_NODE_MODULES", node_modules).args(["interop", "--ignore=interop/browser"]),
     )
+}
+
+/// Builds on the copy of `golang.org/x/mod` in `GOPATH`, or else on Debian's.
+fn build_tlog_verifier() -> anyhow::Result<PathBuf> {
+    let verifier = cargo::target_folder()?.join("tlog-verifier");
+    let mut build = Command::new("go");
+    build
+        .args(["build", "-o"])
+        .arg(&verifier)
+        .arg("interop/tlog/main.go")
+        .current_dir(cargo::root());
+    build.env("GOPATH", std::env::var_os("GOPATH").unwrap_or_else(|| "/usr/share/gocode".into()));
+    cargo::run(build.env("GO111MODULE", "off").env("GOCACHE", verifier.with_file_name("go-cache")))
+        .context("install Debian's golang-go and golang-golang-x-mod-dev, or put golang.org/x/mod in GOPATH")?;
+    Ok(verifier)
 }
 
 /// Installs MCP's official servers, TypeScript clients and conformance suite beside the build.

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use macp_runtime::{
-    log::{IndexEntry, StreamId},
+    log::{IndexEntry, Leaf, StreamId},
     store::{
         ActiveQuery, Attachments, Cluster, Cursor, Expiring, Feed, FeedPage, Housekeeping,
-        IndexedStream, Indexes, Maintenance, Page, Records, Scan, Search, SearchHit, Store,
-        StoreError, StreamIndex, Write,
+        IndexedStream, Indexes, Maintenance, Page, Records, Search, SearchHit, Store, StoreError,
+        StreamIndex, Tree, Write,
     },
 };
 use macp_types::Timestamp;
@@ -148,18 +148,34 @@ impl<F: Faults> Feed for Faulty<F> {
 }
 
 #[async_trait]
+impl<F: Faults> Tree for Faulty<F> {
+    async fn last_leaf(&self) -> Result<Option<Leaf>, StoreError> {
+        self.reading(self.inner.last_leaf()).await
+    }
+
+    async fn leaves(&self, indexes: Vec<u64>) -> Result<Vec<Leaf>, StoreError> {
+        self.reading(self.inner.leaves(indexes)).await
+    }
+
+    async fn leaf_of(&self, stream: &StreamId, position: u64) -> Result<Option<u64>, StoreError> {
+        self.reading(self.inner.leaf_of(stream, position)).await
+    }
+
+    async fn add_leaves(&self, leaves: Vec<Leaf>) -> Result<bool, StoreError> {
+        self.faults.at(Moment::BeforeAppend).await?;
+        let is_added = self.call(self.inner.add_leaves(leaves)).await?;
+        self.faults.at(Moment::AfterAppend).await.map(|()| is_added)
+    }
+}
+
+#[async_trait]
 impl<F: Faults> Maintenance for Faulty<F> {
     async fn check_tables(&self) -> Result<Vec<String>, StoreError> {
         self.reading(self.inner.check_tables()).await
     }
 
-    async fn scan_indexes(
-        &self,
-        after: i64,
-        scope: Scan,
-        limit: u32,
-    ) -> Result<Vec<IndexedStream>, StoreError> {
-        self.reading(self.inner.scan_indexes(after, scope, limit)).await
+    async fn scan_indexes(&self, after: i64, limit: u32) -> Result<Vec<IndexedStream>, StoreError> {
+        self.reading(self.inner.scan_indexes(after, limit)).await
     }
 
     async fn replace_indexes(

@@ -94,6 +94,7 @@ pub mod receipt;
 pub mod rules;
 pub mod schema;
 pub mod signing;
+pub mod tlog;
 pub mod wire;
 
 mod error_code;

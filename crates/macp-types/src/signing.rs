@@ -38,8 +38,13 @@ impl Signer {
     pub fn sign(&self, body: &str) -> String {
         let header = json::canonical(&json!({ "alg": ALGORITHM, "kid": self.key_id }));
         let header = BASE64URL.encode(header);
-        let signature = self.key.sign(signing_input(&header, body).as_bytes());
-        format!("{header}..{}", BASE64URL.encode(signature.to_bytes()))
+        let signature = self.sign_bytes(signing_input(&header, body).as_bytes());
+        format!("{header}..{}", BASE64URL.encode(signature))
+    }
+
+    /// One key signs notes and JWS. Neither can pass for the other, since only a note has a line break.
+    pub(crate) fn sign_bytes(&self, message: &[u8]) -> [u8; 64] {
+        self.key.sign(message).to_bytes()
     }
 }
 
@@ -49,7 +54,20 @@ pub struct PublicKey(VerifyingKey);
 impl PublicKey {
     /// Reads a JWK's `x`.
     pub fn parse(x: &str) -> Option<Self> {
-        VerifyingKey::try_from(BASE64URL.decode(x).ok()?.as_slice()).ok().map(Self)
+        Self::from_bytes(&BASE64URL.decode(x).ok()?)
+    }
+
+    pub(crate) fn from_bytes(bytes: &[u8]) -> Option<Self> {
+        VerifyingKey::try_from(bytes).ok().map(Self)
+    }
+
+    pub(crate) fn as_bytes(&self) -> &[u8] {
+        self.0.as_bytes()
+    }
+
+    pub(crate) fn has_signed(&self, message: &[u8], signature: &[u8]) -> bool {
+        Signature::from_slice(signature)
+            .is_ok_and(|signature| self.0.verify_strict(message, &signature).is_ok())
     }
 
     /// The key as a JWK's `x`.
@@ -123,15 +141,13 @@ impl TrustedKeys {
         if text("alg") != Some(ALGORITHM) {
             return SignatureCheck::Unsupported;
         }
-        let Some(PublicKey(key)) = text("kid").and_then(|id| self.0.get(id)) else {
+        let Some(key) = text("kid").and_then(|id| self.0.get(id)) else {
             return SignatureCheck::UnknownKey;
         };
-        let input = signing_input(encoded_header, body);
-        match Signature::from_slice(&signature)
-            .and_then(|parsed| key.verify_strict(input.as_bytes(), &parsed))
-        {
-            Ok(()) => SignatureCheck::Valid,
-            Err(_) => SignatureCheck::Invalid,
+        if key.has_signed(signing_input(encoded_header, body).as_bytes(), &signature) {
+            SignatureCheck::Valid
+        } else {
+            SignatureCheck::Invalid
         }
     }
 }

@@ -45,6 +45,12 @@ pub(crate) fn replace(path: &Path, text: &str) -> io::Result<()> {
     sync_folder_of(&path)
 }
 
+/// Writes a whole file in one step, whether or not it exists.
+pub(crate) fn save(path: &Path, text: &str) -> anyhow::Result<()> {
+    let saved = if path.exists() { replace(path, text) } else { create_private(path, text) };
+    anyhow::Context::with_context(saved, || format!("cannot write {}", path.display()))
+}
+
 /// A temporary file has mode 0600.
 fn draft(path: &Path, text: &str) -> io::Result<tempfile::NamedTempFile> {
     let mut file = tempfile::NamedTempFile::new_in(folder_of(path))?;
@@ -53,6 +59,6 @@ fn draft(path: &Path, text: &str) -> io::Result<tempfile::NamedTempFile> {
     Ok(file)
 }
 
-fn folder_of(path: &Path) -> &Path {
+pub(crate) fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|folder| *folder != "").unwrap_or(Path::new("."))
 }

@@ -1,10 +1,10 @@
 //! What clients and the server both mean by a search.
 
-use std::num::NonZeroU32;
+use std::{collections::BTreeMap, num::NonZeroU32};
 
 use macp_types::{
     Timestamp,
-    gate::{Answer, Status},
+    gate::{Answer, Facet, Status},
     wire::SessionState,
 };
 
@@ -36,12 +36,25 @@ pub struct DecisionQuery {
     pub would_be: Option<Answer>,
     /// Only those with an open review.
     pub in_review: bool,
+    /// Made at this time or later.
+    pub from: Option<Timestamp>,
+    /// Made before this time.
+    pub to: Option<Timestamp>,
+    /// Only those that have each of these values.
+    pub facets: BTreeMap<Facet, String>,
     pub page_size: Option<NonZeroU32>,
     /// Empty for the first page.
     pub page_token: String,
 }
 
 impl DecisionQuery {
+    /// The same, but only those that have this value.
+    #[must_use]
+    pub fn with(mut self, facet: Facet, value: impl Into<String>) -> Self {
+        self.facets.insert(facet, value.into());
+        self
+    }
+
     /// Those about the Commitments of one session.
     pub fn of_session(id: &str) -> Self {
         Self { session: Some(id.to_owned()), ..Self::default() }

@@ -27,7 +27,7 @@ const FEW: u32 = 1000;
 const PAGE: u32 = 100;
 const DAY_MS: i64 = 86_400_000;
 /// The stores are filled in this process, under keys of its own.
-const NEW_KEYS: [(&str, &str); 1] = [("MACP_ACCEPT_NEW_KEYS", "1")];
+pub(super) const NEW_KEYS: [(&str, &str); 1] = [("MACP_ACCEPT_NEW_KEYS", "1")];
 
 pub(super) async fn run(bench: &Bench, sessions: u32) -> anyhow::Result<()> {
     let (mut table, stores) = (
@@ -172,7 +172,7 @@ async fn listings(
     Ok(())
 }
 
-async fn paged(
+pub(super) async fn paged(
     expected: u32,
     page: impl AsyncFn() -> anyhow::Result<usize>,
 ) -> anyhow::Result<f64> {

@@ -18,7 +18,7 @@ use super::{
     table::Table,
     workload::{self, Load, Stopwatch},
 };
-use crate::contender::millis;
+use crate::contender::{Running, millis};
 
 const RULES: u32 = 100;
 const EVALUATIONS: u32 = 2000;
@@ -104,7 +104,14 @@ fn evaluate() -> anyhow::Result<[f64; 2]> {
 
 /// New decisions over HTTP under the example refund policy, each of which needs approval.
 pub(super) async fn decisions(bench: &Bench, clients: usize) -> anyhow::Result<Load> {
-    let server = bench.macp.start().await?;
+    decisions_on(&bench.macp.start().await?, bench, clients).await
+}
+
+pub(super) async fn decisions_on(
+    server: &Running,
+    bench: &Bench,
+    clients: usize,
+) -> anyhow::Result<Load> {
     Gate::new(&server.http_url, None)?
         .with_token("admin")
         .publish(refunds::POLICY, Format::Yaml)

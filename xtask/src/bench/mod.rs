@@ -2,6 +2,7 @@
 //! mean anything.
 
 mod archive;
+mod audit;
 pub(crate) mod floor;
 mod gate;
 pub(crate) mod gateway;
@@ -29,7 +30,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "PROGRAM")]
     mcp_peer: Option<PathBuf>,
     /// Which parts to run
-    #[arg(long, value_delimiter = ',', default_value = "messages,gate,tallies,gateway")]
+    #[arg(long, value_delimiter = ',', default_value = "messages,gate,tallies,gateway,tree")]
     parts: Vec<Part>,
     /// Each figure is the median of this many
     #[arg(long, default_value = "5")]
@@ -40,6 +41,9 @@ pub(crate) struct Args {
     /// How many sessions the archive holds. A million take minutes to make, and 4 GB
     #[arg(long, default_value = "1000000")]
     sessions: u32,
+    /// How many decisions the audit holds. A million take a quarter of an hour, and 8 GB
+    #[arg(long, default_value = "1000000")]
+    decisions: u32,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -48,7 +52,9 @@ enum Part {
     Gate,
     Tallies,
     Gateway,
+    Tree,
     Archive,
+    Audit,
     #[cfg(unix)]
     Postgres,
 }
@@ -76,6 +82,8 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
             Part::Gate => gate::run(&bench).await?,
             Part::Tallies => tallies::run(&bench).await?,
             Part::Gateway => gateway::run(&bench, args.mcp_peer.as_deref()).await?,
+            Part::Tree => audit::tree(&bench).await?,
+            Part::Audit => audit::run(&bench, args.decisions).await?,
             Part::Archive => archive::run(&bench, args.sessions).await?,
             #[cfg(unix)]
             Part::Postgres => postgres(&bench).await?,

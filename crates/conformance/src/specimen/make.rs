@@ -59,6 +59,8 @@ pub async fn make(folder: &Path) -> anyhow::Result<()> {
     }
     decide(&server).await?;
     super::assistant::make(&server).await?;
+    // With all its leaves, the store also pins the form of the audit tree.
+    server.engine.checkpoint(&*identity(LEAD)?).await?;
 
     let statuses: BTreeSet<_> = decisions(&server).await?.iter().map(|view| view.status).collect();
     ensure!(statuses.len() == Status::ALL.len(), "only {statuses:?} were made");

@@ -50,6 +50,8 @@ words! {
         ConditionsChanged = "conditions-changed",
         /// A halt stops this action until a policy manager lifts it. `GET /halts` gives its reason.
         Halted = "halted",
+        /// The store's audit tree does not extend a checkpoint that this node signed, so it signs no more. After a restore, run `macp store restored`.
+        HistoryRewritten = "history-rewritten",
     }
 }
 
@@ -64,7 +66,7 @@ impl GateCode {
             MethodNotAllowed => 405,
             IdempotencyConflict | ActionMismatch | NotPermitted | AlreadyRedeemed | Expired
             | DecisionClosed | PolicySuperseded | PolicyVersionExists | ScopeOverlap
-            | ConditionsChanged | Halted => 409,
+            | ConditionsChanged | Halted | HistoryRewritten => 409,
             PayloadTooLarge => 413,
             RateLimited => 429,
             Unavailable => 503,

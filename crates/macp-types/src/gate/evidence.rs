@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::{Utc, contract::contract};
+use super::{Contract, Proofs, Utc, contract::contract};
 use crate::{
     Pointer, Problem, Problems, Timestamp, json,
     signing::{SignatureCheck, Signer, TrustedKeys},
@@ -45,6 +45,30 @@ pub struct Bundle {
 
 contract!(Bundle);
 
+/// A bundle, and the proofs that were asked for with it. In JSON they are one more member.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct ProvenBundle {
+    #[serde(flatten)]
+    pub bundle: Bundle,
+    /// Only with `proofs=true`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub proofs: Option<Proofs>,
+}
+
+impl ProvenBundle {
+    /// Checks the bundle as [`Bundle::open`] does, and only the form of the proofs. `macp verify` checks those.
+    pub fn open(text: &str, keys: &TrustedKeys) -> Result<Self, Problems> {
+        let mut value = json::parse_exact(text, json::MAX_DEPTH)?;
+        let proofs = value.as_object_mut().and_then(|members| members.remove("proofs"));
+        let bundle = Bundle::open_json(&value, keys)?;
+        let proofs = proofs.as_ref().map(Proofs::from_json).transpose().map_err(|problems| {
+            problems.into_iter().map(|problem| problem.under("/proofs")).collect::<Problems>()
+        })?;
+        Ok(Self { bundle, proofs })
+    }
+}
+
 /// Events, each of which holds its own hash and that of the one before.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[schemars(deny_unknown_fields)]
@@ -77,21 +101,35 @@ impl Chain {
         hash
     }
 
-    fn head(&self) -> Option<&str> {
+    /// The hash of the last event.
+    pub fn head(&self) -> Option<&str> {
         self.events.last()?.get(HASH)?.as_str()
     }
 
-    fn check(&self, path: &Pointer, signed_head: Option<&String>, problems: &mut Problems) {
+    /// The digests of the policy versions that the events name.
+    pub fn policy_digests(&self) -> impl Iterator<Item = &str> {
+        let events = self.events.iter().filter_map(|entry| entry.get("event"));
+        events.filter_map(|event| event.pointer("/policy/digest")?.as_str())
+    }
+
+    pub(super) fn check_links(&self, path: &Pointer) -> Result<(), Problem> {
         let mut previous = &Value::Null;
         for (index, event) in self.events.iter().enumerate() {
             let at = || path.join("events").join(index);
             let hash = event.get(HASH).unwrap_or(&Value::Null);
             if *hash != hash_of(event) {
-                return problems.add(at(), "does not match its hash");
+                return Err(Problem::new(at(), "does not match its hash"));
             }
             if event.get(PREVIOUS_HASH) != Some(std::mem::replace(&mut previous, hash)) {
-                return problems.add(at(), "does not follow from the event before it");
+                return Err(Problem::new(at(), "does not follow from the event before it"));
             }
+        }
+        Ok(())
+    }
+
+    fn check(&self, path: &Pointer, signed_head: Option<&String>, problems: &mut Problems) {
+        if let Err(problem) = self.check_links(path) {
+            return problems.extend([problem]);
         }
         let signed = signed_head.is_some_and(|head| Some(head.as_str()) == self.head());
         problems.require(
@@ -138,10 +176,13 @@ impl Bundle {
 
     /// Reads a bundle, and checks that all of it is as one of `keys` signed it.
     pub fn open(text: &str, keys: &TrustedKeys) -> Result<Self, Problems> {
-        let value = json::parse_exact(text, json::MAX_DEPTH)?;
-        let bundle = <Self as super::Contract>::from_json(&value)?;
+        Self::open_json(&json::parse_exact(text, json::MAX_DEPTH)?, keys)
+    }
+
+    fn open_json(value: &Value, keys: &TrustedKeys) -> Result<Self, Problems> {
+        let bundle = Self::from_json(value)?;
         let mut problems = Problems::default();
-        json::check_portable(&value, &Pointer::default(), &mut problems);
+        json::check_portable(value, &Pointer::default(), &mut problems);
         match keys.check(&bundle.signature, &bundle.signed_text()) {
             SignatureCheck::Valid => {}
             SignatureCheck::UnknownKey => {
@@ -166,10 +207,8 @@ impl Bundle {
     }
 
     fn check_policies(&self, problems: &mut Problems) {
-        let entries = self.decisions.iter().flat_map(|chain| &chain.events);
-        let mut named: BTreeSet<_> = entries
-            .filter_map(|entry| entry.get("event")?.pointer("/policy/digest")?.as_str())
-            .collect();
+        let mut named: BTreeSet<_> =
+            self.decisions.iter().flat_map(Chain::policy_digests).collect();
         for (index, document) in self.policies.iter().enumerate() {
             let is_named = named.remove(policy_digest(document).as_str());
             problems.require(

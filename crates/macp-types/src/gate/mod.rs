@@ -10,11 +10,13 @@
 //! ```
 
 mod addendum;
+mod audit;
 mod contract;
 mod error;
 mod event;
 pub mod evidence;
 mod halt;
+pub mod period;
 mod policy;
 mod record;
 mod request;
@@ -25,6 +27,7 @@ mod view;
 use schemars::Schema;
 
 pub use addendum::*;
+pub use audit::*;
 pub use contract::Contract;
 pub use error::{ErrorBody, GateCode, GateError};
 pub use event::*;

@@ -17,6 +17,11 @@ impl Caller<'_> {
         PolicyScope::matches(self.tenants, tenant)
     }
 
+    /// Whether the caller reads every decision of its tenants, and not only those that it has a part in.
+    pub fn reads_all(&self) -> bool {
+        self.is_executor || self.is_observer
+    }
+
     /// Whether the caller has a tenant that `scope` covers.
     pub fn shares_tenant_with(&self, scope: &PolicyScope) -> bool {
         super::scope::intersect(self.tenants, &scope.tenant_refs)

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use macp_types::{
     Problem, Quoted,
-    gate::{Action, Actor, Deed, GateError, Halt, HaltList, HaltRequest, HaltTarget},
+    gate::{Action, Actor, Deed, GateError, Halt, HaltList, HaltRequest, HaltTarget, Restore},
     gate_ensure, gate_error,
 };
 
@@ -21,6 +21,8 @@ pub struct Halts {
     holding: Vec<Halt>,
     lifted: VecDeque<Halt>,
     placed: u64,
+    /// The oldest first. Each stops what was under way when its backup was taken.
+    restores: Vec<Restore>,
 }
 
 /// What lets a caller place a halt.
@@ -45,6 +47,30 @@ impl Halts {
         self.holding.retain(|holding| holding.halt_id != halt.halt_id);
         self.lifted.push_back(halt);
         self.lifted.drain(..self.lifted.len().saturating_sub(MAX_LIFTED));
+    }
+
+    /// Folds in a restore.
+    pub fn restore(&mut self, restore: Restore) {
+        self.restores.push(restore);
+    }
+
+    pub fn restores(&self) -> &[Restore] {
+        &self.restores
+    }
+
+    /// Refuses what follows a redemption that a restore came after. It may have been granted
+    /// already, in the history that was lost.
+    pub(super) fn check_not_restored_since(
+        &self,
+        redemption: Option<&Deed>,
+    ) -> Result<(), GateError> {
+        let times = redemption.zip(self.restores.last());
+        gate_ensure!(
+            times.is_none_or(|(redemption, restore)| restore.utc < redemption.utc),
+            AlreadyRedeemed,
+            "the store was restored after this decision was redeemed, so its action may have run already"
+        );
+        Ok(())
     }
 
     /// Judges a request. It gives the halt and whether that is new, since a retry finds its own.

@@ -73,6 +73,7 @@ pub use {
     tally::{Counted, Window},
     terms::{Made, Question},
     tool_call::tool_action,
+    verify::Verifier,
     version::{ActivePolicy, PolicyVersion, Published},
 };
 

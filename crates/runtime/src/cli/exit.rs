@@ -78,7 +78,11 @@ pub(super) fn report(error: &anyhow::Error) -> Exit {
         _ => None,
     };
     eprintln!("hint: {}", advice(code));
-    if code.is_none_or(GateCode::is_retryable) { Exit::Unavailable } else { Exit::Refused }
+    match code {
+        Some(GateCode::HistoryRewritten) => Exit::Failed,
+        Some(code) if !code.is_retryable() => Exit::Refused,
+        _ => Exit::Unavailable,
+    }
 }
 
 fn advice(code: Option<GateCode>) -> &'static str {
@@ -107,6 +111,9 @@ fn advice(code: Option<GateCode>) -> &'static str {
         ScopeOverlap => "narrow the scope, or retire the other policy",
         ContractValidationFailed | PayloadTooLarge => {
             "correct what is named above, and send it again"
+        }
+        HistoryRewritten => {
+            "if the store was restored, its operator must stop every node and run `macp store restored`"
         }
         RateLimited | Unavailable => "wait a little, and try again",
         _ => "docs/errors.md explains the code",

@@ -1,6 +1,7 @@
 //! The `macp` command. Results go to stdout; progress and complaints go to stderr.
 
 mod check;
+mod checkpoint;
 mod decision;
 mod demo;
 mod exit;
@@ -58,11 +59,13 @@ enum Command {
     /// Work with decision records
     #[command(subcommand)]
     Contract(check::ContractCommand),
-    /// Check a receipt, a bundle of evidence or a whole store, with no server
+    /// Keep a server's checkpoint, after proving that its history has only grown
+    Checkpoint(checkpoint::Args),
+    /// Check a receipt, evidence or a whole store, with no server
     Verify(verify::Args),
     /// Copy a SQLite store, also while its server runs
     Backup(store::Backup),
-    /// Move a store to PostgreSQL, or rebuild its indexes
+    /// Move a store to PostgreSQL, rebuild its indexes, or record its restore
     #[command(subcommand)]
     Store(store::Command),
     /// Print the script that completes these commands in a shell
@@ -90,6 +93,7 @@ impl Command {
             Self::Halt(args) => halt::run(args).await,
             Self::Token(args) => token::run(args),
             Self::Contract(command) => command.run(),
+            Self::Checkpoint(args) => checkpoint::run(args).await,
             Self::Verify(args) => verify::run(args, &modes).await,
             Self::Backup(args) => store::back_up(&args),
             Self::Store(command) => store::run(command, &modes).await,

@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Context, ensure};
 use comfy_table::{Table, presets};
-use macp_types::{gate::evidence::Bundle, json};
+use macp_types::json;
 use serde::Serialize;
 
 use crate::{
@@ -72,7 +72,7 @@ pub(super) fn json_line(value: &impl Serialize) -> io::Result<()> {
 }
 
 /// The same JSON, with hidden characters as escapes. They can only stand inside its strings.
-fn harmless(json: &str) -> String {
+pub(super) fn harmless(json: &str) -> String {
     let mut text = String::with_capacity(json.len());
     for character in json.chars() {
         if character != '\n' && is_hidden(character) {
@@ -87,12 +87,16 @@ fn harmless(json: &str) -> String {
     text
 }
 
-pub(super) fn evidence(bundle: &Bundle, file: Option<&Path>) -> anyhow::Result<()> {
+pub(super) fn evidence(bundle: &impl Serialize, file: Option<&Path>) -> anyhow::Result<()> {
     let Some(file) = file else { return Ok(json(bundle)?) };
     let text = harmless(&format!("{:#}\n", json::of(bundle)));
     std::fs::write(file, text).with_context(|| format!("cannot write {}", file.display()))?;
-    eprintln!("Wrote {0}. Check it with: macp verify {0} --keys JWKS", file.display());
+    wrote_evidence(file);
     Ok(())
+}
+
+pub(super) fn wrote_evidence(file: &Path) {
+    eprintln!("Wrote {0}. Check it with: macp verify {0} --keys JWKS", file.display());
 }
 
 /// Asks at the terminal. Without one, it fails with `otherwise`.

@@ -80,6 +80,9 @@ enum Command {
         /// Write it here, and not to stdout
         #[arg(long, short, value_name = "FILE")]
         output: Option<PathBuf>,
+        /// Add proofs that the audit tree holds it
+        #[arg(long)]
+        proofs: bool,
     },
 }
 
@@ -134,7 +137,10 @@ pub(super) async fn run(Args { command, remote }: Args, modes: Modes) -> anyhow:
                 Exit::Refused
             });
         }
-        Command::Export { id, output } => {
+        Command::Export { id, output, proofs: true } => {
+            output::evidence(&gate.proven_session_evidence(&id).await?, output.as_deref())?
+        }
+        Command::Export { id, output, proofs: false } => {
             output::evidence(&gate.session_evidence(&id).await?, output.as_deref())?
         }
     }

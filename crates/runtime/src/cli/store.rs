@@ -1,22 +1,36 @@
 //! `macp backup` and `macp store`.
 
-use std::{io, path::PathBuf};
+use std::{io, path::PathBuf, sync::Arc};
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, anyhow, ensure};
 use clap::Subcommand;
 use macp_modes::Modes;
 
 use super::{Exit, output, progress_bar, progress_counter, verify};
 use crate::{
+    engine,
     service::audit,
     store::{PostgresStore, SqliteStore, Store},
 };
+
+const POOL_SIZE: usize = 4;
 
 #[derive(clap::Args)]
 pub(super) struct DataDir {
     /// The folder of the SQLite store
     #[arg(long, env = "MACP_DATA_DIR", value_name = "DIR", default_value = ".macp-data")]
     pub(super) data_dir: PathBuf,
+}
+
+/// Either kind of store.
+#[derive(clap::Args)]
+pub(super) struct Location {
+    #[command(flatten)]
+    pub(super) folder: DataDir,
+
+    /// The PostgreSQL store. It wins over --data-dir
+    #[arg(long, env = "MACP_DATABASE_URL", value_name = "URL")]
+    pub(super) database_url: Option<String>,
 }
 
 #[derive(clap::Args)]
@@ -41,14 +55,9 @@ pub(super) enum Command {
         database_url: String,
     },
     /// Rebuild every index from the log. A SQLite store's server must be stopped
-    Reindex {
-        #[command(flatten)]
-        folder: DataDir,
-
-        /// The PostgreSQL store. It wins over --data-dir
-        #[arg(long, env = "MACP_DATABASE_URL", value_name = "URL")]
-        database_url: Option<String>,
-    },
+    Reindex(Location),
+    /// After a restore by other tools: cancel every open decision, and start a new origin. No server may be running
+    Restored(Location),
 }
 
 pub(super) fn back_up(Backup { to, from: DataDir { data_dir } }: &Backup) -> anyhow::Result<Exit> {
@@ -60,7 +69,7 @@ pub(super) fn back_up(Backup { to, from: DataDir { data_dir } }: &Backup) -> any
     SqliteStore::back_up(data_dir, to, copying())
         .with_context(|| format!("cannot back up the data folder {}", data_dir.display()))?;
     eprintln!(
-        "Copied the store to {}. Its keys are not in the copy, and a server needs them too.",
+        "Copied the store to {}. Its keys are not in the copy, and a server needs them too. The first server to start on it cancels every open decision.",
         to.display()
     );
     Ok(Exit::Done)
@@ -69,24 +78,41 @@ pub(super) fn back_up(Backup { to, from: DataDir { data_dir } }: &Backup) -> any
 pub(super) async fn run(command: Command, modes: &Modes) -> anyhow::Result<Exit> {
     match command {
         Command::Copy { from, database_url } => copy(from, database_url, modes).await,
-        Command::Reindex { folder, database_url } => reindex(&folder, database_url, modes).await,
+        Command::Reindex(location) => reindex(&location, modes).await,
+        Command::Restored(location) => restored(&location, modes).await,
     }
 }
 
-async fn reindex(
-    DataDir { data_dir }: &DataDir,
-    database_url: Option<String>,
-    modes: &Modes,
-) -> anyhow::Result<Exit> {
-    let store: Box<dyn Store> = if let Some(url) = database_url {
-        let store = PostgresStore::open_existing(&url).await;
-        Box::new(store.context("cannot use the database (MACP_DATABASE_URL)")?)
-    } else {
-        let store = SqliteStore::open_existing(data_dir);
-        Box::new(
-            store.with_context(|| format!("cannot use the data folder {}", data_dir.display()))?,
-        )
-    };
+impl Location {
+    /// Opens a store that exists, to write to it.
+    async fn open(&self) -> anyhow::Result<Arc<dyn Store>> {
+        let Some(url) = &self.database_url else {
+            let folder = &self.folder.data_dir;
+            let store = SqliteStore::open_existing(folder);
+            return Ok(Arc::new(
+                store
+                    .with_context(|| format!("cannot use the data folder {}", folder.display()))?,
+            ));
+        };
+        let store = async {
+            PostgresStore::open_existing(url).await?;
+            PostgresStore::open(url, POOL_SIZE).await
+        };
+        Ok(Arc::new(store.await.context("cannot use the database (MACP_DATABASE_URL)")?))
+    }
+}
+
+async fn restored(location: &Location, modes: &Modes) -> anyhow::Result<Exit> {
+    let warning = engine::record_restore(location.open().await?, modes.clone()).await;
+    output::line(format!(
+        "Recorded that {}",
+        warning.map_err(|refusal| anyhow!(refusal.message))?
+    ))?;
+    Ok(Exit::Done)
+}
+
+async fn reindex(location: &Location, modes: &Modes) -> anyhow::Result<Exit> {
+    let store = location.open().await?;
     let counter = progress_counter("Streams read");
     let found = audit::reindex(&*store, modes, || counter.inc(1)).await?;
     drop(counter);
@@ -102,10 +128,11 @@ async fn reindex(
 
 async fn copy(from: DataDir, database_url: String, modes: &Modes) -> anyhow::Result<Exit> {
     let records = PostgresStore::copy_from(&from.data_dir, &database_url, copying()).await?;
-    let found = verify::store(
+    let found = verify::store::check(
         &mut io::stdout(),
         &PostgresStore::open_existing(&database_url).await?,
         modes,
+        None,
     )
     .await?;
     ensure!(

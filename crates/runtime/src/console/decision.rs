@@ -17,6 +17,7 @@ use super::{
     visit::{Answer, Visitor, query},
 };
 use crate::{
+    service::gate::Proven,
     text::is_hidden,
     wording::{self, Fact},
 };
@@ -97,7 +98,7 @@ pub(super) async fn page(visitor: Visitor) -> Answer {
 pub(super) async fn evidence(visitor: Visitor) -> Answer {
     page::download(
         &visitor,
-        visitor.engine().evidence.of_decision(&visitor.identity, &visitor.id).await?,
+        visitor.engine().evidence.of_decision(&visitor.identity, &visitor.id, Proven::No).await?,
     )
 }
 

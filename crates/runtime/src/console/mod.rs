@@ -2,6 +2,7 @@
 //! judgement: a page only asks it what the visitor may do.
 
 mod decision;
+mod decisions;
 mod halts;
 mod live;
 mod oidc;
@@ -69,7 +70,8 @@ impl Console {
         let pages = Router::new()
             .route("/", private("inbox", queues::inbox))
             .route("/reviews", private("reviews", queues::reviews))
-            .route("/decisions", private("decisions", queues::decisions))
+            .route("/decisions", private("decisions", decisions::page))
+            .route("/decisions.csv", private("decisionsCsv", decisions::csv))
             .route("/decisions/{id}", private("decision", decision::page))
             .route("/decisions/{id}/evidence", private("evidence", decision::evidence))
             .route("/sessions", private("sessions", sessions::page))

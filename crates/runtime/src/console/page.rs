@@ -106,10 +106,10 @@ pub(super) async fn unknown(_: Visitor) -> Answer {
     Err(gate_error!(NotFound, "the console has no such page"))
 }
 
-pub(super) fn download(visitor: &Visitor, Download { about, text }: Download) -> Answer {
-    // It is about an id that the engine has checked, so it is safe in a header.
-    let attachment = format!("attachment; filename=\"evidence-{}.json\"", about.replace(':', "-"));
-    let text = visitor.until_signed_out(text).boxed();
-    let response = delivery::download(&visitor.call(), Download { about, text })?;
+pub(super) fn download(visitor: &Visitor, download: Download) -> Answer {
+    let attachment = format!("attachment; filename=\"{}\"", download.file_name);
+    let response = delivery::download(&visitor.call(), download, |pieces| {
+        visitor.until_signed_out(pieces).boxed()
+    })?;
     Ok(([(CONTENT_DISPOSITION, attachment)], response).into_response())
 }

@@ -1,11 +1,8 @@
-//! Lists of decisions: the inbox, the review queue, and all of them.
+//! The decisions that wait for someone: the inbox and the review queue.
 
 use askama::Template;
 use macp_policy::gate::open_review;
-use macp_types::{
-    Timestamp,
-    gate::{Status, View},
-};
+use macp_types::{Timestamp, gate::View};
 
 use super::{
     page::{self, Frame},
@@ -24,15 +21,6 @@ struct Queue {
     rows: Vec<Row>,
     has_more: bool,
     is_inbox: bool,
-}
-
-#[derive(Template)]
-#[template(path = "decisions.html")]
-struct Decisions {
-    frame: Frame,
-    rows: Vec<Row>,
-    status: Option<Status>,
-    next_page: Option<String>,
 }
 
 /// A decision in a list.
@@ -99,25 +87,5 @@ async fn queue(
         rows,
         has_more,
         is_inbox: query.awaiting_me,
-    })
-}
-
-pub(super) async fn decisions(visitor: Visitor) -> Answer {
-    let status = visitor.parsed("status")?;
-    let query = DecisionQuery {
-        status,
-        page_token: visitor.field("page").to_owned(),
-        ..DecisionQuery::default()
-    };
-    let found = visitor.engine().decision_listing.list(&visitor.identity, &query).await?;
-    page::show(&Decisions {
-        frame: Frame::of(&visitor, "Decisions"),
-        rows: found
-            .decisions
-            .into_iter()
-            .map(|view| Row::new(view, visitor.engine().now()))
-            .collect(),
-        next_page: visitor.next_page(&found.next_page_token),
-        status,
     })
 }

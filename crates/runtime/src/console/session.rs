@@ -16,6 +16,7 @@ use crate::{
     kernel::{Session, SessionEvent},
     log::Record,
     query::DecisionQuery,
+    service::gate::Proven,
     wording::{self, Fact},
 };
 
@@ -96,7 +97,7 @@ pub(super) async fn page(visitor: Visitor) -> Answer {
 pub(super) async fn evidence(visitor: Visitor) -> Answer {
     page::download(
         &visitor,
-        visitor.engine().evidence.of_session(&visitor.identity, &visitor.id).await?,
+        visitor.engine().evidence.of_session(&visitor.identity, &visitor.id, Proven::No).await?,
     )
 }
 

@@ -28,19 +28,14 @@ struct Page<'a> {
 }
 
 pub(super) async fn page(visitor: Visitor) -> Answer {
-    // A browser's field for a time leaves out the seconds and the zone, and the form says UTC.
-    let time = |name| {
-        Timestamp::parse(&format!("{}:00Z", visitor.field(name)))
-            .map_or_else(|| visitor.parsed(name), |time| Ok(Some(time)))
-    };
     let filter = SessionQuery {
         state: visitor.parsed("state")?,
         mode: visitor
             .parsed::<String>("mode")?
             .map(|name| wording::full_mode(&name).unwrap_or(name)),
         participant: visitor.parsed("participant")?,
-        from: time("from")?,
-        until: time("until")?,
+        from: visitor.time("from")?,
+        until: visitor.time("until")?,
         ..SessionQuery::default()
     };
     let is_filtered = filter != SessionQuery::default();

@@ -15,7 +15,7 @@ use http::{
     HeaderMap, Method,
     header::{COOKIE, SET_COOKIE},
 };
-use macp_types::{Refusal, gate::GateError, gate_ensure, gate_error};
+use macp_types::{Refusal, Timestamp, gate::GateError, gate_ensure, gate_error};
 use subtle::ConstantTimeEq;
 use tokio_util::task::AbortOnDropHandle;
 use url::form_urlencoded;
@@ -164,13 +164,25 @@ impl Visit {
         })
     }
 
-    /// The query of the next page of a listing, if there is one.
-    pub(super) fn next_page(&self, token: &str) -> Option<String> {
+    /// A browser's field for a time leaves out the seconds and the zone, and our forms say UTC.
+    pub(super) fn time(&self, name: &str) -> Result<Option<Timestamp>, GateError> {
+        Timestamp::parse(&format!("{}:00Z", self.field(name)))
+            .map_or_else(|| self.parsed(name), |time| Ok(Some(time)))
+    }
+
+    /// The query of a listing, without its page.
+    pub(super) fn search(&self) -> String {
         let kept = self.fields.iter().filter(|(name, value)| *name != "page" && !value.is_empty());
         let mut fields: Vec<_> =
             kept.map(|(name, value)| (name.as_str(), value.as_str())).collect();
         fields.sort_unstable();
-        (!token.is_empty()).then(|| query(fields.into_iter().chain([("page", token)])))
+        query(fields)
+    }
+
+    /// The query of the next page of a listing, if there is one.
+    pub(super) fn next_page(&self, token: &str) -> Option<String> {
+        let mut search = form_urlencoded::Serializer::for_suffix(self.search(), 0);
+        (!token.is_empty()).then(|| search.append_pair("page", token).finish())
     }
 
     pub(super) fn cookie(&self, name: &str) -> Option<String> {

@@ -2,9 +2,10 @@
 
 use macp_policy::gate::{Format, Publication};
 use macp_types::gate::{
-    Ask, CallAnswer, Forgotten, GateError, Halt, HaltList, HaltRequest, PolicyView, PublishOptions,
-    Remark, ToolCall, View,
+    Ask, CallAnswer, ConsistencyProof, Forgotten, GateError, Halt, HaltList, HaltRequest,
+    PolicyView, PublishOptions, Remark, ToolCall, View,
 };
+use macp_types::tlog::SignedCheckpoint;
 
 use super::Engine;
 use crate::auth::Identity;
@@ -63,6 +64,21 @@ impl Engine {
         request: &HaltRequest,
     ) -> Result<(Halt, bool), GateError> {
         self.halts.place(caller, request).await
+    }
+
+    /// The signed checkpoint of the audit tree, once that holds all that has been written.
+    pub async fn checkpoint(&self, caller: &Identity) -> Result<SignedCheckpoint, GateError> {
+        self.checkpoints.latest(caller).await
+    }
+
+    /// Shows that the audit tree of `to` leaves extends that of `from`.
+    pub async fn consistency_proof(
+        &self,
+        caller: &Identity,
+        from: u64,
+        to: u64,
+    ) -> Result<ConsistencyProof, GateError> {
+        self.checkpoints.consistency(caller, from, to).await
     }
 
     pub async fn halts(&self, caller: &Identity) -> Result<HaltList, GateError> {

@@ -22,11 +22,12 @@ use crate::{
         gate::{
             Commitments, DecisionListing, Decisions, Evidence, GatePolicies, Halts, OpenDecisions,
         },
-        peers::Peers,
+        peers::{self, Peers},
         rate::RateLimits,
         registries::Registries,
         sessions::{SessionHistory, SessionListing, Sessions},
         signals::Signals,
+        trail::{self, AuditTree, Checkpoints},
     },
     store::Store,
     transaction::{CacheSize, Error, Replica, Transactions},
@@ -104,6 +105,7 @@ pub struct Engine {
     pub(crate) decision_listing: DecisionListing,
     pub(crate) evidence: Arc<Evidence>,
     pub(crate) halts: Halts,
+    pub(crate) checkpoints: Arc<Checkpoints>,
 
     pub(crate) transactions: Arc<Transactions>,
     pub(crate) rates: Arc<RateLimits>,
@@ -123,25 +125,19 @@ impl Engine {
         keys: Arc<Keys>,
         options: Options,
     ) -> Result<Arc<Self>, Refusal> {
-        let fixed_policies = options.fixed_policies.clone().map(Policies::read_only);
-        let replicas = vec![
-            Replica::boxed(fixed_policies.unwrap_or_default()),
-            Replica::boxed(Extensions::default()),
-            Replica::boxed(PolicySet::default()),
-        ];
-        let busy_bytes = options.limits.history_bytes.saturating_mul(BUSY_LONG_SESSIONS);
-        let cache = CacheSize { idle_bytes: options.cache_bytes, busy_bytes };
-        let clock = Arc::new(NodeClock::new(options.clock.clone()));
-        let transactions =
-            Transactions::open(store, options.modes.clone(), clock, cache, replicas).await?;
+        let transactions = open_transactions(store, &options).await?;
         adopt_keys(&transactions, &keys, options.accept_new_keys).await?;
-        audit::upgrade_indexes(&*transactions.store, &transactions.modes).await?;
-        let engine = Self::assemble(transactions, keys, options);
-        engine.peers.check_clock().await?;
-        Ok(Arc::new(engine))
+        let (tree, warning) = prepare_trail(&transactions).await?;
+        warning.inspect(|warning| tracing::warn!("{warning}"));
+        Ok(Arc::new(Self::assemble(transactions, tree, keys, options)))
     }
 
-    fn assemble(transactions: Arc<Transactions>, keys: Arc<Keys>, options: Options) -> Self {
+    fn assemble(
+        transactions: Arc<Transactions>,
+        tree: Arc<AuditTree>,
+        keys: Arc<Keys>,
+        options: Options,
+    ) -> Self {
         let Transactions { store, clock, metrics, .. } = &*transactions;
         let Options { limits, listed_ms, retention_ms, .. } = options;
         let runtime_id = options.runtime_id.unwrap_or_else(|| store.runtime_id().to_owned());
@@ -181,12 +177,20 @@ impl Engine {
             rates: rates.clone(),
             open: open.clone(),
         });
+        let checkpoints = Arc::new(Checkpoints {
+            transactions: transactions.clone(),
+            tree: tree.clone(),
+            keys: keys.clone(),
+            rates: rates.clone(),
+            signed: None.into(),
+        });
         Self {
             session_listing: Arc::new(SessionListing { sessions: sessions.clone(), listed_ms }),
             decision_listing: DecisionListing { decisions: decisions.clone() },
             evidence: Arc::new(Evidence {
                 sessions: sessions.clone(),
                 open: open.clone(),
+                checkpoints: checkpoints.clone(),
                 keys: keys.clone(),
                 runtime_id,
                 answers: answers.clone(),
@@ -195,12 +199,14 @@ impl Engine {
 
             deadlines: Deadlines {
                 open,
+                tree,
                 transactions: transactions.clone(),
                 history: history.clone(),
                 retention_ms,
             },
             peers: Peers { transactions: transactions.clone(), signals: signals.clone() },
             metrics: metrics.clone(),
+            checkpoints,
             sessions,
             history,
             signals,
@@ -255,6 +261,46 @@ impl Engine {
     pub(crate) fn store(&self) -> &dyn Store {
         &*self.transactions.store
     }
+}
+
+async fn open_transactions(
+    store: Arc<dyn Store>,
+    options: &Options,
+) -> Result<Arc<Transactions>, Error> {
+    let fixed_policies = options.fixed_policies.clone().map(Policies::read_only);
+    let replicas = vec![
+        Replica::boxed(fixed_policies.unwrap_or_default()),
+        Replica::boxed(Extensions::default()),
+        Replica::boxed(PolicySet::default()),
+    ];
+    let busy_bytes = options.limits.history_bytes.saturating_mul(BUSY_LONG_SESSIONS);
+    let cache = CacheSize { idle_bytes: options.cache_bytes, busy_bytes };
+    let clock = Arc::new(NodeClock::new(options.clock.clone()));
+    let transactions =
+        Transactions::open(store, options.modes.clone(), clock, cache, replicas).await?;
+    peers::check_clock(&transactions).await.map(|()| transactions)
+}
+
+/// Upgrades the store and records its restore, where these are due. After a restore it gives a warning.
+async fn prepare_trail(
+    transactions: &Arc<Transactions>,
+) -> Result<(Arc<AuditTree>, Option<String>), Error> {
+    audit::upgrade_indexes(&*transactions.store, &transactions.modes).await?;
+    let tree = AuditTree::new(transactions.store.clone());
+    let warning = trail::record_restore(transactions, &tree).await?;
+    match tree.catch_up().await {
+        // Everything else can be served while the tree is damaged.
+        Err(Error::Refused(damage)) => tracing::error!("{}", damage.message),
+        outcome => drop(outcome?),
+    }
+    Ok((Arc::new(tree), warning))
+}
+
+/// Does for any restored store what the first start on a backup does, and gives the warning.
+pub(crate) async fn record_restore(store: Arc<dyn Store>, modes: Modes) -> Result<String, Refusal> {
+    trail::mark_restored(&*store).await?;
+    let transactions = open_transactions(store, &Options { modes, ..Options::default() }).await?;
+    Ok(prepare_trail(&transactions).await?.1.unwrap_or_default())
 }
 
 /// Checks that the store was used with these keys, and records any that are new.

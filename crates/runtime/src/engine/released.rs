@@ -17,6 +17,7 @@ use super::{DecisionQuery, Engine, SessionQuery, Subscription};
 use crate::{
     auth::Identity,
     kernel::{Control, Session},
+    service::gate::Proven,
 };
 
 /// Sessions.
@@ -243,7 +244,7 @@ impl Engine {
 
     /// A decision's history and its policy. An override's bundle holds the original too.
     pub async fn evidence(&self, caller: &Identity, id: &str) -> Result<Bundle, GateError> {
-        self.evidence.of_decision(caller, id).await?.collect().await
+        self.evidence.of_decision(caller, id, Proven::No).await?.into_bundle().await
     }
 
     /// A session's history, with those of its decisions that the caller may read.
@@ -252,7 +253,7 @@ impl Engine {
         caller: &Arc<Identity>,
         session_id: &str,
     ) -> Result<Bundle, GateError> {
-        self.evidence.of_session(caller, session_id).await?.collect().await
+        self.evidence.of_session(caller, session_id, Proven::No).await?.into_bundle().await
     }
 
     /// Checks a policy, runs its tests and makes it the active version. Says whether it was new.

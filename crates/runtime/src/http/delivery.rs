@@ -6,7 +6,10 @@ use axum::{
     body::{Body, HttpBody},
     response::{IntoResponse, Response},
 };
-use futures_util::{StreamExt, stream};
+use futures_util::{
+    StreamExt,
+    stream::{self, BoxStream},
+};
 use http::{
     HeaderValue, StatusCode,
     header::{CACHE_CONTROL, CONNECTION, CONTENT_TYPE, RETRY_AFTER},
@@ -40,13 +43,20 @@ pub(crate) fn address(api: &Api, sender: Sender, version: http::Version, respons
     response.extensions_mut().insert(Recipient { sender, is_stream });
 }
 
-/// Sends a bundle of evidence as it is written. If that fails, the body ends without its last chunk.
-pub(crate) fn download(call: &Call, download: Download) -> Result<Response, Refusal> {
-    // The end of the bundle is marked, to tell it from the server stopping.
+/// A file's pieces, and then `None`. That tells its end from its being cut short.
+type Pieces = BoxStream<'static, Result<Option<String>, Refusal>>;
+
+/// Sends a file as it is written, for as long as `limit` lets it through. If it is not whole, the
+/// body ends without its last chunk.
+pub(crate) fn download(
+    call: &Call,
+    download: Download,
+    limit: impl FnOnce(Pieces) -> Pieces,
+) -> Result<Response, Refusal> {
     let pieces = driven(download.text).map(|piece| piece.map(Some)).chain(stream::iter([Ok(None)]));
-    let stopping = stream::iter([Err(refuse!(InternalError, "the server is stopping"))]);
-    let pieces = call.admit_stream(pieces, |refusal| refusal)?.chain(stopping);
+    let cut = stream::iter([Err(refuse!(InternalError, "the download was cut short"))]);
+    let pieces = call.admit_stream(limit(pieces.boxed()), |refusal| refusal)?.chain(cut);
     let pieces = pieces.scan((), |(), piece| std::future::ready(piece.transpose()));
-    let headers = [(CONTENT_TYPE, "application/json"), (CACHE_CONTROL, "no-store")];
+    let headers = [(CONTENT_TYPE, download.media_type), (CACHE_CONTROL, "no-store")];
     Ok((headers, Body::from_stream(pieces)).into_response())
 }

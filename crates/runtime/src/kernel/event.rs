@@ -124,6 +124,11 @@ impl SessionEvent {
         }
     }
 
+    /// Whether it comes only after its session has ended.
+    pub(crate) fn follows_the_end(&self) -> bool {
+        matches!(self, Self::ReceiptIssued(_) | Self::Discarded(_))
+    }
+
     /// The state that this event leaves its session in.
     pub(crate) fn state(&self) -> SessionState {
         match self {

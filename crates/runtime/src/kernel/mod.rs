@@ -4,11 +4,13 @@
 //! record in, live or in recovery, and never judges.
 
 pub(crate) mod gate;
+pub(crate) mod proofs;
 
 mod aggregate;
 mod commitment;
 mod envelope;
 mod event;
+mod evidence;
 mod extensions;
 mod lifecycle;
 mod policies;
@@ -23,11 +25,12 @@ use macp_types::{Refusal, Timestamp, wire::SessionState};
 pub(crate) use aggregate::{Aggregate, Effects, Registry};
 pub(crate) use envelope::{Scope, check_ambient, check_envelope};
 pub(crate) use event::*;
+pub(crate) use evidence::ChainWriter;
 pub(crate) use extensions::{ExtensionEvent, Extensions};
 pub use lifecycle::{Control, Lifecycle, MAX_RESUMES};
 pub(crate) use policies::Policies;
 pub use session::Session;
-pub(crate) use session::{WhatIf, evidence_of, index, not_open};
+pub(crate) use session::{WhatIf, index, not_open};
 pub(crate) use start::decide_start;
 
 use crate::log::Record;

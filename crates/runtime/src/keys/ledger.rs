@@ -65,6 +65,10 @@ impl Aggregate for KeyLedger {
 }
 
 impl KeyLedger {
+    pub(crate) fn public_keys(&self) -> impl Iterator<Item = PublicKey> {
+        self.signing.values().filter_map(|(key, _)| PublicKey::parse(key))
+    }
+
     /// Checks that `keys` can carry on from those used so far, and returns what is new about them.
     pub(crate) fn admit(
         &self,

@@ -19,6 +19,13 @@ pub struct Sealed {
     pub body: Vec<u8>,
 }
 
+impl Sealed {
+    /// The record of `stream` that has this position and body.
+    pub(crate) fn new(stream: &StreamId, position: u64, body: Vec<u8>) -> Self {
+        Self { position, hash: hash_of(stream, position, &body), body }
+    }
+}
+
 #[derive(Message)]
 struct Body {
     /// Empty in a stream's first record.
@@ -86,9 +93,9 @@ impl Head {
             event: record.event.to_bytes(),
         }
         .encode_to_vec();
-        let hash = self.hash_of_next(&body);
-        self.advance(hash, record.at);
-        Sealed { position: self.position, hash, body }
+        let sealed = Sealed::new(&self.stream, self.position + 1, body);
+        self.advance(sealed.hash, record.at);
+        sealed
     }
 
     /// Checks that `sealed` is the next record, intact, and moves past it.
@@ -96,7 +103,7 @@ impl Head {
         if sealed.position != self.position + 1 {
             return Err(self.fault_ahead(Fault::Missing));
         }
-        if sealed.hash != self.hash_of_next(&sealed.body) {
+        if sealed.hash != hash_of(&self.stream, sealed.position, &sealed.body) {
             return Err(self.fault_ahead(Fault::WrongHash));
         }
         let body = Body::decode(sealed.body.as_slice())
@@ -137,15 +144,15 @@ impl Head {
     fn advance(&mut self, hash: Hash, at: Timestamp) {
         (self.position, self.hash, self.at) = (self.position + 1, Some(hash), at);
     }
+}
 
-    fn hash_of_next(&self, body: &[u8]) -> Hash {
-        let name = self.stream.as_str();
-        Sha256::new_with_prefix("macp-log/1")
-            .chain_update((name.len() as u64).to_be_bytes())
-            .chain_update(name)
-            .chain_update((self.position + 1).to_be_bytes())
-            .chain_update(body)
-            .finalize()
-            .into()
-    }
+fn hash_of(stream: &StreamId, position: u64, body: &[u8]) -> Hash {
+    let name = stream.as_str();
+    Sha256::new_with_prefix("macp-log/1")
+        .chain_update((name.len() as u64).to_be_bytes())
+        .chain_update(name)
+        .chain_update(position.to_be_bytes())
+        .chain_update(body)
+        .finalize()
+        .into()
 }

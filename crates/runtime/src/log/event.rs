@@ -7,6 +7,17 @@ pub(crate) trait Event: Sized {
     fn from_bytes(bytes: &[u8]) -> Result<Self, Fault>;
 }
 
+/// For reading a stream's chain without its events.
+impl Event for () {
+    fn to_bytes(&self) -> Vec<u8> {
+        Vec::new()
+    }
+
+    fn from_bytes(_: &[u8]) -> Result<Self, Fault> {
+        Ok(())
+    }
+}
+
 /// Declares an [`Event`] enum that is stored as a protobuf `oneof`. Its tags are part of the store's
 /// format, and are never reused.
 macro_rules! event_enum {

@@ -4,6 +4,7 @@ mod chain;
 mod event;
 mod fault;
 mod index;
+mod tree;
 
 use std::{fmt, sync::Arc};
 
@@ -16,6 +17,8 @@ pub(crate) use fault::{Fault, Unreadable};
 pub use index::{IndexEntry, IndexUpdate};
 pub(crate) use macp_types::Record;
 pub use macp_types::gate::Actor;
+pub use tree::Leaf;
+pub(crate) use tree::{Frontier, Span, leaf_data};
 
 /// The name of a stream. A transaction holds it in many places, so copies share it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

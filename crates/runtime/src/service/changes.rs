@@ -57,8 +57,8 @@ async fn readable_change(
     mut feed: FeedFollower,
 ) -> Result<(), Refusal> {
     loop {
-        for (stream, _) in feed.next().await? {
-            if let Some(id) = stream.decision_id()
+        for announced in feed.next().await? {
+            if let Some(id) = announced.stream.decision_id()
                 && decisions.view(caller, id).await.is_ok()
             {
                 return Ok(());

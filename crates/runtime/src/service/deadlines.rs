@@ -1,10 +1,11 @@
-//! What happens to sessions and decisions that nobody is touching: expiries, timers and the end of retention.
+//! What happens to sessions and decisions that nobody is touching: expiries, timers, the end of retention, and
+//! their way into the audit tree.
 
 use std::{sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
 
-use super::{gate::OpenDecisions, health::Health, sessions::SessionHistory};
+use super::{gate::OpenDecisions, health::Health, sessions::SessionHistory, trail::AuditTree};
 use crate::{
     log::StreamId,
     store::StoreError,
@@ -14,6 +15,8 @@ use crate::{
 /// Well inside the second within which a deadline is recorded and published.
 const DEADLINE_TICK: Duration = Duration::from_millis(100);
 const RETENTION_TICK: Duration = Duration::from_secs(1);
+/// Well inside the two seconds within which a record is in the audit tree.
+const TREE_TICK: Duration = Duration::from_millis(500);
 
 /// How many streams are handled at once, and so share a commit.
 const BATCH: u32 = 256;
@@ -27,6 +30,7 @@ pub(crate) struct Deadlines {
     pub(crate) transactions: Arc<Transactions>,
     pub(crate) history: Arc<SessionHistory>,
     pub(crate) open: Arc<OpenDecisions>,
+    pub(crate) tree: Arc<AuditTree>,
     /// How long a session's history is kept after it ends, if not forever.
     pub(crate) retention_ms: Option<i64>,
 }
@@ -42,6 +46,7 @@ impl Deadlines {
                 Ok(self.transactions.store.finish_erasing().await?)
             }),
             repeat("retention", RETENTION_TICK, || self.apply_retention()),
+            repeat("the audit tree", TREE_TICK, || async { self.tree.catch_up().await.map(drop) }),
         );
     }
 

@@ -10,6 +10,7 @@ pub(crate) mod rate;
 pub(crate) mod registries;
 pub(crate) mod sessions;
 pub(crate) mod signals;
+pub(crate) mod trail;
 
 mod health;
 mod paging;

@@ -1,10 +1,15 @@
 //! Pages of a search, and the tokens that lead from one to the next.
 
-use std::num::NonZeroU32;
+use std::{num::NonZeroU32, ops::Range};
 
+use futures_util::{Stream, TryStreamExt, stream};
 use macp_types::{Refusal, Timestamp, refuse};
 
-use crate::store::SearchHit;
+use crate::{
+    log::{IndexEntry, StreamId},
+    store::{Search, SearchHit, Store},
+    transaction::Error,
+};
 
 const DEFAULT_SIZE: u32 = 100;
 const MAX_SIZE: u32 = 1000;
@@ -39,4 +44,23 @@ impl Paging {
         last.map(|SearchHit { place: (began, key), .. }| format!("{}.{key}", began.0))
             .unwrap_or_default()
     }
+}
+
+/// Every stream that a [`Search`] finds, the newest first.
+pub(super) fn all_hits(
+    store: &dyn Store,
+    all_of: Vec<Vec<IndexEntry>>,
+    began: Range<Timestamp>,
+) -> impl Stream<Item = Result<StreamId, Error>> + Send + use<'_> {
+    let pages = stream::try_unfold(None, move |after| {
+        let search =
+            Search { all_of: all_of.clone(), began: began.clone(), after, limit: MAX_SIZE };
+        async move {
+            let hits = store.search(search).await?;
+            let after = hits.last().map(|last| last.place);
+            let streams: Vec<_> = hits.into_iter().map(|hit| Ok(hit.stream)).collect();
+            Ok::<_, Error>(after.map(|after| (stream::iter(streams), Some(after))))
+        }
+    });
+    pages.try_flatten()
 }

@@ -72,7 +72,7 @@ impl Peers {
         feed_end: &mut Cursor,
     ) -> Result<(), Error> {
         if sweeps {
-            self.check_clock().await?;
+            check_clock(&self.transactions).await?;
         }
         if sweeps
             || streams
@@ -116,18 +116,18 @@ impl Peers {
         self.transactions.topics.skip_to(&stream, end);
         Ok(())
     }
+}
 
-    /// Sets this node's time by the store's clock, if it has one.
-    pub(crate) async fn check_clock(&self) -> Result<(), Error> {
-        let (asked, before) = (Instant::now(), self.transactions.clock.now());
-        let Some(theirs) = self.transactions.store.now().await? else { return Ok(()) };
-        // Their clock was read at some point of the round trip.
-        let took = i64::try_from(asked.elapsed().as_millis()).unwrap_or(i64::MAX);
-        if !(-TOLERATED_SKEW_MS..=took.saturating_add(TOLERATED_SKEW_MS))
-            .contains(&theirs.since(before))
-        {
-            self.transactions.clock.correct_to(theirs);
-        }
-        Ok(())
+/// Sets this node's time by the store's clock, if it has one.
+pub(crate) async fn check_clock(transactions: &Transactions) -> Result<(), Error> {
+    let (asked, before) = (Instant::now(), transactions.clock.now());
+    let Some(theirs) = transactions.store.now().await? else { return Ok(()) };
+    // Their clock was read at some point of the round trip.
+    let took = i64::try_from(asked.elapsed().as_millis()).unwrap_or(i64::MAX);
+    if !(-TOLERATED_SKEW_MS..=took.saturating_add(TOLERATED_SKEW_MS))
+        .contains(&theirs.since(before))
+    {
+        transactions.clock.correct_to(theirs);
     }
+    Ok(())
 }

@@ -138,7 +138,9 @@ impl Registries {
         let (_turn, decide) = (self.transactions.lock(&StreamId::new(R::STREAM)).await, &decide);
         let changed = self.transactions.run(|txn| async move {
             let (event, answer) = decide(&*txn.registry()?)?;
-            event.map(|event| txn.append_to_registry::<R>(&caller.actor, event)).transpose()?;
+            event
+                .map(|event| txn.append_to_registry::<R>(Some(&caller.actor), event))
+                .transpose()?;
             Ok(answer)
         });
         changed.await

@@ -13,12 +13,7 @@ pub trait Maintenance {
 
     /// What the indexes hold of the streams whose keys follow `after`, in order of key, from one
     /// snapshot. Each call scans all index entries, so `limit` should be large.
-    async fn scan_indexes(
-        &self,
-        after: i64,
-        scope: Scan,
-        limit: u32,
-    ) -> Result<Vec<IndexedStream>, StoreError>;
+    async fn scan_indexes(&self, after: i64, limit: u32) -> Result<Vec<IndexedStream>, StoreError>;
 
     /// Gives each stream the index beside it, unless the stream has grown since it was scanned.
     /// Returns how many were left alone for that reason.
@@ -29,13 +24,6 @@ pub trait Maintenance {
 
     /// Removes the index entries that belong to no stream.
     async fn remove_stray_entries(&self) -> Result<(), StoreError>;
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Scan {
-    All,
-    /// Only streams with a deadline: sessions that have not ended, and open decisions and reviews.
-    Live,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -12,21 +12,25 @@ use futures_util::{
 };
 use macp_types::{ErrorCode, Refusal, Timestamp};
 
-pub use maintenance::{IndexedStream, Maintenance, Scan, StreamIndex};
+pub use maintenance::{IndexedStream, Maintenance, StreamIndex};
 pub use postgres::PostgresStore;
 pub use query::{ActiveQuery, Indexes, Search, SearchHit};
 pub use sqlite::{OpenError, SqliteStore};
 
-use crate::log::{Head, IndexEntry, IndexUpdate, Sealed, StreamId};
+use crate::log::{Head, IndexEntry, IndexUpdate, Leaf, Sealed, StreamId};
 
 /// A page holds at most this many bytes of records, unless it is one record that is larger.
 const PAGE_BYTES: u32 = 256 * 1024;
+
+/// [Housekeeping] that a backup has, and that is removed once its restore has been recorded.
+pub(crate) const RESTORE_MARK: &str = "restore/unrecorded";
 
 /// All that a backend provides. Code that needs only a part asks for that part.
 pub trait Store:
     Records
     + Attachments
     + Feed
+    + Tree
     + Indexes
     + Housekeeping
     + Cluster
@@ -85,6 +89,22 @@ pub trait Feed {
 
     /// The place from which the feed holds only what is yet to happen.
     async fn feed_end(&self) -> Result<Cursor, StoreError>;
+}
+
+/// The rows of the audit tree. A store of the first release has none until it is upgraded.
+#[async_trait]
+pub trait Tree: Sync {
+    async fn last_leaf(&self) -> Result<Option<Leaf>, StoreError>;
+
+    /// Those of these leaves that exist, in any order.
+    async fn leaves(&self, indexes: Vec<u64>) -> Result<Vec<Leaf>, StoreError>;
+
+    /// The index of a stored record's leaf, if it has one.
+    async fn leaf_of(&self, stream: &StreamId, position: u64) -> Result<Option<u64>, StoreError>;
+
+    /// Adds consecutive leaves, all or none, and returns once they are synced. False if the first
+    /// one's index is taken, which is how nodes agree on one tree.
+    async fn add_leaves(&self, leaves: Vec<Leaf>) -> Result<bool, StoreError>;
 }
 
 /// Small values that are no part of the log, such as sign-ins and webhooks' cursors.
@@ -184,9 +204,17 @@ pub struct Cursor(pub i64);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct FeedPage {
-    pub records: Vec<(StreamId, Sealed)>,
+    pub records: Vec<Announced>,
     /// Where the next page begins. It may have moved even if this one is empty.
     pub next: Cursor,
+}
+
+/// A record in the feed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Announced {
+    pub cursor: Cursor,
+    pub stream: StreamId,
+    pub record: Sealed,
 }
 
 /// Consecutive records of a stream, and the position of its last one, from one snapshot.

@@ -104,9 +104,9 @@ impl Transactions {
         stream: &StreamId,
         position: u64,
         event: SessionEvent,
-        changes_state: bool,
+        is_announced: bool,
     ) {
-        if changes_state {
+        if is_announced && !event.follows_the_end() {
             self.metrics.session_became(event.state());
         }
         self.topics.publish(stream, position, event);

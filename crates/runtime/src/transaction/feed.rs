@@ -6,10 +6,7 @@ use macp_types::Refusal;
 use tokio::sync::watch;
 
 use super::Transactions;
-use crate::{
-    log::{Sealed, StreamId},
-    store::{Cursor, Store},
-};
+use crate::store::{Announced, Cursor, Store};
 
 /// On a busy server, a follower reads at most this often once it has caught up.
 const PACE: Duration = Duration::from_millis(20);
@@ -31,7 +28,7 @@ impl FeedFollower {
     }
 
     /// The next records, of which there is at least one.
-    pub(crate) async fn next(&mut self) -> Result<Vec<(StreamId, Sealed)>, Refusal> {
+    pub(crate) async fn next(&mut self) -> Result<Vec<Announced>, Refusal> {
         loop {
             self.announcements.mark_unchanged();
             let page = self.store.feed(self.cursor).await?;

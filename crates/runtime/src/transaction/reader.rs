@@ -100,14 +100,28 @@ impl Reader {
         &mut self,
         store: &dyn Records,
     ) -> Result<Option<Record<E>>, Error> {
+        Ok(self.next_both(store).await?.map(|(record, _)| record))
+    }
+
+    /// The next record as the store holds it.
+    pub(crate) async fn next_sealed(
+        &mut self,
+        store: &dyn Records,
+    ) -> Result<Option<Sealed>, Error> {
+        Ok(self.next_both::<()>(store).await?.map(|(_, sealed)| sealed))
+    }
+
+    async fn next_both<E: Event>(
+        &mut self,
+        store: &dyn Records,
+    ) -> Result<Option<(Record<E>, Sealed)>, Error> {
         self.fetch(store).await?;
         let Some(sealed) = self.page.front() else {
             self.page_share = None;
             return Ok(None);
         };
         let record = self.head.open(sealed)?;
-        self.page.pop_front();
-        Ok(Some(record))
+        Ok(self.page.pop_front().map(|sealed| (record, sealed)))
     }
 
     /// Applies the next record to `state`, and says whether there was one.

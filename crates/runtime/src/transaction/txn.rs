@@ -255,11 +255,10 @@ impl Txn {
 
     pub(crate) fn append_to_registry<R: Registry>(
         &self,
-        actor: &Actor,
+        actor: Option<&Actor>,
         event: R::Event,
     ) -> Result<(), Error> {
-        let record =
-            Record { at: self.transactions.clock.now(), actor: Some(actor.clone()), event };
+        let record = Record { at: self.transactions.clock.now(), actor: actor.cloned(), event };
         self.stage(&StreamId::new(R::STREAM), Some(&*self.registry::<R>()?), vec![record]).map(drop)
     }
 

@@ -16,7 +16,12 @@ use sha2::Sha256;
 pub(crate) use target::Target;
 use tokio::{sync::watch, time::sleep};
 
-use crate::{engine::Engine, outbound, store::Cursor, transaction::FeedFollower};
+use crate::{
+    engine::Engine,
+    outbound,
+    store::{Announced, Cursor},
+    transaction::FeedFollower,
+};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_mins(5);
@@ -65,9 +70,9 @@ impl Webhook {
         let mut feed = FeedFollower::after(&self.engine.transactions, *progress.borrow());
         loop {
             let mut delivered = false;
-            for (stream, sealed) in feed.next().await? {
+            for Announced { stream, record, .. } in feed.next().await? {
                 let notice =
-                    Notice::of(&self.engine, &stream, &sealed, &self.target.events).await?;
+                    Notice::of(&self.engine, &stream, &record, &self.target.events).await?;
                 if let Some(notice) = notice.filter(|notice| self.target.wants(notice)) {
                     self.deliver(&notice).await;
                     delivered = true;

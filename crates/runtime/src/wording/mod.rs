@@ -1,6 +1,8 @@
 //! Decisions and messages in plain words, for the console, the terminal and notifications alike.
 //!
-//! Nothing here is escaped. Whoever shows it must make it safe for that place.
+//! Nothing here is escaped, except in [`csv`]. Whoever shows it must make it safe for that place.
+
+pub(crate) mod csv;
 
 mod decision;
 mod outline;

@@ -1,6 +1,6 @@
 //! The command line, against a running server.
 
-use std::{fs, path::Path};
+use std::fs;
 
 use macp_conformance::{
     Remote,
@@ -8,43 +8,14 @@ use macp_conformance::{
     sample::{DecisionSession, LEAD},
 };
 use macp_types::json;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::{
     gate::gated_server,
-    support::{Run, accept, macp},
+    support::{Shell, accept, macp},
 };
 
-struct Shell<'a> {
-    folder: &'a Path,
-    url: String,
-}
-
 impl Shell<'_> {
-    /// Runs a command with a token, and checks its exit code.
-    #[track_caller]
-    fn run(&self, token: &str, arguments: &str, code: i32) -> Run {
-        let run = macp(self.folder, arguments, &[("MACP_URL", &self.url), ("MACP_TOKEN", token)]);
-        assert_eq!(run.code, code, "{arguments}: {}", run.said());
-        assert!(!run.said().contains(['\u{1b}', '\u{202e}', '\u{9b}']), "{}", run.said());
-        run
-    }
-
-    #[track_caller]
-    fn json(&self, token: &str, arguments: &str, code: i32) -> Value {
-        self.run(token, &format!("{arguments} --json"), code).stdout.parse().unwrap()
-    }
-
-    #[track_caller]
-    fn says(&self, token: &str, arguments: &str, code: i32, words: &str) {
-        let said = self.run(token, arguments, code).said();
-        assert!(said.contains(words), "{arguments}: no {words:?} in:\n{said}");
-    }
-
-    fn write(&self, name: &str, text: &str) {
-        fs::write(self.folder.join(name), text).unwrap();
-    }
-
     fn ask(&self, amount: u32, code: i32) -> String {
         let action = macp_types::gate::Action {
             resource: "order\u{1b}[2J\u{9b}\u{202e}".into(),

@@ -142,6 +142,7 @@ async fn the_console_pages() {
         "",
         "/reviews",
         "/decisions",
+        "/decisions.csv",
         "/decisions/ID",
         "/decisions/ID/evidence",
         "/sessions",

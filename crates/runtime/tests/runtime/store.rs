@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 use macp_runtime::{
-    log::{IndexEntry, IndexUpdate, Sealed, StreamId},
-    store::{ActiveQuery, Expiring, Page, Scan, Search, Store, StoreError, Write},
+    log::{IndexEntry, IndexUpdate, Leaf, Sealed, StreamId},
+    store::{ActiveQuery, Expiring, Page, Search, Store, StoreError, Write},
 };
 use macp_types::Timestamp;
 
@@ -16,6 +16,7 @@ pub(crate) async fn suite(store: Arc<dyn Store>) {
     long_streams_are_read_in_pages(&*store).await;
     deadlines_are_indexed(&*store).await;
     the_feed_holds_what_is_announced(&*store).await;
+    one_of_many_writers_adds_each_leaf(&*store).await;
     a_quota_holds_under_a_race(&*store).await;
     history_can_be_replaced(&*store).await;
     listings_agree_with_a_filter(&*store).await;
@@ -127,6 +128,39 @@ async fn deadlines_are_indexed(store: &dyn Store) {
     assert_eq!([due(29, 9).await, due(30, 9).await], ["", "soon"]);
 }
 
+async fn one_of_many_writers_adds_each_leaf(store: &dyn Store) {
+    let (start, stream) = (store.feed_end().await.unwrap(), StreamId::new("audited"));
+    store
+        .append(vec![Write { announced: true, ..write("audited", 0, &["a", "b", "c"]) }])
+        .await
+        .unwrap();
+    let announced = store.feed(start).await.unwrap().records;
+    let leaves = |writer: u8| -> Vec<_> {
+        let leaf = |(index, announced): (u64, &macp_runtime::store::Announced)| Leaf {
+            index,
+            sequence: announced.cursor.0,
+            stream: stream.clone(),
+            position: index + 1,
+            record_hash: [writer; 32],
+            subtrees: vec![writer],
+        };
+        (0..).zip(&announced).map(leaf).take(2).collect()
+    };
+    assert_eq!(store.last_leaf().await, Ok(None));
+    let added = join_all((0..8).map(|writer| store.add_leaves(leaves(writer)))).await;
+    let winners: Vec<_> = (0..).zip(added).filter(|(_, added)| added.clone().unwrap()).collect();
+    let [(winner, _)] = winners[..] else { panic!("{winners:?}") };
+
+    let mut stored = store.leaves(vec![1, 0, 2]).await.unwrap();
+    stored.sort_by_key(|leaf| leaf.index);
+    assert_eq!(stored, leaves(winner));
+    assert_eq!(store.last_leaf().await, Ok(stored.pop()));
+    assert_eq!(
+        (store.leaf_of(&stream, 2).await, store.leaf_of(&stream, 3).await),
+        (Ok(Some(1)), Ok(None))
+    );
+}
+
 async fn the_feed_holds_what_is_announced(store: &dyn Store) {
     let (mut cursor, large) = (store.feed_end().await.unwrap(), "x".repeat(200_000));
     for position in 0..6 {
@@ -137,7 +171,7 @@ async fn the_feed_holds_what_is_announced(store: &dyn Store) {
     while positions.len() < 5 {
         let page = store.feed(cursor).await.unwrap();
         assert!(page.records.len() < 5 && page.next >= cursor);
-        positions.extend(page.records.iter().map(|(_, record)| record.position));
+        positions.extend(page.records.iter().map(|announced| announced.record.position));
         cursor = page.next;
     }
     assert_eq!(positions, [1, 2, 4, 5, 6]);
@@ -278,7 +312,7 @@ async fn housekeeping_is_swapped_and_lapses(store: &dyn Store) {
 }
 
 async fn a_repair_leaves_a_stream_alone_that_has_grown(store: &dyn Store) {
-    let scan = async || store.scan_indexes(0, Scan::All, 10_000).await.unwrap().pop().unwrap();
+    let scan = async || store.scan_indexes(0, 10_000).await.unwrap().pop().unwrap();
     store.append(vec![write("repaired", 0, &["1"])]).await.unwrap();
     let stale = scan().await;
     let mut wanted = stale.index.clone();

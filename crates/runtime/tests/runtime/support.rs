@@ -230,3 +230,39 @@ pub(crate) fn macp(folder: &Path, arguments: &str, variables: &[(&str, &str)]) -
         stderr: text(output.stderr),
     }
 }
+
+/// A user at a terminal in `folder`, whose server is at `url`.
+pub(crate) struct Shell<'a> {
+    pub(crate) folder: &'a Path,
+    pub(crate) url: String,
+}
+
+impl Shell<'_> {
+    /// Runs a command with a token, and checks its exit code.
+    #[track_caller]
+    pub(crate) fn run(&self, token: &str, arguments: &str, code: i32) -> Run {
+        let run = macp(self.folder, arguments, &[("MACP_URL", &self.url), ("MACP_TOKEN", token)]);
+        assert_eq!(run.code, code, "{arguments}: {}", run.said());
+        assert!(!run.said().contains(['\u{1b}', '\u{202e}', '\u{9b}']), "{}", run.said());
+        run
+    }
+
+    #[track_caller]
+    pub(crate) fn json(&self, token: &str, arguments: &str, code: i32) -> serde_json::Value {
+        self.run(token, &format!("{arguments} --json"), code).stdout.parse().unwrap()
+    }
+
+    #[track_caller]
+    pub(crate) fn says(&self, token: &str, arguments: &str, code: i32, words: &str) {
+        let said = self.run(token, arguments, code).said();
+        assert!(said.contains(words), "{arguments}: no {words:?} in:\n{said}");
+    }
+
+    pub(crate) fn write(&self, name: &str, text: &str) {
+        std::fs::write(self.folder.join(name), text).unwrap();
+    }
+
+    pub(crate) fn read(&self, name: &str) -> String {
+        std::fs::read_to_string(self.folder.join(name)).unwrap()
+    }
+}

@@ -1,6 +1,7 @@
 //! The life of a decision. [`Decision::judge`] says what to record, and [`Decision::apply`] folds it in.
 
 mod deadlines;
+mod facets;
 mod judge;
 mod overriding;
 mod reassess;
@@ -299,8 +300,7 @@ impl Decision {
     }
 
     pub fn is_readable_by(&self, caller: Caller<'_>) -> bool {
-        let has_a_part = caller.is_executor
-            || caller.is_observer
+        let has_a_part = caller.reads_all()
             || caller.actor.person == self.terms.requester.person
             || self.reader_roles().any(|role| caller.roles.contains(role));
         has_a_part && caller.has_tenant(&self.terms.action.tenant_ref)

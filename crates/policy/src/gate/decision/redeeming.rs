@@ -115,6 +115,7 @@ impl Decision {
     }
 
     pub(super) fn check_not_halted(&self, context: Context<'_>) -> Result<(), GateError> {
+        context.halts.check_not_restored_since(self.redemption.as_ref())?;
         context.halts.check(&self.terms.action, &[&self.terms.requester, context.caller.actor])
     }
 

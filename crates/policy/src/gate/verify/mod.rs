@@ -29,24 +29,9 @@ use events::follows;
 /// the decided one, that a role was really held, which policy version was active and which halts held
 /// at the time, or what other decisions had added to a tally.
 pub fn verify(bundle: &Bundle) -> Result<Vec<View>, Problems> {
-    let mut verifier = Verifier { policies: BTreeMap::new(), verified: Vec::new() };
-    for (index, document) in bundle.policies.iter().enumerate() {
-        let unusable = |problems: Problems| {
-            Problem::new(
-                Pointer::new("/policies").join(index),
-                format!("cannot be evaluated: {problems}"),
-            )
-        };
-        verifier
-            .policies
-            .insert(policy_digest(document), Policy::load(document).map_err(unusable)?);
-    }
-    for (index, chain) in bundle.decisions.iter().enumerate() {
-        let decision = verifier
-            .chain(chain)
-            .map_err(|problem| problem.under(&format!("/decisions/{index}")))?;
-        verifier.verified.push(decision);
-    }
+    let mut verifier = Verifier::default();
+    verifier.add_policies(&bundle.policies)?;
+    verifier.chains(&bundle.decisions)?;
     match &bundle.session {
         Some(session) if session.id == bundle.about => {
             verifier.session(session).map_err(|problem| problem.under("/session"))?
@@ -54,10 +39,12 @@ pub fn verify(bundle: &Bundle) -> Result<Vec<View>, Problems> {
         None if bundle.decisions.iter().any(|chain| chain.id == bundle.about) => {}
         _ => return Err(Problem::new("/about", "names nothing in the bundle").into()),
     }
-    Ok(verifier.verified.into_iter().map(|verified| verified.decision.into_view(false)).collect())
+    Ok(verifier.take_views())
 }
 
-struct Verifier {
+/// Does what [`verify`] does for many bundles' decisions, and compiles each policy once.
+#[derive(Default)]
+pub struct Verifier {
     policies: BTreeMap<String, Policy>,
     verified: Vec<Verified>,
 }
@@ -69,6 +56,42 @@ struct Verified {
 }
 
 impl Verifier {
+    pub fn add_policies(&mut self, documents: &[Value]) -> Result<(), Problem> {
+        for (index, document) in documents.iter().enumerate() {
+            let unusable = |problems: Problems| {
+                let path = Pointer::new("/policies").join(index);
+                Problem::new(path, format!("cannot be evaluated: {problems}"))
+            };
+            self.policies
+                .insert(policy_digest(document), Policy::load(document).map_err(unusable)?);
+        }
+        Ok(())
+    }
+
+    pub fn has_policy(&self, digest: &str) -> bool {
+        self.policies.contains_key(digest)
+    }
+
+    /// An override's chain comes after its original's.
+    pub fn decisions(&mut self, chains: &[Chain]) -> Result<Vec<View>, Problem> {
+        let checked = self.chains(chains);
+        let views = self.take_views();
+        checked.map(|()| views)
+    }
+
+    fn chains(&mut self, chains: &[Chain]) -> Result<(), Problem> {
+        for (index, chain) in chains.iter().enumerate() {
+            let verified = self.chain(chain);
+            self.verified
+                .push(verified.map_err(|problem| problem.under(&format!("/decisions/{index}")))?);
+        }
+        Ok(())
+    }
+
+    fn take_views(&mut self) -> Vec<View> {
+        self.verified.drain(..).map(|verified| verified.decision.into_view(false)).collect()
+    }
+
     fn chain(&self, chain: &Chain) -> Result<Verified, Problem> {
         let (mut decision, mut overridden) = (None::<Decision>, None);
         let (mut last_at, mut hash, mut rechecked) = (Timestamp::MIN, None, Vec::new());

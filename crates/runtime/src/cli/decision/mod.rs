@@ -1,10 +1,11 @@
 //! `macp decision`.
 
+mod export;
+mod list;
 mod print;
 
 use std::{
     io,
-    num::NonZeroUsize,
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -15,19 +16,14 @@ use macp_policy::gate::Command as Act;
 use macp_policy::gate::{Standing, open_review};
 use macp_types::{
     gate::{
-        Action, Answer, Ask, Ballot, ClaimRequest, Contract, DecisionRequest, Finding,
-        OverrideRequest, Remark, Status, Utc, View,
+        Action, Ask, Ballot, ClaimRequest, Contract, DecisionRequest, Finding, OverrideRequest,
+        Remark, Utc, View,
     },
     json,
 };
 pub(super) use print::show;
 
-use super::{
-    Exit,
-    check::point_at,
-    output, read_input,
-    remote::{Remote, gather},
-};
+use super::{Exit, check::point_at, output, read_input, remote::Remote};
 use crate::{
     client::{ClientError, Gate},
     engine::{Clock, DecisionQuery, SystemClock},
@@ -58,23 +54,7 @@ enum Command {
         wait: u32,
     },
     /// List the decisions that you may read, the newest first
-    List {
-        /// Only those that you could approve now
-        #[arg(long)]
-        awaiting_me: bool,
-        /// Such as pending, approved, denied or redeemed
-        #[arg(long)]
-        status: Option<Status>,
-        /// Only those of this session
-        #[arg(long, value_name = "ID")]
-        session: Option<String>,
-        /// Only those that a policy which observes would have answered so, such as deny
-        #[arg(long, value_name = "ANSWER")]
-        would_be: Option<Answer>,
-        /// At most this many
-        #[arg(long, value_name = "N", default_value = "50")]
-        limit: NonZeroUsize,
-    },
+    List(Box<list::Args>),
     /// Print a decision: the exact action, its seats and its history
     Show { id: String },
     /// Fill a seat, after showing you the action
@@ -139,13 +119,8 @@ enum Command {
         #[arg(long, value_name = "FINDING", group = "change", requires = "id")]
         close: Option<String>,
     },
-    /// Get a decision's signed evidence, for `macp verify`
-    Export {
-        id: String,
-        /// Write it here, and not to stdout
-        #[arg(long, short, value_name = "FILE")]
-        output: Option<PathBuf>,
-    },
+    /// Get the signed evidence of a decision or of a period, for `macp verify`
+    Export(export::Args),
 }
 
 #[derive(clap::Args)]
@@ -171,28 +146,9 @@ pub(super) async fn run(Args { command, remote }: Args) -> anyhow::Result<Exit> 
             exit = Exit::of_decision(&view);
             view
         }
-        Command::List { awaiting_me, status, session, would_be, limit } => {
-            let views = list(
-                gate,
-                DecisionQuery {
-                    status,
-                    session,
-                    awaiting_me,
-                    would_be,
-                    ..DecisionQuery::default()
-                },
-                limit.get(),
-            )
-            .await?;
-            if remote.json {
-                output::json(&views)?
-            } else {
-                print::list(&views, awaiting_me)?
-            }
-            return Ok(exit);
-        }
+        Command::List(args) => return list::run(gate, *args, remote.json).await.map(|()| exit),
         Command::Review { id: None, .. } => {
-            let mut views = list(
+            let mut views = list::newest(
                 gate,
                 DecisionQuery { in_review: true, ..DecisionQuery::default() },
                 usize::MAX,
@@ -206,9 +162,7 @@ pub(super) async fn run(Args { command, remote }: Args) -> anyhow::Result<Exit> 
             }
             return Ok(exit);
         }
-        Command::Export { id, output } => {
-            return output::evidence(&gate.evidence(&id).await?, output.as_deref()).map(|()| exit);
-        }
+        Command::Export(args) => return export::run(gate, args).await.map(|()| exit),
         Command::Forget { id, reason } => {
             let forgotten =
                 gate.forget(&id, &Remark { reason: reason.unwrap_or_default() }).await?;
@@ -296,14 +250,6 @@ impl Consent {
         }
         Ok(view.action_digest)
     }
-}
-
-async fn list(gate: &Gate, query: DecisionQuery, limit: usize) -> anyhow::Result<Vec<View>> {
-    let views = gather(limit, async |page_size, page_token| {
-        let page = gate.decisions(&DecisionQuery { page_size, page_token, ..query.clone() }).await;
-        page.map(|page| (page.decisions, page.next_page_token))
-    });
-    Ok(views.await?)
 }
 
 /// It is `None` once the file's problems have been printed.

@@ -151,9 +151,9 @@ impl Stage<'_> {
 
     async fn verify(&self, evidence: &Bundle) -> anyhow::Result<()> {
         heading("5. The signed evidence is checked, as `macp verify` would with no server")?;
-        let (bundle, decisions) =
-            verify::open(&json::of(evidence).to_string(), &self.gate.keys().await?)?;
-        Ok(verify::describe(&mut io::stdout(), &bundle, &decisions)?)
+        let verified =
+            verify::bundle::open(&json::of(evidence).to_string(), &self.gate.keys().await?)?;
+        Ok(verified.describe(&mut io::stdout())?)
     }
 
     async fn linger(&self, page: &str) -> io::Result<()> {

@@ -1,5 +1,6 @@
 //! The gate's API. One table of [`routes`] makes both the router and the OpenAPI document.
 
+mod audit;
 mod openapi;
 mod route;
 mod routes;

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use super::{PATH, route::Route, routes};
 
+const JSON: &str = "application/json";
 const SCHEMAS: &str = "/components/schemas";
 
 /// Describes the gate's API in OpenAPI 3.1.
@@ -16,7 +17,7 @@ pub fn openapi() -> Value {
         SchemaSettings::draft2020_12().with(|settings| settings.definitions_path = SCHEMAS.into());
     let mut generator = settings.into_generator();
     let open = |name, summary| {
-        let responses = json!({ "200": response("Done", &Schema::default()) });
+        let responses = json!({ "200": response("Done", JSON, &Schema::default()) });
         BTreeMap::from([(
             "get".to_owned(),
             json!({ "operationId": name, "summary": summary, "security": [], "responses": responses }),
@@ -52,10 +53,10 @@ fn operation(route: &Route, generator: &mut SchemaGenerator) -> Value {
     let in_query = route.query.iter().map(|(name, meaning)| json!({ "name": name, "in": "query", "description": meaning, "schema": { "type": "string" } }));
     let answer = (route.answer)(generator);
     let mut responses = BTreeMap::from([
-        ("200", response("Done", &answer)),
-        ("default", response("Refused", &generator.subschema_for::<ErrorBody>())),
+        ("200", response("Done", route.media_type, &answer)),
+        ("default", response("Refused", JSON, &generator.subschema_for::<ErrorBody>())),
     ]);
-    responses.extend(route.creates.then(|| ("201", response("Made", &answer))));
+    responses.extend(route.creates.then(|| ("201", response("Made", JSON, &answer))));
     let mut operation = BTreeMap::from([
         ("operationId", json!(route.name)),
         ("summary", json!(route.summary)),
@@ -73,9 +74,8 @@ fn operation(route: &Route, generator: &mut SchemaGenerator) -> Value {
         generator
             .definitions_mut()
             .insert(name.clone(), serde_json::from_str(&moved).unwrap_or_default());
-        let types = ["application/json"]
-            .into_iter()
-            .chain((route.path == "/policies").then_some("application/yaml"));
+        let types =
+            [JSON].into_iter().chain((route.path == "/policies").then_some("application/yaml"));
         let content: BTreeMap<_, _> = types
             .map(|media| (media, json!({ "schema": { "$ref": format!("#{SCHEMAS}/{name}") } })))
             .collect();
@@ -84,6 +84,6 @@ fn operation(route: &Route, generator: &mut SchemaGenerator) -> Value {
     json!(operation)
 }
 
-fn response(description: &str, schema: &Schema) -> Value {
-    json!({ "description": description, "content": { "application/json": { "schema": schema } } })
+fn response(description: &str, media_type: &str, schema: &Schema) -> Value {
+    json!({ "description": description, "content": { media_type: { "schema": schema } } })
 }

@@ -4,7 +4,7 @@ use axum::response::Response;
 use futures_util::{FutureExt, TryFutureExt, future::BoxFuture};
 use http::{Method, StatusCode};
 use macp_policy::gate::Command;
-use macp_types::gate::{Contract, GateError, evidence::Bundle};
+use macp_types::gate::{Contract, GateError};
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::Serialize;
 
@@ -18,6 +18,8 @@ pub(super) struct Route {
     pub(super) query: &'static [(&'static str, &'static str)],
     pub(super) body: Option<(String, fn() -> Schema)>,
     pub(super) answer: fn(&mut SchemaGenerator) -> Schema,
+    /// That of its answer.
+    pub(super) media_type: &'static str,
     /// It answers 201 when it makes something.
     pub(super) creates: bool,
     /// The request timeout does not bound it.
@@ -73,7 +75,8 @@ where
     Route { method: Method::GET, ..post(path, name, summary, handler) }
 }
 
-pub(super) fn evidence<A>(
+/// A route that makes its own response, which holds a `T`.
+pub(super) fn raw<T: JsonSchema, A>(
     path: &'static str,
     name: &'static str,
     summary: &'static str,
@@ -82,7 +85,7 @@ pub(super) fn evidence<A>(
 where
     A: Future<Output = Result<Response, GateError>> + Send + 'static,
 {
-    Route::new::<Bundle>(path, name, summary, Box::new(move |request| handler(request).boxed()))
+    Route::new::<T>(path, name, summary, Box::new(move |request| handler(request).boxed()))
 }
 
 pub(super) fn command<B: Contract + 'static>(
@@ -113,6 +116,7 @@ impl Route {
             query: &[],
             body: None,
             answer: SchemaGenerator::subschema_for::<T>,
+            media_type: "application/json",
             creates: false,
             waits: false,
             payloads: 1,

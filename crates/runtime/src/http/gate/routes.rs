@@ -7,18 +7,17 @@ use macp_policy::gate::{Command, Format};
 use macp_types::{
     canonical::Codec,
     gate::{
-        Ask, DecisionPage, GateError, HaltRequest, OverrideRequest, PolicyDocument, PolicyView,
-        PublishOptions, Remark, SessionPage, ToolCall, ToolOffer, View,
+        Ask, DecisionPage, Facet, GateError, HaltRequest, OverrideRequest, PolicyDocument,
+        PolicyView, PublishOptions, Remark, SessionPage, ToolCall, ToolOffer, View,
     },
     gate_ensure, gate_error,
 };
 
 use super::{
-    GateCall,
-    route::{Route, command, creating, evidence, get, post},
+    GateCall, audit,
+    route::{Route, command, creating, get, post},
 };
 use crate::{
-    http::delivery::download,
     query::{DecisionQuery, SessionQuery},
     service::gate::MAX_WAIT,
 };
@@ -47,7 +46,8 @@ const PUBLISHING: [(&str, &str); 2] = [
     ),
 ];
 
-const LISTING: [(&str, &str); 6] = [
+/// Those after the first eight are the names of [`Facet`]s.
+const LISTING: [(&str, &str); 16] = [
     ("status", "Only decisions with this status"),
     ("session", "Only the decisions of this session"),
     ("awaiting", "`me`: only those that the caller could approve now"),
@@ -57,10 +57,26 @@ const LISTING: [(&str, &str); 6] = [
     ),
     PAGE_SIZE,
     PAGE_TOKEN,
+    audit::FROM,
+    audit::TO,
+    ("requester", "Only those that this sender asked for"),
+    ("person", "Only those asked for in this person's name"),
+    ("approver", "Only those that this sender or person approved, rejected or overrode"),
+    ("tenant", "Only those of this tenant"),
+    ("tool", "Only those about this tool"),
+    ("resource", "Only those about this resource"),
+    ("policy", "Only those of the policy with this id"),
+    ("reason", "Only those with this reason code"),
 ];
 
 pub(super) fn all() -> impl Iterator<Item = Route> {
-    policies().into_iter().chain(decisions()).chain(tool_calls()).chain(halts()).chain(archive())
+    policies()
+        .into_iter()
+        .chain(decisions())
+        .chain(tool_calls())
+        .chain(halts())
+        .chain([search()])
+        .chain(audit::all())
 }
 
 fn policies() -> Vec<Route> {
@@ -262,40 +278,9 @@ fn halts() -> Vec<Route> {
     ]
 }
 
-fn archive() -> Vec<Route> {
-    vec![
-        evidence(
-            "/decisions/{id}/evidence",
-            "getEvidence",
-            "A decision's signed evidence",
-            async |request| {
-                Ok(download(
-                    &request.call,
-                    request.engine().evidence.of_decision(&request.caller, request.id()).await?,
-                )?)
-            },
-        ),
-        Route {
-            query: &SEARCH,
-            ..get(
-                "/sessions",
-                "searchSessions",
-                "All stored sessions that the caller may read, the newest first",
-                sessions,
-            )
-        },
-        evidence(
-            "/sessions/{id}/evidence",
-            "getSessionEvidence",
-            "A session's signed evidence, with its decisions",
-            async |request| {
-                Ok(download(
-                    &request.call,
-                    request.engine().evidence.of_session(&request.caller, request.id()).await?,
-                )?)
-            },
-        ),
-    ]
+fn search() -> Route {
+    let summary = "All stored sessions that the caller may read, the newest first";
+    Route { query: &SEARCH, ..get("/sessions", "searchSessions", summary, sessions) }
 }
 
 async fn publish(request: GateCall) -> Result<(PolicyView, bool), GateError> {
@@ -325,8 +310,11 @@ async fn policy(request: GateCall) -> Result<PolicyView, GateError> {
 }
 
 async fn list(request: GateCall, in_review: bool) -> Result<DecisionPage, GateError> {
-    let [status, session, awaiting, would_be, size, token] =
-        request.query(LISTING.map(|(name, _)| name))?;
+    let names = LISTING.map(|(name, _)| name);
+    let values = request.query(names)?;
+    let facet = |(name, value): (&str, Option<String>)| Some((name.parse::<Facet>().ok()?, value?));
+    let facets = names.into_iter().zip(values.clone()).filter_map(facet).collect();
+    let [status, session, awaiting, would_be, size, token, from, to, ..] = values;
     gate_ensure!(
         awaiting.as_ref().is_none_or(|who| who == "me"),
         ContractValidationFailed,
@@ -338,6 +326,9 @@ async fn list(request: GateCall, in_review: bool) -> Result<DecisionPage, GateEr
         awaiting_me: awaiting.is_some(),
         would_be: parsed("wouldBe", would_be)?,
         in_review,
+        from: parsed("from", from)?,
+        to: parsed("to", to)?,
+        facets,
         page_size: parsed("pageSize", size)?,
         page_token: token.unwrap_or_default(),
     };
@@ -388,7 +379,7 @@ async fn decision(request: GateCall) -> Result<View, GateError> {
         .await?
 }
 
-fn parsed<T: FromStr<Err: Display>>(
+pub(super) fn parsed<T: FromStr<Err: Display>>(
     name: &str,
     text: Option<String>,
 ) -> Result<Option<T>, GateError> {

@@ -36,15 +36,13 @@ impl Aggregate for Decision {
             Self::apply(&mut after, entry)?;
         }
         let after = after.ok_or(Fault::Missing)?;
-        let is_refusal = |entry: &Entry| matches!(entry.event, DecisionEvent::Refused { .. });
-        let announced = !entries.iter().all(is_refusal);
-        let is_after_use = |entry: &Entry| {
-            matches!(entry.event, DecisionEvent::Outcome { .. } | DecisionEvent::Continued { .. })
-        };
-        let is_indexed = announced && !entries.iter().all(is_after_use);
+        let is_indexed = !entries.iter().all(|entry| {
+            use DecisionEvent::*;
+            matches!(entry.event, Refused { .. } | Outcome { .. } | Continued { .. })
+        });
         Ok(Effects {
             index: is_indexed.then(|| index::update(before, &after)),
-            announced,
+            announced: true,
             replaces_history: false,
             erases_attachment: entries
                 .iter()

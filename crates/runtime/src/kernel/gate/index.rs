@@ -1,7 +1,7 @@
 //! How decisions are indexed.
 
 use macp_policy::gate::{Decision, person_key};
-use macp_types::gate::{Answer, Status};
+use macp_types::gate::{Answer, Facet, Status};
 
 use crate::log::{IndexEntry, IndexUpdate};
 
@@ -9,12 +9,21 @@ pub(crate) fn status(status: Status) -> IndexEntry {
     IndexEntry::new("decision-status", status.as_str())
 }
 
-pub(crate) fn tenant(tenant: &str) -> IndexEntry {
-    IndexEntry::new("decision-tenant", tenant)
+/// An open decision has one of these.
+pub(crate) fn open() -> Vec<IndexEntry> {
+    Status::ALL.iter().copied().filter(|status| status.is_open()).map(status).collect()
 }
 
-pub(crate) fn requested_for(person: &str) -> IndexEntry {
-    IndexEntry::new("decision-requester", person)
+pub(crate) fn facet(facet: Facet, value: &str) -> IndexEntry {
+    match facet {
+        Facet::Tenant => tenant(value),
+        Facet::Person => IndexEntry::new("decision-requester", value),
+        _ => IndexEntry::new("decision-facet", &[facet.as_str(), value].join(":")),
+    }
+}
+
+pub(crate) fn tenant(tenant: &str) -> IndexEntry {
+    IndexEntry::new("decision-tenant", tenant)
 }
 
 /// Holders of `role` read it.
@@ -52,6 +61,7 @@ pub(super) fn update(before: Option<&Decision>, after: &Decision) -> IndexUpdate
     let changing = |decision: &Decision| {
         let mut entries = vec![status(decision.status())];
         entries.extend(decision.open_review().map(|_| in_review()));
+        entries.extend(decision.later_facets().map(|(kind, value)| facet(kind, value)));
         entries.extend(decision.reader_roles().map(|name| role(name)));
         entries
             .extend(decision.addendum().would_be.as_ref().map(|answer| would_be(answer.decision)));
@@ -67,8 +77,7 @@ pub(super) fn update(before: Option<&Decision>, after: &Decision) -> IndexUpdate
     update.replace(&before.map(changing).unwrap_or_default(), &changing(after));
     if before.is_none() {
         let added = &mut update.added;
-        added.extend([tenant(&terms.action.tenant_ref), requested_for(&terms.requester.person)]);
-
+        added.extend(after.fixed_facets().map(|(kind, value)| facet(kind, value)));
         added.extend(terms.session.as_ref().map(|binding| session(&binding.session_id)));
     }
     update

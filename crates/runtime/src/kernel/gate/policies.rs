@@ -3,9 +3,10 @@
 use macp_modes::Modes;
 use macp_policy::gate::{PolicySet, Published};
 use macp_types::gate::Halt;
+use serde::de::DeserializeOwned;
 
 use crate::{
-    kernel::{Aggregate, Effects, Registry},
+    kernel::{Aggregate, Registry},
     log::{Fault, Record, event_enum},
 };
 
@@ -16,10 +17,12 @@ event_enum! {
         Retired(String) = 2,
         /// Holds an authority scope that is no longer gated.
         Released(String) = 3,
- /// Holds the halt, as JSON.
- Halted(String) = 4,
- /// Holds the halt as it is once lifted.
- Lifted(String) = 5,
+        /// Holds the halt, as JSON.
+        Halted(String) = 4,
+        /// Holds the halt as it is once lifted.
+        Lifted(String) = 5,
+        /// Holds the restore, as JSON.
+        Restored(String) = 6,
     }
 }
 
@@ -28,13 +31,13 @@ impl GateEvent {
     pub(crate) fn halt(&self) -> Option<Halt> {
         match self {
             Self::Halted(halt) | Self::Lifted(halt) => parse(halt).ok(),
-            Self::Published(_) | Self::Retired(_) | Self::Released(_) => None,
+            Self::Published(_) | Self::Retired(_) | Self::Released(_) | Self::Restored(_) => None,
         }
     }
 }
 
-fn parse(halt: &str) -> Result<Halt, Fault> {
-    serde_json::from_str(halt).map_err(|_| Fault::Undecodable)
+fn parse<T: DeserializeOwned>(json: &str) -> Result<T, Fault> {
+    serde_json::from_str(json).map_err(|_| Fault::Undecodable)
 }
 
 impl Aggregate for PolicySet {
@@ -55,13 +58,9 @@ impl Aggregate for PolicySet {
             GateEvent::Released(scope) => policies.release(scope),
             GateEvent::Halted(halt) => policies.halts.place(parse(halt)?),
             GateEvent::Lifted(halt) => policies.halts.lift(parse(halt)?),
+            GateEvent::Restored(restore) => policies.halts.restore(parse(restore)?),
         }
         Ok(())
-    }
-
-    fn effects(_: Option<&Self>, records: &[Record<GateEvent>]) -> Result<Effects, Fault> {
-        let announced = records.iter().any(|record| record.event.halt().is_some());
-        Ok(Effects { announced, ..Effects::default() })
     }
 }
 

@@ -20,6 +20,8 @@ pub(crate) struct Tally(pub(crate) Record<Counted>);
 impl Aggregate for Tally {
     type Event = TallyEvent;
 
+    const IS_AUDITED: bool = false;
+
     fn apply(
         state: &mut Option<Self>,
         _: u64,

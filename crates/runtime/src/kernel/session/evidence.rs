@@ -65,6 +65,12 @@ pub(crate) fn evidence_of(head: &Head, record: &Record<SessionEvent>) -> Map<Str
     members.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
 }
 
+/// Whether a session has ended by this event of its evidence.
+pub(crate) fn is_final_evidence(entry: &Map<String, Value>) -> bool {
+    let kind = entry.get("event").and_then(|event| event.get("type")?.as_str());
+    !matches!(kind, Some("started" | "accepted" | "suspended" | "resumed" | "gate-asked"))
+}
+
 fn envelope(envelope: &Envelope) -> Value {
     json!({
         "messageType": envelope.message_type,

@@ -79,7 +79,8 @@ pub(super) fn effects(session: Option<&Session>, records: &[Record<SessionEvent>
     let differs = changes_state || replaces_history || update.due != before.next_due();
     Effects {
         index: differs.then_some(update),
-        announced: changes_state && !replaces_history,
+        // The audit tree takes each head that a session has from its end on.
+        announced: changes_state || after.state().is_final(),
         erases_attachment: false,
         replaces_history,
         valid_until: None,

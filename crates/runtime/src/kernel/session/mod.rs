@@ -23,7 +23,7 @@ use prost::Message;
 use serde_json::Value;
 
 pub(crate) use decide::not_open;
-pub(crate) use evidence::evidence_of;
+pub(crate) use evidence::{evidence_of, is_final_evidence};
 pub(crate) use what_if::WhatIf;
 
 use super::{

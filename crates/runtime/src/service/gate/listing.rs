@@ -6,7 +6,7 @@ use futures_util::{StreamExt, stream};
 use macp_policy::gate::{Caller, Decision, PolicySet, open_review};
 use macp_types::{
     Timestamp,
-    gate::{DecisionPage, GateError, PolicyScope, Status, View},
+    gate::{DecisionPage, Facet, GateError, PolicyScope, Status, View},
 };
 
 use super::Decisions;
@@ -75,7 +75,8 @@ impl DecisionListing {
         let transactions = &self.decisions.transactions;
         let policies = transactions.registry::<PolicySet>().await?;
         let all_of = index_entries(query, caller.at_gate(), &policies);
-        let search = Search { all_of, began: Timestamp::MIN..Timestamp::MAX, after, limit };
+        let began = query.from.unwrap_or(Timestamp::MIN)..query.to.unwrap_or(Timestamp::MAX);
+        let search = Search { all_of, began, after, limit };
         Ok((policies, transactions.store.search(search).await?))
     }
 
@@ -129,6 +130,7 @@ impl DecisionListing {
                         .as_ref()
                         .is_some_and(|would_be| would_be.decision == answer)
                 })
+                && query.facets.iter().all(|(facet, value)| decision.has_facet(*facet, value))
                 && (!query.in_review || decision.open_review().is_some())
         };
         let listed = decisions.transactions.run(|txn| async move {
@@ -149,7 +151,7 @@ impl DecisionListing {
 }
 
 /// A decision that matches has an entry from each of these lists.
-fn index_entries(
+pub(super) fn index_entries(
     query: &DecisionQuery,
     caller: Caller<'_>,
     policies: &PolicySet,
@@ -157,6 +159,7 @@ fn index_entries(
     let roles = || caller.roles.iter().map(|role| index::role(role));
     let mut all_of = Vec::new();
     all_of.extend(query.session.as_ref().map(|id| vec![index::session(id)]));
+    all_of.extend(query.facets.iter().map(|(facet, value)| vec![index::facet(*facet, value)]));
     all_of.extend(query.would_be.map(|answer| vec![index::would_be(answer)]));
     all_of.extend(query.in_review.then(|| vec![index::in_review()]));
     all_of.extend(query.status.map(|status| vec![index::status(status)]));
@@ -165,8 +168,8 @@ fn index_entries(
         let relevant = active.filter(|policy| caller.shares_tenant_with(&policy.scope));
         all_of.push(relevant.map(|policy| index::pending_under(&policy.digest)).collect());
         all_of.push(roles().collect());
-    } else if !caller.is_executor && !caller.is_observer {
-        all_of.push(roles().chain([index::requested_for(&caller.actor.person)]).collect());
+    } else if !caller.reads_all() {
+        all_of.push(roles().chain([index::facet(Facet::Person, &caller.actor.person)]).collect());
     }
     if !caller.has_tenant(PolicyScope::ANY) {
         all_of.push(caller.tenants.iter().map(|tenant| index::tenant(tenant)).collect());

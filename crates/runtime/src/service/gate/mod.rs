@@ -21,7 +21,7 @@ use macp_policy::gate::Decision;
 pub(crate) use commitments::Commitments;
 pub(crate) use decisions::Decisions;
 pub use decisions::MAX_WAIT;
-pub(crate) use evidence::{Download, Evidence};
+pub(crate) use evidence::{Download, Evidence, Proven};
 pub(crate) use halts::Halts;
 pub(crate) use listing::DecisionListing;
 pub(crate) use open::OpenDecisions;

@@ -8,11 +8,11 @@ use std::sync::{
     atomic::{AtomicU64, Ordering},
 };
 
-use futures_util::{Stream, StreamExt, TryStreamExt, stream};
+use futures_util::{Stream, TryStreamExt};
 use macp_policy::gate::{Consequence, Decision, Policy, PolicySet};
 use macp_types::{
     Timestamp,
-    gate::{DecisionEvent, PolicyOrigin, PolicyScope, Status, View},
+    gate::{DecisionEvent, PolicyOrigin, PolicyScope, View},
 };
 
 use tokio::sync::Semaphore;
@@ -22,12 +22,12 @@ use crate::{
     kernel::gate::index,
     keys::Keys,
     log::{IndexEntry, Record, StreamId},
-    store::Search,
+    service::paging::all_hits,
     transaction::{Error, Read, Transactions, Txn, unless_unreadable},
 };
 
 /// How many decisions a sweep handles at once, and so share a commit.
-const AT_ONCE: u32 = 256;
+const AT_ONCE: usize = 256;
 /// How many index entries one search asks for.
 const ENTRIES_PER_SEARCH: usize = 64;
 
@@ -145,8 +145,7 @@ impl OpenDecisions {
         &self,
         tenants: &[String],
     ) -> impl Stream<Item = Result<Decision, Error>> + use<'_> {
-        let open = Status::ALL.iter().copied().filter(|status| status.is_open());
-        let mut all_of = vec![open.map(index::status).collect()];
+        let mut all_of = vec![index::open()];
         if !PolicyScope::matches(tenants, PolicyScope::ANY) && tenants.len() <= ENTRIES_PER_SEARCH {
             all_of.push(tenants.iter().map(|tenant| index::tenant(tenant)).collect());
         }
@@ -157,24 +156,9 @@ impl OpenDecisions {
         &self,
         all_of: Vec<Vec<IndexEntry>>,
     ) -> impl Stream<Item = Result<Decision, Error>> + use<'_> {
-        let pages = stream::try_unfold(None, move |after| {
-            let search = Search {
-                all_of: all_of.clone(),
-                began: Timestamp::MIN..Timestamp::MAX,
-                after,
-                limit: AT_ONCE,
-            };
-            async move {
-                let hits = self.transactions.store.search(search).await?;
-                let after = hits.last().map(|last| last.place);
-                Ok::<_, Error>(
-                    after.map(|after| (stream::iter(hits).map(|hit| Ok(hit.stream)), Some(after))),
-                )
-            }
-        });
-        let decisions = pages.try_flatten().map_ok(|stream| self.settle(stream));
-        decisions
-            .try_buffer_unordered(AT_ONCE as usize)
+        all_hits(&*self.transactions.store, all_of, Timestamp::MIN..Timestamp::MAX)
+            .map_ok(|stream| self.settle(stream))
+            .try_buffer_unordered(AT_ONCE)
             .try_filter_map(async |decision| Ok(decision))
     }
 

@@ -16,10 +16,10 @@ use super::Sessions;
 use crate::{
     auth::Identity,
     kernel::{Session, SessionEvent, index},
-    log::{Head, IndexEntry, StreamId},
+    log::{Head, IndexEntry, StreamId, Unreadable},
     query::SessionQuery,
     service::paging::{LOOKUPS, PAGE_BYTES, Paging},
-    store::{ActiveQuery, Cursor, Search},
+    store::{ActiveQuery, Announced, Cursor, Search},
     transaction::{Error, FeedFollower, unless_unreadable},
 };
 
@@ -98,10 +98,7 @@ impl SessionListing {
             }
             loop {
                 // Only this much of each record is kept, since the watcher may stop reading.
-                let changes: Vec<_> = feed.next().await?.into_iter().filter_map(|(stream, sealed)| {
-                    let (id, record) = (stream.session_id()?, Head::open_alone(&stream, &sealed));
-                    Some((id, record.map(|record| (event_type(&record.event), record.at))))
-                }).collect();
+                let changes: Vec<_> = feed.next().await?.iter().filter_map(change).collect();
                 for (id, change) in changes {
                     if let Some(session) = self.listed(&caller, &id).await? {
                         let (kind, at) = change.map_err(Error::from)?;
@@ -186,6 +183,18 @@ fn visible_to(caller: &Identity) -> Option<Vec<IndexEntry>> {
     let entries =
         observed.map(|tenant| index::tenant(tenant)).chain([index::party(caller.sender())]);
     (!caller.lists_all()).then(|| entries.collect())
+}
+
+type Change = Result<(EventType, Timestamp), Unreadable>;
+
+/// The change of state that a record of the feed makes, if it is a session's and makes one.
+fn change(announced: &Announced) -> Option<(SessionId, Change)> {
+    let Announced { stream, record, .. } = announced;
+    let id = stream.session_id()?;
+    match Head::open_alone::<SessionEvent>(stream, record) {
+        Ok(record) if record.event.follows_the_end() => None,
+        opened => Some((id, opened.map(|record| (event_type(&record.event), record.at)))),
+    }
 }
 
 fn event_type(event: &SessionEvent) -> EventType {

@@ -14,7 +14,7 @@ use super::{PostgresStore, connect::Database, schema};
 use crate::store::sqlite;
 
 /// SQLite has every column that PostgreSQL has.
-const TABLES: [&str; 5] = ["streams", "records", "labels", "notes", "attachments"];
+const TABLES: [&str; 6] = ["streams", "records", "labels", "notes", "attachments", "leaves"];
 
 impl PostgresStore {
     /// Copies all of a stopped server's store into a database that has none, in one transaction, and

@@ -7,7 +7,7 @@ use tokio_postgres::Row;
 use super::{PostgresStore, name, position, writer::lock_key};
 use crate::{
     log::IndexEntry,
-    store::{IndexedStream, Maintenance, Scan, StoreError, StreamIndex},
+    store::{IndexedStream, Maintenance, StoreError, StreamIndex},
 };
 
 const STRAY_ENTRIES: &str =
@@ -27,15 +27,10 @@ impl Maintenance for PostgresStore {
         rows.iter().map(|row| Ok(row.try_get(0)?)).collect()
     }
 
-    async fn scan_indexes(
-        &self,
-        after: i64,
-        scope: Scan,
-        limit: u32,
-    ) -> Result<Vec<IndexedStream>, StoreError> {
+    async fn scan_indexes(&self, after: i64, limit: u32) -> Result<Vec<IndexedStream>, StoreError> {
         let sql = "
             WITH batch AS (
-                SELECT * FROM macp.streams WHERE key > $1 AND ($2 OR due_at IS NOT NULL) ORDER BY key LIMIT $3
+                SELECT * FROM macp.streams WHERE key > $1 ORDER BY key LIMIT $2
             ), entries AS (
                 SELECT stream, array_agg(label ORDER BY label, l.began) AS labels,
                     array_agg(l.began ORDER BY label, l.began) AS times
@@ -45,7 +40,7 @@ impl Maintenance for PostgresStore {
                 ARRAY(SELECT r.position FROM macp.records r WHERE r.stream = key AND announced ORDER BY 1)
             FROM batch LEFT JOIN entries ON key = stream ORDER BY key";
         let client = self.pool.unhurried().await?;
-        let rows = client.query(sql, &[&after, &(scope == Scan::All), &i64::from(limit)]).await?;
+        let rows = client.query(sql, &[&after, &i64::from(limit)]).await?;
         Ok(rows.iter().map(indexed_stream).collect::<Result<_, _>>()?)
     }
 

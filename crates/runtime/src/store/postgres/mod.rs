@@ -5,6 +5,7 @@ mod copy;
 mod maintenance;
 mod news;
 mod schema;
+mod tree;
 mod writer;
 
 use anyhow::ensure;
@@ -22,8 +23,8 @@ use tokio_postgres::{Row, types::ToSql};
 use writer::Writer;
 
 use super::{
-    ActiveQuery, Attachments, Cluster, Cursor, Expiring, Feed, FeedPage, Housekeeping, Indexes,
-    News, PAGE_BYTES, Page, Records, Search, SearchHit, Store, StoreError, Write,
+    ActiveQuery, Announced, Attachments, Cluster, Cursor, Expiring, Feed, FeedPage, Housekeeping,
+    Indexes, News, PAGE_BYTES, Page, Records, Search, SearchHit, Store, StoreError, Write,
 };
 use crate::log::{IndexEntry, Sealed, StreamId};
 
@@ -38,6 +39,8 @@ pub struct PostgresStore {
     outbox: Outbox,
     news: Mutex<Option<mpsc::Receiver<News>>>,
     runtime_id: String,
+    /// False for a store in format 1 that was opened without migrating it.
+    has_tree: bool,
     /// They end when the store is dropped.
     tasks: JoinSet<()>,
 }
@@ -64,8 +67,10 @@ impl PostgresStore {
     pub async fn open_existing(url: &str) -> anyhow::Result<Self> {
         let database = Database::at(url)?;
         let client = database.pool(1)?.unhurried().await?;
-        ensure!(schema::format(&*client).await? > 0, "it holds no store");
-        Self::new(&database, 4, schema::meta(&*client, "runtime_id").await?)
+        let format = schema::format(&*client).await?;
+        ensure!(format > 0, "it holds no store");
+        let store = Self::new(&database, 4, schema::meta(&*client, "runtime_id").await?)?;
+        Ok(Self { has_tree: format > 1, ..store })
     }
 
     fn new(database: &Database, pool_size: usize, runtime_id: String) -> anyhow::Result<Self> {
@@ -78,6 +83,7 @@ impl PostgresStore {
             outbox,
             news: Mutex::default(),
             runtime_id,
+            has_tree: true,
             tasks: JoinSet::new(),
         })
     }
@@ -268,7 +274,8 @@ impl Feed for PostgresStore {
         for row in self.pool.query(sql, &[&after.0, &settled, &i64::from(PAGE_BYTES)]).await? {
             page.next = Cursor(row.try_get(4)?);
             if let Some(stream) = row.try_get::<_, Option<&str>>(3)? {
-                page.records.push((StreamId::new(stream), sealed(&row)?));
+                let (stream, record) = (StreamId::new(stream), sealed(&row)?);
+                page.records.push(Announced { cursor: page.next, stream, record });
             }
         }
         Ok(page)

@@ -211,7 +211,8 @@ async fn together(pool: &Pool, batch: &[Job]) -> Result<Vec<Outcome>, Failure> {
         locks.into_iter().map(|(key, exclusive)| LockRow { key, exclusive }).collect();
     let mut outcomes = vec![Ok(()); batch.len()];
     let refusals = if attachments.is_empty() {
-        pool.query("SELECT * FROM macp.append($1, $2, $3)", &[&locks, &writes, &records]).await?
+        pool.query("SELECT * FROM macp.append_batch($1, $2, $3)", &[&locks, &writes, &records])
+            .await?
     } else {
         let sql = "SELECT * FROM macp.append_attaching($1, $2, $3, $4)";
         pool.query(sql, &[&locks, &writes, &records, &attachments]).await?

@@ -29,7 +29,11 @@ impl<'a> Statements<'a> {
     pub(super) fn prepare(db: &'a Connection) -> Result<Self> {
         Ok(Self {
             db,
-            last_sequence: queries::last_sequence(db)?, asserted: Vec::new(),
+            // Even if the last records were deleted, a number that the tree has passed is not used again.
+            last_sequence: db
+                .prepare_cached("SELECT max(?, coalesce(max(sequence), 0)) FROM leaves")?
+                .query_row([queries::last_sequence(db)?], |row| row.get(0))?,
+            asserted: Vec::new(),
             locate: db.prepare_cached("SELECT key, position FROM streams WHERE name = ?")?,
             insert_stream: db.prepare_cached(
                 "INSERT INTO streams (key, name, position, due_at, active_until, began) VALUES (?, ?, ?, ?, ?, ?)",

@@ -11,12 +11,13 @@ use super::{
     OpenError, SqliteStore,
     open::{self, DATABASE_FILE},
 };
-use crate::files;
+use crate::{files, store::RESTORE_MARK};
 
 const PAGES_PER_STEP: i32 = 1024;
 
 impl SqliteStore {
-    /// Copies the store in `from`, as it is at one moment, into a new data folder `to`.
+    /// Copies the store in `from`, as it is at one moment, into a new data folder `to`. The copy is
+    /// marked, so that the first server on it knows that it was restored.
     ///
     /// `progress` is told how many pages are copied, and of how many.
     pub fn back_up(
@@ -46,6 +47,7 @@ impl SqliteStore {
             );
         }
         drop(backup);
+        copy.execute("INSERT OR REPLACE INTO notes VALUES (?, x'', ?)", (RESTORE_MARK, i64::MAX))?;
         copy.close().map_err(|(_, error)| error)?;
         fs::File::open(draft.path())?.sync_all()?;
         draft.persist_noclobber(&target).map_err(io::Error::from)?;

@@ -7,3 +7,13 @@ CREATE TABLE attachments (
     padding BLOB NOT NULL DEFAULT (zeroblob(4096)),
     value   BLOB NOT NULL
 ) STRICT;
+
+-- The audit tree. A row never changes, and outlives its record. `sequence` is the record's.
+CREATE TABLE leaves (
+    leaf     INTEGER PRIMARY KEY,
+    sequence INTEGER NOT NULL UNIQUE,
+    stream   TEXT NOT NULL,
+    position INTEGER NOT NULL,
+    hash     BLOB NOT NULL,
+    subtrees BLOB NOT NULL
+) STRICT;

@@ -9,7 +9,7 @@ use rusqlite::{Connection, Result, TransactionBehavior};
 use super::{SqliteStore, queries::position, run};
 use crate::{
     log::{IndexEntry, StreamId},
-    store::{IndexedStream, Maintenance, Scan, StoreError, StreamIndex},
+    store::{IndexedStream, Maintenance, StoreError, StreamIndex},
 };
 
 const STRAY_ENTRIES: &str = "FROM labels WHERE stream NOT IN (SELECT key FROM streams)";
@@ -30,13 +30,8 @@ impl Maintenance for SqliteStore {
             .await
     }
 
-    async fn scan_indexes(
-        &self,
-        after: i64,
-        scope: Scan,
-        limit: u32,
-    ) -> Result<Vec<IndexedStream>, StoreError> {
-        run(self.reader(), move |db| scan(&*db.transaction()?, after, scope, limit)).await
+    async fn scan_indexes(&self, after: i64, limit: u32) -> Result<Vec<IndexedStream>, StoreError> {
+        run(self.reader(), move |db| scan(&*db.transaction()?, after, limit)).await
     }
 
     async fn replace_indexes(
@@ -59,14 +54,14 @@ impl Maintenance for SqliteStore {
     }
 }
 
-fn scan(snapshot: &Connection, after: i64, scope: Scan, limit: u32) -> Result<Vec<IndexedStream>> {
+fn scan(snapshot: &Connection, after: i64, limit: u32) -> Result<Vec<IndexedStream>> {
     let mut announced = snapshot
         .prepare("SELECT position FROM records WHERE stream = ? AND announced ORDER BY position")?;
     let mut select = snapshot.prepare(
         "SELECT key, name, position, began, due_at, active_until FROM streams
-         WHERE key > ? AND (? OR due_at IS NOT NULL) ORDER BY key LIMIT ?",
+         WHERE key > ? ORDER BY key LIMIT ?",
     )?;
-    let streams = select.query_map((after, scope == Scan::All, limit), |row| {
+    let streams = select.query_map((after, limit), |row| {
         let (key, time) = (row.get(0)?, |column| row.get::<_, Option<i64>>(column));
         let index = StreamIndex {
             began: Timestamp(row.get(3)?),

@@ -8,6 +8,7 @@ mod listing;
 mod maintenance;
 mod open;
 mod queries;
+mod tree;
 mod writer;
 
 use std::{
@@ -49,6 +50,8 @@ pub struct SqliteStore {
     /// The WAL may hold an attachment that has been erased.
     has_erased: Arc<AtomicBool>,
     runtime_id: String,
+    /// False for a store in format 1 that was opened only to be read.
+    has_tree: bool,
     _lock: Option<File>,
 }
 
@@ -84,6 +87,7 @@ impl SqliteStore {
         lock: Option<File>,
     ) -> Result<Self, OpenError> {
         let runtime_id = queries::runtime_id(&writable)?;
+        let has_tree = open::format(&writable)? > 1;
         let writable = Arc::new(Mutex::new(writable));
         // The last server may have died just after erasing.
         let has_erased = Arc::new(AtomicBool::new(lock.is_some()));
@@ -94,6 +98,7 @@ impl SqliteStore {
             writable,
             next_reader: AtomicUsize::new(0),
             runtime_id,
+            has_tree,
             _lock: lock,
         })
     }

@@ -5,7 +5,7 @@ use rusqlite::{Connection, OptionalExtension, Result, Row};
 
 use crate::{
     log::{IndexEntry, Sealed, StreamId},
-    store::{Cursor, FeedPage, Page},
+    store::{Announced, Cursor, FeedPage, Page},
 };
 
 const PAGE_BYTES: usize = crate::store::PAGE_BYTES as usize;
@@ -62,7 +62,7 @@ pub(super) fn read_one(db: &Connection, stream: &StreamId, wanted: Option<u64>) 
 
 /// With one writer, commits come in the order of their sequence numbers.
 pub(super) fn feed(snapshot: &Connection, Cursor(after): Cursor) -> Result<FeedPage> {
-    let mut next = last_sequence(snapshot)?.min(after.saturating_add(FEED_SPAN));
+    let mut next = last_sequence(snapshot)?.clamp(after, after.saturating_add(FEED_SPAN));
     let mut select = snapshot.prepare_cached(
         "SELECT records.position, hash, body, name, sequence FROM records CROSS JOIN streams ON key = stream
          WHERE sequence > ? AND sequence <= ? AND announced ORDER BY sequence",
@@ -70,9 +70,10 @@ pub(super) fn feed(snapshot: &Connection, Cursor(after): Cursor) -> Result<FeedP
     let mut rows = select.query((after, next))?;
     let (mut records, mut bytes) = (Vec::new(), 0);
     while let Some(row) = rows.next()? {
-        records.push((StreamId::new(row.get::<_, String>(3)?), sealed(row, &mut bytes)?));
+        let (stream, cursor) = (StreamId::new(row.get_ref(3)?.as_str()?), Cursor(row.get(4)?));
+        records.push(Announced { cursor, stream, record: sealed(row, &mut bytes)? });
         if bytes >= PAGE_BYTES {
-            next = row.get(4)?;
+            next = cursor.0;
             break;
         }
     }

@@ -469,6 +469,32 @@ async fn a_policy_that_observes_breaks_no_commitment() {
 }
 
 #[tokio::test]
+async fn a_commitment_that_was_accepted_before_a_backup_is_not_claimed_after_its_restore() {
+    use macp_runtime::store::SqliteStore;
+    let [data, copy] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    let open = async |folder: &std::path::Path| {
+        let store = std::sync::Arc::new(SqliteStore::open(folder).unwrap());
+        Desk(macp_conformance::InProcess::on(store, <_>::default()).await.unwrap())
+    };
+    let claim = || Command::Claim(macp_types::gate::ClaimRequest::new("k"));
+    let accepted = async |desk: &Desk| {
+        let talk = Talk::about(desk, &refund(5)).await;
+        assert_eq!(talk.commit("refunds", "agreed").await.0, "accepted");
+        talk.decision().await
+    };
+    let desk = open(data.path()).await;
+    desk.publish(POLICY).await;
+    let earlier = accepted(&desk).await;
+    SqliteStore::back_up(data.path(), copy.path(), |_, _| ()).unwrap();
+    assert_eq!(desk.act("executor", &earlier, claim()).await, "redeemed");
+
+    let desk = open(copy.path()).await;
+    assert_eq!(desk.act("executor", &earlier, claim()).await, "already-redeemed");
+    desk.wait(1);
+    assert_eq!(desk.act("executor", &accepted(&desk).await, claim()).await, "redeemed");
+}
+
+#[tokio::test]
 async fn one_executor_claims_a_commitment_and_only_it_reports() {
     use macp_types::gate::{ActionOutcome, ClaimRequest, OutcomeReport};
     let desk = Desk::assisting().await;

@@ -1,5 +1,6 @@
 //! Real processes on a real PostgreSQL. `cargo xtask postgres` runs these.
 
+mod audit;
 mod budgets;
 mod compatibility;
 mod faults;

@@ -102,7 +102,7 @@ async fn the_feed_waits_for_a_late_commit_and_for_nothing_else() {
     let (store, slow, unrelated) = (open(&cluster).await, cluster.sql().await, cluster.sql().await);
     unrelated.batch_execute("BEGIN; CREATE TABLE unrelated ()").await.unwrap();
     let start = store.feed_end().await.unwrap();
-    let append = "BEGIN; SELECT macp.append('{}',
+    let append = "BEGIN; SELECT macp.append_batch('{}',
         ARRAY[(0, 'late', 0, 1, 1, false, 0, NULL, NULL, '{}', '{}', false, NULL, NULL, NULL)::macp.write],
         ARRAY[(1, 1, true, '', '')::macp.new_record])";
     slow.batch_execute(append).await.unwrap();
@@ -117,7 +117,7 @@ async fn the_feed_waits_for_a_late_commit_and_for_nothing_else() {
         .unwrap()
         .records
         .iter()
-        .map(|(stream, _)| stream.to_string())
+        .map(|announced| announced.stream.to_string())
         .collect();
     assert_eq!(names, ["late", "prompt"]);
 }

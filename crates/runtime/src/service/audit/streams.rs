@@ -1,12 +1,12 @@
-//! Checking a whole store, and rebuilding its indexes. Both replay every record of every stream.
+//! Replaying every record of every stream, and comparing the indexes with what follows from them.
 
 use std::collections::BTreeSet;
 
 use futures_util::{StreamExt, stream};
 use macp_modes::Modes;
 use macp_policy::gate::{Decision, PolicySet};
-use macp_types::Timestamp;
 
+use super::{Audit, MAX_FAULTS};
 use crate::{
     kernel::{
         Aggregate, Extensions, Policies, Registry, Session,
@@ -14,98 +14,30 @@ use crate::{
     },
     keys::KeyLedger,
     log::{Fault, Head},
-    store::{Expiring, IndexedStream, Scan, Store, StoreError, StreamIndex},
+    store::{IndexedStream, Store, StoreError, StreamIndex},
     transaction::{Error, Reader},
 };
 
 const STREAMS_AT_ONCE: usize = 8;
 const STREAMS_PER_SCAN: u32 = 32 * 1024;
-/// More would only say the same.
-const MAX_FAULTS: usize = 1000;
 
-/// Housekeeping that says which release's rules the indexes follow. The first release left none, and
-/// differs only in how it indexed suspended sessions and pending decisions.
-const INDEX_VERSION: (&str, &[u8]) = ("index/version", b"2");
-
-/// What a check of a store found.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Audit {
-    pub streams: u64,
-    pub records: u64,
-    /// Each says where it is. There are none in a sound store.
-    pub faults: Vec<String>,
-    /// How many streams' indexes were rebuilt because they differed from the log.
-    pub reindexed: usize,
-}
-
+/// What to do about an index that does not follow from its stream.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Wrong {
+pub(super) enum Wrong {
+    Ignore,
     Report,
     Repair,
 }
 
-/// Checks each stream's hash chain, that its records add up, and that the indexes follow from them.
-///
-/// `progress` is told of each stream that has been read.
-pub async fn audit(
+pub(super) async fn walk(
     store: &dyn Store,
     modes: &Modes,
-    progress: impl FnMut(),
-) -> Result<Audit, StoreError> {
-    let mut faults = store.check_tables().await?;
-    let mut audit = walk(store, modes, Scan::All, Wrong::Report, progress).await?;
-    faults.append(&mut audit.faults);
-    Ok(Audit { faults, ..audit })
-}
-
-/// Makes every index follow from the log again. A stream that cannot be read keeps its index.
-pub async fn reindex(
-    store: &dyn Store,
-    modes: &Modes,
-    progress: impl FnMut(),
-) -> Result<Audit, StoreError> {
-    store.remove_stray_entries().await?;
-    let audit = walk(store, modes, Scan::All, Wrong::Repair, progress).await?;
-    record_index_version(store).await.map(|()| audit)
-}
-
-/// Brings the indexes of an earlier release's store up to date, once.
-pub(crate) async fn upgrade_indexes(store: &dyn Store, modes: &Modes) -> Result<(), StoreError> {
-    if !has_index_version(store).await? {
-        let Audit { streams, .. } = walk(store, modes, Scan::Live, Wrong::Repair, || ()).await?;
-        if streams > 0 {
-            tracing::info!("indexed {streams} open sessions and decisions for this release");
-        }
-        record_index_version(store).await?;
-    }
-    Ok(())
-}
-
-async fn has_index_version(store: &dyn Store) -> Result<bool, StoreError> {
-    Ok(store
-        .get(INDEX_VERSION.0, Timestamp(0))
-        .await?
-        .is_some_and(|known| known == INDEX_VERSION.1))
-}
-
-async fn record_index_version(store: &dyn Store) -> Result<(), StoreError> {
-    let version = Expiring { value: INDEX_VERSION.1.into(), expires: Timestamp::MAX };
-    let known = store.get(INDEX_VERSION.0, Timestamp(0)).await?;
-    store.compare_and_swap(INDEX_VERSION.0, known, Some(version), Timestamp(0)).await.map(drop)
-}
-
-async fn walk(
-    store: &dyn Store,
-    modes: &Modes,
-    scope: Scan,
     wrong: Wrong,
     mut progress: impl FnMut(),
 ) -> Result<Audit, StoreError> {
-    let is_upgraded = has_index_version(store).await?;
     let (mut audit, mut after) = (Audit::default(), 0);
     while wrong == Wrong::Repair || audit.faults.len() < MAX_FAULTS {
-        let batch = store.scan_indexes(after, scope, STREAMS_PER_SCAN).await?;
+        let batch = store.scan_indexes(after, STREAMS_PER_SCAN).await?;
         let Some(last) = batch.last().map(|stored| stored.key) else { break };
         let before = audit.clone();
         let replays = stream::iter(batch)
@@ -128,10 +60,9 @@ async fn walk(
                 }
             };
             audit.records += records;
-            let awaits_upgrade = !is_upgraded && stored.index.due.is_some();
             match index.filter(|index| *index != stored.index) {
                 Some(index) if wrong == Wrong::Repair => repairs.push((stored, index)),
-                Some(_) if !awaits_upgrade && audit.faults.len() < MAX_FAULTS => audit.faults.push(format!(
+                Some(_) if wrong == Wrong::Report && audit.faults.len() < MAX_FAULTS => audit.faults.push(format!(
                     "the index of stream {} does not follow from its records; run `macp store reindex`",
                     stored.stream
                 )),

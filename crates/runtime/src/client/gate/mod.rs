@@ -1,5 +1,7 @@
 //! A client for the gate's API.
 
+mod audit;
+
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
@@ -150,6 +152,9 @@ impl Gate {
             .extend_pairs(query.session.as_ref().map(|id| ("session", id)))
             .extend_pairs(query.would_be.map(|answer| ("wouldBe", answer.as_str())))
             .extend_pairs(query.awaiting_me.then_some(("awaiting", "me")))
+            .extend_pairs(query.from.map(|time| ("from", time.to_string())))
+            .extend_pairs(query.to.map(|time| ("to", time.to_string())))
+            .extend_pairs(query.facets.iter().map(|(facet, value)| (facet.as_str(), value)))
             .extend_pairs(query.page_size.map(|size| ("pageSize", size.to_string())))
             .append_pair("pageToken", &query.page_token);
         self.send(self.client.get(url)).await
@@ -222,15 +227,23 @@ impl Gate {
     }
 
     async fn send<T: DeserializeOwned>(&self, request: reqwest::RequestBuilder) -> Answer<T> {
+        parse(&self.accepted(request).await?.bytes().await.map_err(transport)?)
+    }
+
+    /// The response, unless it is a refusal.
+    async fn accepted(&self, request: reqwest::RequestBuilder) -> Answer<reqwest::Response> {
         let response = request.bearer_auth(&self.token).send().await.map_err(transport)?;
-        let (status, body) = (response.status(), response.bytes().await.map_err(transport)?);
+        let status = response.status();
         if status.is_success() {
-            return serde_json::from_slice(&body)
-                .context("the answer is not the gate's")
-                .map_err(transport);
+            return Ok(response);
         }
+        let body = response.bytes().await.map_err(transport)?;
         let error = serde_json::from_slice::<ErrorBody>(&body)
             .map_err(|_| transport(anyhow!("the server answered {status}")))?;
         Err(ClientError::Refused(error.into()))
     }
+}
+
+fn parse<T: DeserializeOwned>(body: &[u8]) -> Answer<T> {
+    serde_json::from_slice(body).context("the answer is not the gate's").map_err(transport)
 }

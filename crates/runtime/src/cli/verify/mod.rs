@@ -1,0 +1,77 @@
+//! `macp verify`: a receipt, evidence, or a whole store.
+
+pub(super) mod bundle;
+pub(super) mod store;
+
+mod period;
+mod receipt;
+
+use std::{
+    fs::File,
+    io::{self, BufRead, BufReader, Read},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, ensure};
+use macp_modes::Modes;
+use macp_types::{json, signing::TrustedKeys};
+use serde_json::{Map, Value};
+
+use super::{Exit, check::point_at, exit::Usage, read_input, store::Location};
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// A receipt, a bundle, a period's evidence (`-` is stdin), or a data folder [default: the store]
+    path: Option<PathBuf>,
+    /// The public keys to trust, as a JWKS. A receipt or evidence needs them
+    #[arg(long, value_name = "JWKS")]
+    keys: Option<PathBuf>,
+    /// Also show that the store holds all that this note of `macp checkpoint` covered
+    #[arg(long, value_name = "FILE")]
+    checkpoint: Option<PathBuf>,
+    #[command(flatten)]
+    store: Location,
+}
+
+pub(super) async fn run(args: Args, modes: &Modes) -> anyhow::Result<Exit> {
+    let Some(file) = args.path.as_ref().filter(|path| !path.is_dir()) else {
+        return store::run(args, modes).await;
+    };
+    let cannot_read = || format!("cannot read {}", file.display());
+    let mut input: Box<dyn BufRead> = if file == "-" {
+        Box::new(io::stdin().lock())
+    } else {
+        Box::new(BufReader::new(File::open(file).with_context(cannot_read)?))
+    };
+    ensure!(args.checkpoint.is_none(), Usage("--checkpoint goes with a store, and this is a file"));
+    let keys = read_keys(&args.keys.context(Usage(
+        "pass --keys with the server's public keys, which it serves at /gate/v1/keys",
+    ))?)?;
+    let (out, mut bytes) = (&mut io::stdout(), Vec::new());
+    input.read_until(b'\n', &mut bytes).with_context(cannot_read)?;
+    if period::begins_with(&bytes) {
+        let verified = period::verify(out, file, bytes.as_slice().chain(input), &keys);
+        return Ok(Exit::of(verified.with_context(cannot_read)?));
+    }
+    let text = io::read_to_string(bytes.as_slice().chain(input)).with_context(cannot_read)?;
+    let verified = match json::parse_file::<Map<String, Value>>(&text) {
+        Ok(members) if members.contains_key("receipt_format") => {
+            receipt::verify(out, &members, &keys)?
+        }
+        // The answer of GetDecisionReceipt, saved as it came.
+        Ok(ref members) if let Some(Value::String(text)) = members.get("receipt_json") => {
+            receipt::verify(out, &json::parse(text)?, &keys)?
+        }
+        _ => match bundle::open(&text, &keys) {
+            Ok(verified) => verified.describe(out).map(|()| true)?,
+            Err(problems) => {
+                point_at(out, file, &text, "not verified", &problems).map(|()| false)?
+            }
+        },
+    };
+    Ok(Exit::of(verified))
+}
+
+fn read_keys(jwks: &Path) -> anyhow::Result<TrustedKeys> {
+    TrustedKeys::from_jwks(&read_input(jwks)?).with_context(|| jwks.display().to_string())
+}
