@@ -50,7 +50,7 @@ words! {
         ConditionsChanged = "conditions-changed",
         /// A halt stops this action until a policy manager lifts it. `GET /halts` gives its reason.
         Halted = "halted",
-        /// The store's audit tree does not extend a checkpoint that this node signed, so it signs no more. After a restore, run `macp store restored`.
+        /// The store's audit tree is damaged, or does not extend a checkpoint that this node signed. Run `macp verify`, or after a restore `macp store restored`.
         HistoryRewritten = "history-rewritten",
     }
 }

@@ -113,7 +113,7 @@ fn advice(code: Option<GateCode>) -> &'static str {
             "correct what is named above, and send it again"
         }
         HistoryRewritten => {
-            "if the store was restored, its operator must stop every node and run `macp store restored`"
+            "check the store with `macp verify --checkpoint`; if it was restored, its operator must stop every node and run `macp store restored`"
         }
         RateLimited | Unavailable => "wait a little, and try again",
         _ => "docs/errors.md explains the code",

@@ -35,7 +35,7 @@ pub(super) struct Location {
 
 #[derive(clap::Args)]
 pub(super) struct Backup {
-    /// A new folder, which a server can then use as its data folder
+    /// A new folder. To restore it, start a server on a copy of it
     #[arg(value_name = "DIR")]
     to: PathBuf,
 
@@ -56,7 +56,7 @@ pub(super) enum Command {
     },
     /// Rebuild every index from the log. A SQLite store's server must be stopped
     Reindex(Location),
-    /// After a restore by other tools: cancel every open decision, and start a new origin. No server may be running
+    /// After a restore by other tools: cancel every open decision, and start a new origin. Stop every server first
     Restored(Location),
 }
 
@@ -103,6 +103,12 @@ impl Location {
 }
 
 async fn restored(location: &Location, modes: &Modes) -> anyhow::Result<Exit> {
+    let named =
+        location.database_url.as_ref().map(|_| "the database at MACP_DATABASE_URL".to_owned());
+    eprintln!(
+        "Changing {}",
+        named.unwrap_or_else(|| format!("the data folder {}", location.folder.data_dir.display()))
+    );
     let warning = engine::record_restore(location.open().await?, modes.clone()).await;
     output::line(format!(
         "Recorded that {}",

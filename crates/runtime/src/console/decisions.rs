@@ -4,6 +4,7 @@ use askama::Template;
 use async_stream::try_stream;
 use futures_util::StreamExt;
 use macp_types::{
+    Timestamp,
     gate::{Facet, GateError, Status},
     refuse,
 };
@@ -22,6 +23,9 @@ struct Page<'a> {
     visitor: &'a Visitor,
     rows: Vec<Row>,
     status: Option<Status>,
+    /// As a browser's field for a time takes them.
+    from: String,
+    to: String,
     /// Something beside the status narrows the list.
     is_searched: bool,
     next_page: Option<String>,
@@ -41,12 +45,17 @@ fn search(visitor: &Visitor) -> Result<DecisionQuery, GateError> {
 pub(super) async fn page(visitor: Visitor) -> Answer {
     let query = DecisionQuery { page_token: visitor.field("page").to_owned(), ..search(&visitor)? };
     let found = visitor.engine().decision_listing.list(&visitor.identity, &query).await?;
+    let in_field = |time: Option<Timestamp>| {
+        time.map(|time| time.to_string().replace('Z', "")).unwrap_or_default()
+    };
     let now = visitor.engine().now();
     page::show(&Page {
         frame: Frame::of(&visitor, "Decisions"),
         visitor: &visitor,
         rows: found.decisions.into_iter().map(|view| Row::new(view, now)).collect(),
         status: query.status,
+        from: in_field(query.from),
+        to: in_field(query.to),
         is_searched: query.from.or(query.to).is_some() || !query.facets.is_empty(),
         next_page: visitor.next_page(&found.next_page_token),
     })

@@ -164,9 +164,11 @@ impl Visit {
         })
     }
 
-    /// A browser's field for a time leaves out the seconds and the zone, and our forms say UTC.
+    /// A browser's field for a time leaves out the zone, and mostly the seconds, and our forms say UTC.
     pub(super) fn time(&self, name: &str) -> Result<Option<Timestamp>, GateError> {
-        Timestamp::parse(&format!("{}:00Z", self.field(name)))
+        [":00Z", "Z"]
+            .iter()
+            .find_map(|rest| Timestamp::parse(&[self.field(name), rest].concat()))
             .map_or_else(|| self.parsed(name), |time| Ok(Some(time)))
     }
 

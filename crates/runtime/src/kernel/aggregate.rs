@@ -14,10 +14,6 @@ pub(crate) trait Aggregate: Sized + Send + Sync + 'static {
     /// for a stream that can grow long.
     const IS_CACHED: bool = false;
 
-    /// Whether its records go into the feed, and from there into the audit tree. Only a stream that
-    /// repeats what audited ones hold may stay out.
-    const IS_AUDITED: bool = true;
-
     /// Advances the state by the stored record at `position`. The first record creates it.
     ///
     /// Live traffic and recovery both run this, so it never judges: what one release accepted,
@@ -30,9 +26,9 @@ pub(crate) trait Aggregate: Sized + Send + Sync + 'static {
     ) -> Result<(), Fault>;
 
     /// What the store must do, beside keeping them, when `records` follow `state`. Indexes are
-    /// rebuilt by asking this again for each stored record.
+    /// rebuilt by asking this again for each stored record. What is not announced stays out of the audit tree.
     fn effects(_state: Option<&Self>, _records: &[Record<Self::Event>]) -> Result<Effects, Fault> {
-        Ok(Effects { announced: Self::IS_AUDITED, ..Effects::default() })
+        Ok(Effects { announced: true, ..Effects::default() })
     }
 
     /// Roughly the memory that it holds in the cache.

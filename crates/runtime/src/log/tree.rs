@@ -53,7 +53,8 @@ impl Span {
 
     /// The nodes that prove the tree of `to` leaves to extend that of `from`. Nothing if it is smaller.
     pub(crate) fn for_consistency(from: u64, to: u64) -> Option<Vec<Self>> {
-        let added = to.checked_sub(from)?;
+        // No store counts further, and the numbers of nodes would overflow.
+        let added = to.checked_sub(from).filter(|_| i64::try_from(to).is_ok())?;
         let nodes = (from > 0).then(|| ct_merkle::indices_for_consistency_proof(from, added));
         Some(Self::of_nodes(&nodes.unwrap_or_default(), to))
     }

@@ -6,6 +6,10 @@ use macp_types::Timestamp;
 use super::StoreError;
 use crate::log::{IndexEntry, StreamId};
 
+/// Scans of the streams and of the feed begin at 1, so they would pass over such a stream.
+pub(super) const OUT_OF_SIGHT: &str =
+    "was hidden from the checks: it has a key or a sequence number below 1";
+
 #[async_trait]
 pub trait Maintenance {
     /// Faults that reading each stream would not show, such as records that belong to none.

@@ -3,12 +3,13 @@
 use std::{
     ffi::OsString,
     fs::File,
-    io::Read,
+    io::{BufRead, BufReader, Read},
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, anyhow};
-use macp_types::tlog::{Checkpoint, MAX_NOTE_BYTES, SignedCheckpoint, VerifierKey};
+use anyhow::{Context, anyhow, ensure};
+use macp_types::tlog::{Checkpoint, MAX_NOTE_BYTES, SignedCheckpoint, TreeHead, VerifierKey};
+use serde::Deserialize;
 
 use crate::files;
 
@@ -20,6 +21,43 @@ pub(in crate::cli) fn read_note(path: &Path) -> anyhow::Result<SignedCheckpoint>
     String::from_utf8_lossy(&bytes)
         .parse()
         .map_err(|fault| anyhow!("the note {} {fault}", path.display()))
+}
+
+/// The trees that the proofs in a bundle or a period's file lead to. `macp verify` checks the rest of it.
+pub(super) fn read_proven_trees(path: &Path) -> anyhow::Result<Vec<TreeHead>> {
+    const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+    #[derive(Deserialize)]
+    struct Evidence {
+        proofs: Option<Proofs>,
+    }
+    #[derive(Deserialize)]
+    struct Proofs {
+        checkpoint: String,
+    }
+
+    let name = path.display();
+    let mut file = BufReader::new(File::open(path).with_context(|| format!("cannot read {name}"))?);
+    if file.fill_buf()?.starts_with(BYTE_ORDER_MARK) {
+        file.consume(BYTE_ORDER_MARK.len());
+    }
+    let mut trees = Vec::new();
+    for evidence in serde_json::Deserializer::from_reader(file).into_iter::<Evidence>() {
+        let evidence = evidence
+            .map_err(|error| anyhow!("the evidence {name} is {}: {error}", flaw(&error)))?;
+        let note =
+            evidence.proofs.map(|proofs| proofs.checkpoint.parse::<SignedCheckpoint>()).transpose();
+        let note = note.map_err(|fault| anyhow!("a note in {name} {fault}"))?;
+        trees.extend(
+            note.map(|note| note.unverified().tree).filter(|tree| trees.last() != Some(tree)),
+        );
+    }
+    ensure!(!trees.is_empty(), "the evidence {name} has no proofs; export it with --proofs");
+    Ok(trees)
+}
+
+/// What is wrong with JSON that cannot be read.
+pub(super) fn flaw(error: &serde_json::Error) -> &'static str {
+    if error.is_eof() { "cut short" } else { "damaged" }
 }
 
 fn key_file(note: &Path) -> PathBuf {

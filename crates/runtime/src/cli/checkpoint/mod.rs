@@ -34,6 +34,9 @@ pub(super) struct Args {
     /// Go on after the store was restored from a backup, and keep the old note
     #[arg(long)]
     accept_restore: bool,
+    /// Also prove that this bundle or period, exported with --proofs, is of the same history
+    #[arg(long, value_name = "FILE", conflicts_with = "every")]
+    evidence: Option<PathBuf>,
     #[command(flatten)]
     remote: Remote,
 }
@@ -89,11 +92,33 @@ impl Watcher<'_> {
             let witnessed = kept.verify(keys.iter().map(|accepted| accepted.key).chain([key]));
             let witnessed =
                 witnessed.map_err(|fault| anyhow!("the note {} {fault}", file.display()))?;
+            // A restore makes up a new origin. A store that goes back to an old one has undone a restore.
+            let is_old = now.origin == store_of(&note)
+                || keys
+                    .iter()
+                    .skip_while(|key| key.name != witnessed.origin)
+                    .any(|key| key.name == now.origin);
             growth = if witnessed.origin == now.origin {
                 self.check_growth(&witnessed, &now, &note).await?
+            } else if is_old {
+                let fault = format!(
+                    "history was rolled back: the server is back at its earlier origin {}",
+                    now.origin
+                );
+                return Err(self.conflict(&fault, &witnessed, &note)?);
             } else {
                 self.check_restore(&witnessed, &now, kept).await?
             };
+        }
+        if let Some(evidence) = &self.args.evidence {
+            for tree in files::read_proven_trees(evidence)? {
+                ensure!(
+                    self.extends(&tree, &now.tree).await?,
+                    "the evidence {} is foreign: the server's tree does not extend that of its proofs",
+                    evidence.display()
+                );
+            }
+            growth += ", and it extends the tree of the evidence";
         }
         let key = VerifierKey::new(&now.origin, key);
         if keys.first() != Some(&key) {
@@ -155,27 +180,32 @@ impl Watcher<'_> {
         note: &SignedCheckpoint,
     ) -> anyhow::Result<String> {
         let (before, size) = (witnessed.tree.size, now.tree.size);
-        let fault = match self.extends(&witnessed.tree, &now.tree).await {
-            Ok(true) => return Ok(format!("it extends the one with {before}")),
-            Ok(false) if size < before => {
-                format!(
-                    "history was rolled back: the server's tree has {size} leaves, and {before} were witnessed"
-                )
-            }
-            Ok(false) => {
-                format!(
-                    "history was rewritten: the server's tree of {size} leaves does not begin with the {before} that were witnessed, \
-                     or the proof is damaged"
-                )
-            }
-            Err(error) => return Err(error),
+        if self.extends(&witnessed.tree, &now.tree).await? {
+            return Ok(format!("it extends the one with {before}"));
+        }
+        let fault = if size < before {
+            format!(
+                "history was rolled back: the server's tree has {size} leaves, and {before} were witnessed"
+            )
+        } else {
+            format!(
+                "history was rewritten: the server's tree of {size} leaves does not begin with the {before} that \
+                 were witnessed, or the proof is damaged"
+            )
         };
-        let conflict = files::keep(&self.args.file, witnessed, "conflict", note)?;
-        bail!(
-            "{fault}. Both notes are kept, in {} and {}",
-            self.args.file.display(),
-            conflict.display()
-        )
+        Err(self.conflict(&fault, witnessed, note)?)
+    }
+
+    /// Keeps the server's note beside the witnessed one, and gives the error that says so.
+    fn conflict(
+        &self,
+        fault: &str,
+        witnessed: &Checkpoint,
+        note: &SignedCheckpoint,
+    ) -> anyhow::Result<anyhow::Error> {
+        let (own, other) =
+            (&self.args.file, files::keep(&self.args.file, witnessed, "conflict", note)?);
+        Ok(anyhow!("{fault}. Both notes are kept, in {} and {}", own.display(), other.display()))
     }
 
     async fn check_restore(
@@ -214,12 +244,8 @@ impl Watcher<'_> {
     async fn extends(&self, before: &TreeHead, now: &TreeHead) -> anyhow::Result<bool> {
         let Some(needed) = Span::for_consistency(before.size, now.size) else { return Ok(false) };
         let text = self.gate.consistency_proof_text(before.size, now.size).await?;
-        let proof: ConsistencyProof = serde_json::from_str(&text).map_err(|error| {
-            anyhow!(
-                "the server's proof is {}: {error}",
-                if error.is_eof() { "cut short" } else { "damaged" }
-            )
-        })?;
+        let proof: ConsistencyProof = serde_json::from_str(&text)
+            .map_err(|error| anyhow!("the server's proof is {}: {error}", files::flaw(&error)))?;
         let (given, needed) = (proof.hashes.len(), needed.len());
         let fault = if given < needed { "cut short" } else { "foreign" };
         ensure!(

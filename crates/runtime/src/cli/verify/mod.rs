@@ -14,7 +14,7 @@ use std::{
 
 use anyhow::{Context, ensure};
 use macp_modes::Modes;
-use macp_types::{json, signing::TrustedKeys};
+use macp_types::{Problem, json, signing::TrustedKeys};
 use serde_json::{Map, Value};
 
 use super::{Exit, check::point_at, exit::Usage, read_input, store::Location};
@@ -48,7 +48,12 @@ pub(super) async fn run(args: Args, modes: &Modes) -> anyhow::Result<Exit> {
         "pass --keys with the server's public keys, which it serves at /gate/v1/keys",
     ))?)?;
     let (out, mut bytes) = (&mut io::stdout(), Vec::new());
-    input.read_until(b'\n', &mut bytes).with_context(cannot_read)?;
+    let mut read_line =
+        |bytes: &mut Vec<u8>| input.read_until(b'\n', bytes).with_context(cannot_read);
+    let mut line_start = 0;
+    while read_line(&mut bytes)? > 0 && bytes.split_at(line_start).1.trim_ascii().is_empty() {
+        line_start = bytes.len();
+    }
     if period::begins_with(&bytes) {
         let verified = period::verify(out, file, bytes.as_slice().chain(input), &keys);
         return Ok(Exit::of(verified.with_context(cannot_read)?));
@@ -65,7 +70,13 @@ pub(super) async fn run(args: Args, modes: &Modes) -> anyhow::Result<Exit> {
         _ => match bundle::open(&text, &keys) {
             Ok(verified) => verified.describe(out).map(|()| true)?,
             Err(problems) => {
-                point_at(out, file, &text, "not verified", &problems).map(|()| false)?
+                point_at(out, file, &text, "not verified", &problems)?;
+                let is_cut = json::parse_file::<Value>(&text).is_err_and(|error| error.is_eof());
+                eprintln!(
+                    "The evidence is {}.",
+                    if is_cut { "cut short" } else { flaw(&problems) }
+                );
+                false
             }
         },
     };
@@ -74,4 +85,12 @@ pub(super) async fn run(args: Args, modes: &Modes) -> anyhow::Result<Exit> {
 
 fn read_keys(jwks: &Path) -> anyhow::Result<TrustedKeys> {
     TrustedKeys::from_jwks(&read_input(jwks)?).with_context(|| jwks.display().to_string())
+}
+
+/// Evidence is foreign if nothing is known to be wrong with it but who signed it.
+fn flaw(problems: &[Problem]) -> &'static str {
+    let is_untrusted = |problem: &Problem| {
+        problem.message.ends_with("not trusted") || problem.message.starts_with("is foreign")
+    };
+    if problems.iter().all(is_untrusted) { "foreign" } else { "damaged" }
 }

@@ -24,12 +24,18 @@ use crate::{cli::progress_counter, kernel::proofs, text::Visible};
 /// A line holds one decision, which is far smaller than this unless payloads of many megabytes are allowed.
 const MAX_LINE_BYTES: u64 = 64 * 1024 * 1024;
 
+const ANY_FORMAT: &str = "macp-period/";
+
 /// Whether a file with this first line is a period's evidence. It need not be whole.
 pub(super) fn begins_with(line: &[u8]) -> bool {
     let line = String::from_utf8_lossy(line);
     match json::parse_file::<Value>(&line) {
-        Ok(first) => first.get("format").is_some_and(|format| format == FORMAT),
-        Err(_) => line.contains(FORMAT),
+        Ok(first) => match first.get("format").and_then(Value::as_str) {
+            Some(format) => format.starts_with(ANY_FORMAT),
+            // The file has lost its first line.
+            None => first.get("about").or(first.get("period")).is_some(),
+        },
+        Err(_) => line.contains(ANY_FORMAT),
     }
 }
 
@@ -88,11 +94,7 @@ enum Stop {
 
 impl From<Problems> for Stop {
     fn from(problems: Problems) -> Self {
-        let is_foreign = problems.iter().any(|problem| problem.message.ends_with("not trusted"));
-        Self::Fault(format!(
-            "the export is {}: {problems}",
-            if is_foreign { "foreign" } else { "damaged" }
-        ))
+        Self::Fault(format!("the export is {}: {problems}", super::flaw(&problems)))
     }
 }
 
@@ -113,7 +115,20 @@ struct Found {
 fn read(lines: &mut Lines<impl BufRead>, keys: &TrustedKeys) -> Result<(Period, Found), Stop> {
     let cut =
         || Stop::Fault("the export is cut short: it does not end in its signed statement".into());
-    let period: Period = typed(lines.next()?.ok_or_else(cut)?)?;
+    let first = lines.next()?.ok_or_else(cut)?;
+    let period: Period = match first.get("format") {
+        Some(format) if format == FORMAT => typed(first)?,
+        Some(_) => {
+            return Err(Stop::Fault(
+                "the export is foreign: this release does not know its format".into(),
+            ));
+        }
+        None => {
+            return Err(Stop::Fault(
+                "the export is cut short: it does not begin with its period".into(),
+            ));
+        }
+    };
     let (mut contents, mut found) = (Contents::default(), Found::default());
     let (mut verifier, mut policy_bytes) = (Verifier::default(), 0);
     let counter = progress_counter("Decisions read");
@@ -159,7 +174,7 @@ fn check_item(
     if named.any(|digest| !verifier.has_policy(digest)) {
         return Err(Problem::new(
             "/decisions",
-            "name a policy that no line has brought: a decision was taken out",
+            "name a policy that no line has brought: it was changed, or a decision was taken out",
         ));
     }
     let Some(view) = verifier.decisions(&item.decisions)?.pop() else {

@@ -24,8 +24,6 @@ pub(crate) struct RepeatedCall {
 impl Aggregate for RepeatedCall {
     type Event = CallEvent;
 
-    const IS_AUDITED: bool = false;
-
     fn apply(
         state: &mut Option<Self>,
         _: u64,

@@ -20,8 +20,6 @@ pub(crate) struct Tally(pub(crate) Record<Counted>);
 impl Aggregate for Tally {
     type Event = TallyEvent;
 
-    const IS_AUDITED: bool = false;
-
     fn apply(
         state: &mut Option<Self>,
         _: u64,

@@ -5,16 +5,18 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
-use macp_types::tlog::TreeHead;
+use macp_types::{Timestamp, tlog::TreeHead};
 
 use super::MAX_FAULTS;
 use crate::{
     kernel::proofs::is_leaf,
-    log::{Frontier, Leaf, StreamId, leaf_data},
+    log::{Frontier, Head, Leaf, Sealed, StreamId, leaf_data},
     store::{Announced, Cursor, Store, StoreError},
 };
 
 const LEAVES_PER_READ: u64 = 4096;
+/// Records are in the order of their times, but for commits that overlap and clocks that are corrected.
+const MAX_BACKDATING_MS: i64 = 3_600_000;
 
 #[derive(Default)]
 pub(super) struct Found {
@@ -43,16 +45,21 @@ pub(super) async fn check(
             if frontier.push_data(&data) != leaf.subtrees {
                 wrong_hashes.get_or_insert(leaf.index);
             }
+            records.compare(leaf).await?;
             if witnessed.is_some_and(|tree| tree.size == frontier.size()) {
                 at_witnessed = frontier.head();
+                records.witnessed_at =
+                    records.last.as_ref().and_then(|(stream, record)| time_of(stream, record));
             }
-            records.compare(leaf).await?;
         }
         if frontier.size() < wanted.end {
             faults.push(format!("leaf {} of the audit tree is missing", frontier.size()));
             break;
         }
     }
+    // A stopped server's last records have no leaves yet.
+    let end = store.feed_end().await?;
+    while records.next_up_to(end).await?.is_some() {}
     faults.extend(wrong_hashes.map(|index| {
         format!("the audit tree's hashes do not follow from its leaves: one up to leaf {index} was changed")
     }));
@@ -75,6 +82,10 @@ struct Records<'a> {
     store: &'a dyn Store,
     page: VecDeque<Announced>,
     cursor: Cursor,
+    /// The last record that was as its leaf says.
+    last: Option<(StreamId, Sealed)>,
+    /// The time of the checkpoint's last record, once the feed has passed that.
+    witnessed_at: Option<Timestamp>,
     discarded_leaves: u64,
     /// Each stream is named once.
     named: BTreeSet<StreamId>,
@@ -84,7 +95,16 @@ struct Records<'a> {
 impl<'a> Records<'a> {
     fn new(store: &'a dyn Store) -> Self {
         let (page, named, faults) = (VecDeque::new(), BTreeSet::new(), Vec::new());
-        Self { store, page, cursor: Cursor(0), discarded_leaves: 0, named, faults }
+        Self {
+            store,
+            page,
+            cursor: Cursor(0),
+            last: None,
+            witnessed_at: None,
+            discarded_leaves: 0,
+            named,
+            faults,
+        }
     }
 
     async fn compare(&mut self, leaf: &Leaf) -> Result<(), StoreError> {
@@ -93,6 +113,7 @@ impl<'a> Records<'a> {
         {
             let position = record.position;
             if (&stream, position, record.hash) == (&leaf.stream, leaf.position, leaf.record_hash) {
+                self.last = Some((stream, record));
                 return Ok(());
             }
             if is_leaf(&stream, &record) && self.is_stray(&stream, position).await? {
@@ -145,7 +166,19 @@ impl<'a> Records<'a> {
             }
             self.page = page.records.into();
         }
-        Ok(self.page.pop_front_if(|announced| announced.cursor <= end))
+        let next = self.page.pop_front_if(|announced| announced.cursor <= end);
+        if let Some((Announced { stream, record, .. }, witnessed_at)) =
+            next.as_ref().zip(self.witnessed_at)
+            && let Some(at) =
+                time_of(stream, record).filter(|at| witnessed_at.since(*at) > MAX_BACKDATING_MS)
+        {
+            let position = record.position;
+            let fault = format!(
+                "was backdated: its record {position} is dated {at}, but came after the checkpoint, whose last record is dated {witnessed_at}"
+            );
+            self.report(stream, &fault);
+        }
+        Ok(next)
     }
 
     fn report(&mut self, stream: &StreamId, fault: &str) {
@@ -153,4 +186,9 @@ impl<'a> Records<'a> {
             self.faults.push(format!("stream {stream} {fault}"));
         }
     }
+}
+
+/// Nothing for a damaged record, which the check of its stream reports.
+fn time_of(stream: &StreamId, record: &Sealed) -> Option<Timestamp> {
+    Head::open_alone::<()>(stream, record).ok().map(|record| record.at)
 }

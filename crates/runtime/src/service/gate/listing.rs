@@ -7,6 +7,7 @@ use macp_policy::gate::{Caller, Decision, PolicySet, open_review};
 use macp_types::{
     Timestamp,
     gate::{DecisionPage, Facet, GateError, PolicyScope, Status, View},
+    gate_ensure,
 };
 
 use super::Decisions;
@@ -39,6 +40,11 @@ impl DecisionListing {
         caller: &Identity,
         query: &DecisionQuery,
     ) -> Result<DecisionPage, GateError> {
+        gate_ensure!(
+            query.from.zip(query.to).is_none_or(|(from, to)| from <= to),
+            ContractValidationFailed,
+            "`from` must not be after `to`"
+        );
         let Paging { size, after } = Paging::new(query.page_size, &query.page_token)?;
         let read_at_most = size + if query.awaiting_me { PASSED_OVER } else { 0 };
         let (policies, hits) = self.search(caller, query, after, read_at_most + 1).await?;

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use macp_policy::gate::PolicySet;
 use macp_types::{
-    gate::{ConsistencyProof, GateError, InclusionProof, RestoreList},
+    gate::{ConsistencyProof, GateCode, GateError, InclusionProof, RestoreList},
     gate_ensure, gate_error, refuse,
     tlog::{Checkpoint, SignedCheckpoint, TreeHead, VerifierKey},
 };
@@ -63,7 +63,7 @@ impl Checkpoints {
         );
         let nodes = Span::for_consistency(from, to)
             .ok_or_else(|| gate_error!(ContractValidationFailed, "`from` must be at most `to`"))?;
-        Ok(ConsistencyProof::new(self.tree.hashes(&nodes).await?))
+        Ok(ConsistencyProof::new(self.tree.hashes(&nodes).await.map_err(tree_fault)?))
     }
 
     /// A checkpoint whose tree holds each of these records.
@@ -119,15 +119,14 @@ impl Checkpoints {
     async fn sign(&self) -> Result<SignedCheckpoint, GateError> {
         let mut signed = self.signed.lock().await;
         let origin = self.origin().await?;
-        let checkpoint =
-            Checkpoint::new(origin, self.tree.head(self.tree.catch_up().await?).await?);
+        let checkpoint = Checkpoint::new(origin, self.tree.head().await.map_err(tree_fault)?);
         // A database can be put back while its nodes run, as by a failover to a replica that lags.
         let earlier = signed.as_ref().map(SignedCheckpoint::unverified);
         if let Some(earlier) = earlier.filter(|earlier| earlier.origin == checkpoint.origin) {
             let (before, now) = (&earlier.tree, &checkpoint.tree);
             let nodes = Span::for_consistency(before.size, now.size).unwrap_or_default();
             gate_ensure!(
-                now.extends(before, &self.tree.hashes(&nodes).await?),
+                now.extends(before, &self.tree.hashes(&nodes).await.map_err(tree_fault)?),
                 HistoryRewritten,
                 "history was rewritten or rolled back: the store's tree does not extend the last one that this node signed"
             );
@@ -138,5 +137,13 @@ impl Checkpoints {
     async fn origin(&self) -> Result<String, Error> {
         let policies = self.transactions.registry::<PolicySet>().await?;
         Ok(origin(&policies, self.transactions.store.runtime_id()).to_owned())
+    }
+}
+
+/// The tree refuses only when it is damaged. An auditor must not take that for an outage, and wait.
+fn tree_fault(error: Error) -> GateError {
+    match error {
+        Error::Refused(damage) => GateError::new(GateCode::HistoryRewritten, damage.message),
+        other => other.into(),
     }
 }

@@ -67,8 +67,9 @@ impl AuditTree {
         }
     }
 
-    pub(crate) async fn head(&self, size: u64) -> Result<TreeHead, Error> {
-        Ok(self.frontier(size).await?.head())
+    /// The tree once it has caught up.
+    pub(crate) async fn head(&self) -> Result<TreeHead, Error> {
+        Ok(self.frontier(self.catch_up().await?).await?.head())
     }
 
     /// The hash of each node, from one read.

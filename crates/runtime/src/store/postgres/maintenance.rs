@@ -7,7 +7,7 @@ use tokio_postgres::Row;
 use super::{PostgresStore, name, position, writer::lock_key};
 use crate::{
     log::IndexEntry,
-    store::{IndexedStream, Maintenance, StoreError, StreamIndex},
+    store::{IndexedStream, Maintenance, StoreError, StreamIndex, maintenance::OUT_OF_SIGHT},
 };
 
 const STRAY_ENTRIES: &str =
@@ -19,6 +19,9 @@ impl Maintenance for PostgresStore {
         let sql = format!(
             "SELECT 'row ' || sequence || ' of the table records belongs to no stream'
              FROM macp.records r LEFT JOIN macp.streams ON key = stream WHERE key IS NULL OR r.position <= discarded
+             UNION ALL
+             SELECT 'stream ' || name || ' {OUT_OF_SIGHT}' FROM macp.streams
+             WHERE key <= 0 OR key IN (SELECT stream FROM macp.records WHERE sequence <= 0)
              UNION ALL
              SELECT DISTINCT 'the index names a stream that does not exist, by the key ' || stream {STRAY_ENTRIES}
              LIMIT 100"

@@ -9,7 +9,7 @@ use rusqlite::{Connection, Result, TransactionBehavior};
 use super::{SqliteStore, queries::position, run};
 use crate::{
     log::{IndexEntry, StreamId},
-    store::{IndexedStream, Maintenance, StoreError, StreamIndex},
+    store::{IndexedStream, Maintenance, StoreError, StreamIndex, maintenance::OUT_OF_SIGHT},
 };
 
 const STRAY_ENTRIES: &str = "FROM labels WHERE stream NOT IN (SELECT key FROM streams)";
@@ -22,6 +22,9 @@ impl Maintenance for SqliteStore {
              UNION ALL
              SELECT 'row ' || sequence || ' of the table records belongs to no stream'
              FROM records LEFT JOIN streams ON key = stream WHERE key IS NULL OR records.position <= discarded
+             UNION ALL
+             SELECT 'stream ' || name || ' {OUT_OF_SIGHT}' FROM streams
+             WHERE key <= 0 OR key IN (SELECT stream FROM records WHERE sequence <= 0)
              UNION ALL
              SELECT DISTINCT 'the index names a stream that does not exist, by the key ' || stream {STRAY_ENTRIES}
              LIMIT 100"

@@ -62,7 +62,14 @@ pub(super) fn read_one(db: &Connection, stream: &StreamId, wanted: Option<u64>) 
 
 /// With one writer, commits come in the order of their sequence numbers.
 pub(super) fn feed(snapshot: &Connection, Cursor(after): Cursor) -> Result<FeedPage> {
-    let mut next = last_sequence(snapshot)?.clamp(after, after.saturating_add(FEED_SPAN));
+    // The span begins at the next record, since retention leaves gaps.
+    let first: Option<i64> = snapshot
+        .prepare_cached("SELECT min(sequence) FROM records WHERE sequence > ?")?
+        .query_row([after], |row| row.get(0))?;
+    let Some(first) = first else {
+        return Ok(FeedPage { records: Vec::new(), next: Cursor(after) });
+    };
+    let mut next = last_sequence(snapshot)?.min(first.saturating_add(FEED_SPAN));
     let mut select = snapshot.prepare_cached(
         "SELECT records.position, hash, body, name, sequence FROM records CROSS JOIN streams ON key = stream
          WHERE sequence > ? AND sequence <= ? AND announced ORDER BY sequence",

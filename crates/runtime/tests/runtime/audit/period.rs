@@ -62,6 +62,8 @@ async fn a_file_that_is_damaged_cut_or_foreign_or_lacks_a_decision_is_called_so(
         (fewer.replace(r#""count":3"#, r#""count":2"#), "`/signature` does not match"),
         (pick(&[0, 2, 3, 4]), "a decision was taken out"),
         (pick(&[0, 1, 2, 2, 4]), "`/digest` does not match"),
+        (pick(&[1, 2, 3, 4]), "the export is cut short: it does not begin"),
+        (text.replace("macp-period/1", "macp-period/2"), "the export is foreign"),
         (pick(&[0, 1, 2, 3]), "the export is cut short"),
         (pick(&[0, 1, 2, 3, 4, 3]), "goes on after its signed statement"),
         (text.split_at(text.len() / 2).0.into(), "the export is cut short"),
@@ -77,6 +79,8 @@ async fn a_file_that_is_damaged_cut_or_foreign_or_lacks_a_decision_is_called_so(
         shell.write("period.jsonl", &changed);
         shell.says("", VERIFY, 1, fault);
     }
+    shell.write("period.jsonl", &format!("\n{text}"));
+    shell.run("", VERIFY, 0);
     shell.write("period.jsonl", &format!("\u{feff}{}\r\n", text.replace('\n', "\r\n")));
     shell.run("", VERIFY, 0);
 }

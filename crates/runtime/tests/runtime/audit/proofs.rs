@@ -2,7 +2,7 @@
 
 use macp_conformance::{
     Remote, refunds,
-    sample::{DecisionSession, LEAD},
+    sample::{DecisionSession, LEAD, VOTERS},
 };
 use macp_runtime::engine::{Clock, SystemClock};
 use macp_types::gate::evidence::Bundle;
@@ -71,6 +71,21 @@ async fn proofs_that_are_damaged_cut_or_foreign_are_called_so() {
         shell.write("changed.json", &changed.to_string());
         shell.says("", "verify changed.json --keys keys.json", 1, fault);
     }
+    let text = bundle.to_string();
+    let foreign = other_site.gate("observer").evidence(&other_site.refund().await).await.unwrap();
+    for (changed, flaw) in [
+        (text.split_at(text.len() / 2).0.to_owned(), "cut short"),
+        (text.replace("checked", "ordered"), "damaged"),
+        (json!(foreign).to_string(), "foreign"),
+    ] {
+        shell.write("changed.json", &changed);
+        shell.says(
+            "",
+            "verify changed.json --keys keys.json",
+            1,
+            &format!("The evidence is {flaw}."),
+        );
+    }
 }
 
 #[tokio::test]
@@ -114,6 +129,13 @@ async fn a_session_is_proven_once_it_has_ended() {
         shell.run(LEAD, &format!("session export {} --proofs -o bundle.json", session.id), 0);
         shell.says("", "verify bundle.json --keys keys.json", 0, said);
     }
+    shell.run(VOTERS[0], &format!("session export {}", session.id), 0);
+    shell.says(
+        VOTERS[0],
+        &format!("session export {} --proofs", session.id),
+        3,
+        "its initiator's tenants",
+    );
     let mut bundle: Value = shell.read("bundle.json").parse().unwrap();
     bundle["proofs"]["records"] = json!([]);
     shell.write("bundle.json", &bundle.to_string());

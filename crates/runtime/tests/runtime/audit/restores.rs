@@ -17,6 +17,7 @@ async fn the_first_start_on_a_backup_cancels_what_was_open_and_starts_a_new_orig
     site.refund().await;
     site.shell().run("observer", "checkpoint note", 0);
     site.shell().run("", "verify copy", 0);
+    site.snapshot("abandoned");
 
     site.put_back("copy");
     site.restart(&[]).await;
@@ -53,6 +54,14 @@ async fn the_first_start_on_a_backup_cancels_what_was_open_and_starts_a_new_orig
     site.restart(&[]).await;
     site.gate(LEAD).act(&open, &redeem).await.unwrap();
     site.shell().says("observer", "checkpoint note", 0, &second.origin);
+    site.put_back("abandoned");
+    site.restart(&[]).await;
+    site.shell().says(
+        "observer",
+        "checkpoint note --accept-restore",
+        1,
+        "back at its earlier origin",
+    );
     site.put_back("copy");
     site.restart(&[]).await;
     assert!(![first.origin, second.origin].contains(&checkpoint(&site.gate("")).await.origin));

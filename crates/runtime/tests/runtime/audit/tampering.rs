@@ -1,18 +1,38 @@
 //! An operator who can write to the database.
 
+use macp_conformance::InProcess;
+use macp_runtime::{
+    engine::{Clock, Options, SystemClock},
+    store::SqliteStore,
+};
 use prost::encoding::bytes;
 use rusqlite::Connection;
 use sha2::{Digest, Sha256};
 
 use super::Site;
+use crate::gate::Desk;
 
-/// SQL that leaves every chain whole, with what `verify` then says of the stream. `{}` stands for
+/// SQL to run in turn, with what `verify` then says of the stream. `{}` stands for
 /// what the names of the tables begin with, and `NAME` for the stream.
-pub(crate) const REMOVALS: [(&str, &str); 2] = [
+pub(crate) const TAMPERINGS: [(&str, &str); 5] = [
     (
         "DELETE FROM {}records WHERE position = 3 AND stream = (SELECT key FROM {}streams WHERE name = 'NAME');
          UPDATE {}streams SET position = 2 WHERE name = 'NAME'",
         "was cut short: it ends at record 2, and the audit tree holds its record 3",
+    ),
+    (
+        "UPDATE {}records SET sequence = -sequence WHERE stream = (SELECT key FROM {}streams WHERE name = 'NAME')",
+        "was hidden from the checks",
+    ),
+    (
+        "UPDATE {}records SET sequence = -sequence + 1000000000000000 WHERE sequence < 0",
+        "was cut short",
+    ),
+    (
+        "DELETE FROM {}labels WHERE stream = (SELECT key FROM {}streams WHERE name = 'NAME');
+         UPDATE {}records SET stream = -stream WHERE stream = (SELECT key FROM {}streams WHERE name = 'NAME');
+         UPDATE {}streams SET key = -key WHERE name = 'NAME'",
+        "was hidden from the checks",
     ),
     (
         "DELETE FROM {}records WHERE stream = (SELECT key FROM {}streams WHERE name = 'NAME');
@@ -64,9 +84,9 @@ fn forge(database: &Connection, from: &str, to: &str, old: &str, new: &str) {
 }
 
 #[tokio::test]
-async fn a_stream_that_is_cut_short_or_removed_is_named() {
+async fn a_stream_that_is_cut_short_hidden_or_removed_is_named() {
     let (site, stream) = witnessed().await;
-    for (sql, fault) in REMOVALS {
+    for (sql, fault) in TAMPERINGS {
         site.database().execute_batch(&sql.replace("{}", "").replace("NAME", &stream)).unwrap();
         site.shell().says(
             "",
@@ -134,6 +154,22 @@ async fn a_decision_that_is_slipped_into_the_past_is_named() {
 }
 
 #[tokio::test]
+async fn a_decision_that_comes_after_the_checkpoint_with_a_date_before_it_is_named() {
+    let (site, _) = witnessed().await;
+    let store = std::sync::Arc::new(SqliteStore::open(&site.path("data")).unwrap());
+    let server = InProcess::on(store, Options { accept_new_keys: true, ..Options::default() });
+    let desk = Desk(server.await.unwrap());
+    desk.0.clock.set(SystemClock.now().plus(-2 * 3_600_000));
+    let id = desk.ask(5).await.record.decision_id;
+    site.shell().says(
+        "",
+        "verify data --checkpoint note",
+        1,
+        &format!("stream gate/{id} was backdated"),
+    );
+}
+
+#[tokio::test]
 async fn a_damaged_tree_is_reported_and_the_gate_goes_on() {
     for (sql, fault) in [
         ("DELETE FROM leaves WHERE leaf = 7", "leaf 7 of the audit tree is missing"),
@@ -149,6 +185,15 @@ async fn a_damaged_tree_is_reported_and_the_gate_goes_on() {
         site.shell().says("", "verify data --checkpoint note", 1, fault);
         site.restart(&[]).await;
         site.refund().await;
+        // A leaf that no hash is worked out from can be wrong without changing the root.
+        if !sql.contains("session/x") {
+            site.shell().says(
+                "observer",
+                "checkpoint note --every 1",
+                1,
+                "the audit tree is damaged",
+            );
+        }
     }
 }
 

@@ -105,6 +105,35 @@ async fn a_servers_note_or_proof_that_is_damaged_cut_or_foreign_is_called_so() {
 }
 
 #[tokio::test]
+async fn evidence_from_a_history_that_was_shown_to_someone_else_is_foreign() {
+    let mut site = Site::start(&[]).await;
+    site.snapshot("fork");
+    let export = async |site: &Site, name: &str| {
+        let id = site.refund().await;
+        for (what, ending) in
+            [(id.as_str(), "json"), ("--from 2020-01-01 --to 2200-01-01", "jsonl")]
+        {
+            site.shell().run(
+                "observer",
+                &format!("decision export {what} --proofs -o {name}.{ending}"),
+                0,
+            );
+        }
+    };
+    export(&site, "other").await;
+    site.put_back("fork");
+    site.restart(&[]).await;
+    export(&site, "own").await;
+    site.refund().await;
+    for ending in ["json", "jsonl"] {
+        let check = |name| format!("checkpoint note --evidence {name}.{ending}");
+        site.shell().says("observer", &check("own"), 0, "it extends the tree of the evidence");
+        site.shell().says("observer", &check("other"), 1, "is foreign");
+    }
+    site.shell().says("observer", "checkpoint note --evidence keys.json", 1, "has no proofs");
+}
+
+#[tokio::test]
 async fn with_every_it_goes_on_also_while_the_server_is_away() {
     let mut site = Site::start(&[]).await;
     let (said, says) = std::io::pipe().unwrap();

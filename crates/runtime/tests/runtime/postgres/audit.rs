@@ -8,7 +8,7 @@ use macp_types::gate::Status;
 
 use super::Cluster;
 use crate::{
-    audit::{all_are_extended, checkpoint, notes_under_load, refund, tampering::REMOVALS},
+    audit::{all_are_extended, checkpoint, notes_under_load, refund, tampering::TAMPERINGS},
     support::Shell,
 };
 
@@ -56,7 +56,7 @@ async fn one_node_proves_what_another_wrote_and_tampering_is_named() {
     shell.run("observer", "checkpoint note", 0);
 
     let verify = format!("verify --checkpoint note --database-url {}", cluster.database.url());
-    for (sql, fault) in REMOVALS {
+    for (sql, fault) in TAMPERINGS {
         let sql = sql.replace("{}", "macp.").replace("NAME", &format!("gate/{id}"));
         cluster.sql().await.batch_execute(&sql).await.unwrap();
         shell.says("", &verify, 1, &format!("stream gate/{id} {fault}"));

@@ -4,7 +4,10 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use async_stream::try_stream;
 use futures_util::StreamExt;
-use macp_types::gate::{GateError, evidence::Bundle};
+use macp_types::{
+    gate::{GateError, evidence::Bundle},
+    gate_ensure,
+};
 use serde_json::{Value, json};
 
 use super::{Contents, Download, Evidence, Proven, comma};
@@ -15,7 +18,6 @@ use crate::{
         gate::{commitments::read_linked, decisions::readable, named},
         sessions::{existing_id, found},
     },
-    transaction::Error,
 };
 
 impl Evidence {
@@ -46,6 +48,16 @@ impl Evidence {
             let read =
                 self.sessions.current(&txn, id, &|session| caller.check_reads(session)).await?;
             let session = found(&read)?;
+            // Proofs hold the records as they are stored, and the first names the initiator's tenants.
+            let gate_caller = caller.at_gate();
+            let knows_tenants = gate_caller.is_observer
+                || session.parties().initiator() == caller.sender()
+                || session.tenants().iter().all(|tenant| gate_caller.has_tenant(tenant));
+            gate_ensure!(
+                proven == Proven::No || knows_tenants,
+                Forbidden,
+                "a session's proofs show its initiator's tenants, so they take those tenants or `is_observer`"
+            );
             let mut contents = Contents {
                 session: Some(read.head().clone()),
                 session_has_ended: session.state().is_final(),
@@ -59,7 +71,7 @@ impl Evidence {
                     }
                 }
             }
-            Ok::<_, Error>(contents)
+            Ok::<_, GateError>(contents)
         });
         self.bundle(caller, session_id, contents.await?, proven).await
     }
