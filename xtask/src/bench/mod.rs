@@ -41,7 +41,7 @@ pub(crate) struct Args {
     /// How many sessions the archive holds. A million take minutes to make, and 4 GB
     #[arg(long, default_value = "1000000")]
     sessions: u32,
-    /// How many decisions the audit holds. A million take a quarter of an hour, and 8 GB
+    /// How many decisions the audit holds. With a million it takes about ten minutes, and several GB
     #[arg(long, default_value = "1000000")]
     decisions: u32,
 }
