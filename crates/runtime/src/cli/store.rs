@@ -14,6 +14,7 @@ use crate::{
 };
 
 const POOL_SIZE: usize = 4;
+const UNUSABLE_DATABASE: &str = "cannot use the database (MACP_DATABASE_URL)";
 
 #[derive(clap::Args)]
 pub(super) struct DataDir {
@@ -84,7 +85,7 @@ pub(super) async fn run(command: Command, modes: &Modes) -> anyhow::Result<Exit>
 }
 
 impl Location {
-    /// Opens a store that exists, to write to it.
+    /// Opens a store that exists, to write to it. A database is not migrated, since older nodes may be serving it.
     async fn open(&self) -> anyhow::Result<Arc<dyn Store>> {
         let Some(url) = &self.database_url else {
             let folder = &self.folder.data_dir;
@@ -94,11 +95,8 @@ impl Location {
                     .with_context(|| format!("cannot use the data folder {}", folder.display()))?,
             ));
         };
-        let store = async {
-            PostgresStore::open_existing(url).await?;
-            PostgresStore::open(url, POOL_SIZE).await
-        };
-        Ok(Arc::new(store.await.context("cannot use the database (MACP_DATABASE_URL)")?))
+        let store = PostgresStore::open_existing(url).await;
+        Ok(Arc::new(store.context(UNUSABLE_DATABASE)?))
     }
 }
 
@@ -109,7 +107,12 @@ async fn restored(location: &Location, modes: &Modes) -> anyhow::Result<Exit> {
         "Changing {}",
         named.unwrap_or_else(|| format!("the data folder {}", location.folder.data_dir.display()))
     );
-    let warning = engine::record_restore(location.open().await?, modes.clone()).await;
+    let mut store = location.open().await?;
+    if let Some(url) = &location.database_url {
+        // A restore is recorded in the audit tree, which an older format lacks.
+        store = Arc::new(PostgresStore::open(url, POOL_SIZE).await.context(UNUSABLE_DATABASE)?);
+    }
+    let warning = engine::record_restore(store, modes.clone()).await;
     output::line(format!(
         "Recorded that {}",
         warning.map_err(|refusal| anyhow!(refusal.message))?

@@ -122,6 +122,8 @@ async fn a_node_of_the_first_release_cannot_write_to_an_upgraded_store() {
         0,
         "no audit tree yet",
     );
+    shell.run("", &format!("store reindex --database-url {}", cluster.database.url()), 0);
+    old_node.query(&append, &[]).await.unwrap();
     PostgresStore::open(&cluster.database.url(), 1).await.unwrap();
     old_node.query(&append, &[]).await.unwrap_err();
 }
