@@ -105,10 +105,6 @@ pub struct Contents {
 }
 
 impl Contents {
-    pub fn count(&self) -> u64 {
-        self.count
-    }
-
     /// Counts an item that is being written.
     pub fn add(&mut self, about: &str, chains: &[Chain], policies: &[Value]) {
         let heads: Vec<_> = chains.iter().map(Chain::head).collect();

@@ -27,6 +27,11 @@ pub(crate) fn leaf_data(stream: &StreamId, position: u64, record_hash: &super::H
 }
 
 impl Leaf {
+    /// That of the tree whose last leaf it is.
+    pub(crate) fn tree_size(&self) -> u64 {
+        self.index.saturating_add(1)
+    }
+
     /// The hash of the subtree of `2^height` leaves that ends with this one.
     fn subtree(&self, height: u32) -> Option<Hash> {
         match height.checked_sub(1) {

@@ -96,6 +96,10 @@ pub trait Feed {
 pub trait Tree: Sync {
     async fn last_leaf(&self) -> Result<Option<Leaf>, StoreError>;
 
+    async fn tree_size(&self) -> Result<u64, StoreError> {
+        Ok(self.last_leaf().await?.as_ref().map_or(0, Leaf::tree_size))
+    }
+
     /// Those of these leaves that exist, in any order.
     async fn leaves(&self, indexes: Vec<u64>) -> Result<Vec<Leaf>, StoreError>;
 

@@ -46,7 +46,7 @@ pub(super) fn verify(
     keys: &TrustedKeys,
 ) -> io::Result<bool> {
     let mut lines = Lines { input, number: 0 };
-    let (period, Found { count, proven, unreadable, first_unreadable }) =
+    let (Statement { period, count, .. }, Found { proven, unreadable, first_unreadable }) =
         match read(&mut lines, keys) {
             Ok(found) => found,
             Err(Stop::Io(error)) => return Err(error),
@@ -106,13 +106,12 @@ impl From<Problem> for Stop {
 
 #[derive(Default)]
 struct Found {
-    count: u64,
     proven: u64,
     unreadable: u64,
     first_unreadable: Option<String>,
 }
 
-fn read(lines: &mut Lines<impl BufRead>, keys: &TrustedKeys) -> Result<(Period, Found), Stop> {
+fn read(lines: &mut Lines<impl BufRead>, keys: &TrustedKeys) -> Result<(Statement, Found), Stop> {
     let cut =
         || Stop::Fault("the export is cut short: it does not end in its signed statement".into());
     let first = lines.next()?.ok_or_else(cut)?;
@@ -157,7 +156,7 @@ fn read(lines: &mut Lines<impl BufRead>, keys: &TrustedKeys) -> Result<(Period, 
     contents.close(&period, &statement, keys)?;
     match lines.next()? {
         Some(_) => Err(Problem::new("", "goes on after its signed statement").into()),
-        None => Ok((period, found)),
+        None => Ok((statement, found)),
     }
 }
 
@@ -168,7 +167,6 @@ fn check_item(
     keys: &TrustedKeys,
     found: &mut Found,
 ) -> Result<(), Problem> {
-    found.count += 1;
     // The line that brought a policy is the first to use it, so this is how its loss shows.
     let mut named = item.decisions.iter().flat_map(Chain::policy_digests);
     if named.any(|digest| !verifier.has_policy(digest)) {

@@ -16,14 +16,10 @@ pub(crate) fn open() -> Vec<IndexEntry> {
 
 pub(crate) fn facet(facet: Facet, value: &str) -> IndexEntry {
     match facet {
-        Facet::Tenant => tenant(value),
+        Facet::Tenant => IndexEntry::new("decision-tenant", value),
         Facet::Person => IndexEntry::new("decision-requester", value),
         _ => IndexEntry::new("decision-facet", &[facet.as_str(), value].join(":")),
     }
-}
-
-pub(crate) fn tenant(tenant: &str) -> IndexEntry {
-    IndexEntry::new("decision-tenant", tenant)
 }
 
 /// Holders of `role` read it.

@@ -29,7 +29,7 @@ pub(super) async fn check(
     store: &dyn Store,
     witnessed: Option<TreeHead>,
 ) -> Result<Found, StoreError> {
-    let size = store.last_leaf().await?.map_or(0, |leaf| leaf.index.saturating_add(1));
+    let size = store.tree_size().await?;
     let mut records = Records::new(store);
     let (mut frontier, mut faults) = (Frontier::default(), Vec::new());
     let mut at_witnessed = frontier.head();

@@ -12,7 +12,7 @@ use macp_types::{
     gate_ensure, gate_error,
 };
 
-use super::{OpenDecisions, named, versions::Compiled};
+use super::{OpenDecisions, fold_new, named, versions::Compiled};
 use crate::{
     auth::Identity,
     keys::Keys,
@@ -198,9 +198,7 @@ impl Decisions {
                 let entries: Vec<_> =
                     all.map(|(actor, event)| Record { at: read.now, actor, event }).collect();
                 let mut after = decision.clone();
-                for entry in &entries {
-                    after.fold(entry).map_err(|error| read.head().fault_ahead(error.into()))?;
-                }
+                fold_new(&mut after, &entries, &read)?;
                 txn.append(&read, entries).map(|()| after)
             };
             let after = match (judged, command) {

@@ -178,7 +178,9 @@ pub(super) fn index_entries(
         all_of.push(roles().chain([index::facet(Facet::Person, &caller.actor.person)]).collect());
     }
     if !caller.has_tenant(PolicyScope::ANY) {
-        all_of.push(caller.tenants.iter().map(|tenant| index::tenant(tenant)).collect());
+        all_of.push(
+            caller.tenants.iter().map(|tenant| index::facet(Facet::Tenant, tenant)).collect(),
+        );
     }
     if all_of.is_empty() {
         all_of.push(Status::ALL.iter().copied().map(index::status).collect());

@@ -16,7 +16,7 @@ mod tool_calls;
 mod versions;
 mod views;
 
-use macp_policy::gate::Decision;
+use macp_policy::gate::{Decision, Entry};
 
 pub(crate) use commitments::Commitments;
 pub(crate) use decisions::Decisions;
@@ -35,4 +35,14 @@ use crate::{
 /// A decision that another record names, and which must therefore be there.
 fn named(read: &Read<Decision>) -> Result<&Decision, Error> {
     read.state().ok_or_else(|| read.head().fault_ahead(Fault::Missing).into())
+}
+
+/// Advances a decision by entries that are about to be appended to the stream that was `read`.
+fn fold_new(
+    decision: &mut Decision,
+    entries: &[Entry],
+    read: &Read<Decision>,
+) -> Result<(), Error> {
+    let folded = entries.iter().try_for_each(|entry| decision.fold(entry));
+    Ok(folded.map_err(|error| read.head().fault_ahead(error.into()))?)
 }

@@ -12,7 +12,7 @@ use futures_util::{Stream, TryStreamExt};
 use macp_policy::gate::{Consequence, Decision, Policy, PolicySet};
 use macp_types::{
     Timestamp,
-    gate::{DecisionEvent, PolicyOrigin, PolicyScope, View},
+    gate::{DecisionEvent, Facet, PolicyOrigin, PolicyScope, View},
 };
 
 use tokio::sync::Semaphore;
@@ -147,7 +147,7 @@ impl OpenDecisions {
     ) -> impl Stream<Item = Result<Decision, Error>> + use<'_> {
         let mut all_of = vec![index::open()];
         if !PolicyScope::matches(tenants, PolicyScope::ANY) && tenants.len() <= ENTRIES_PER_SEARCH {
-            all_of.push(tenants.iter().map(|tenant| index::tenant(tenant)).collect());
+            all_of.push(tenants.iter().map(|tenant| index::facet(Facet::Tenant, tenant)).collect());
         }
         self.matching(all_of)
     }

@@ -18,7 +18,7 @@ use super::{
     Decisions,
     commitments::{LinkedRead, read_linked},
     decisions::{check_tenant, readable},
-    named,
+    fold_new, named,
 };
 use crate::{
     auth::Identity,
@@ -116,11 +116,7 @@ impl Decisions {
         }
 
         let redemption = self.redemption(txn, &decision, caller, action, unborn.now).await?;
-        for entry in &redemption {
-            decision
-                .fold(entry)
-                .map_err(|error| Error::from(unborn.head().fault_ahead(error.into())))?;
-        }
+        fold_new(&mut decision, &redemption, &unborn)?;
         // A tally has grown since this very attempt made the decision, so it is made again.
         if decision.status() == Status::Cancelled {
             return Err(txn.commit_and_restart().into());
@@ -145,9 +141,7 @@ impl Decisions {
     ) -> Result<Answered, Error> {
         let mut decision = named(read)?.clone();
         let entries = self.redemption(txn, &decision, caller, action, read.now).await?;
-        for entry in &entries {
-            decision.fold(entry).map_err(|error| read.head().fault_ahead(error.into()))?;
-        }
+        fold_new(&mut decision, &entries, read)?;
         let is_granted = !entries.is_empty() && decision.status() == Status::Redeemed;
         let is_superseded = txn.registry::<PolicySet>()?.supersedes(&decision);
         let read = if entries.is_empty() {

@@ -54,8 +54,7 @@ impl Checkpoints {
         to: u64,
     ) -> Result<ConsistencyProof, GateError> {
         self.rates.count_request(caller)?;
-        let last = self.transactions.store.last_leaf().await.map_err(Error::from)?;
-        let size = last.map_or(0, |leaf| leaf.index.saturating_add(1));
+        let size = self.transactions.store.tree_size().await.map_err(Error::from)?;
         gate_ensure!(
             to <= size,
             ContractValidationFailed,

@@ -38,9 +38,8 @@ impl AuditTree {
         let mut scanned = self.scanned.lock().await;
         loop {
             let last = store.last_leaf().await?;
-            let (size, mut cursor) = last.map_or((0, Cursor(0)), |leaf| {
-                (leaf.index.saturating_add(1), Cursor(leaf.sequence))
-            });
+            let (size, mut cursor) =
+                last.map_or((0, Cursor(0)), |leaf| (leaf.tree_size(), Cursor(leaf.sequence)));
             if scanned.0 == size && scanned.1 <= end {
                 cursor = cursor.max(scanned.1);
             }
