@@ -15,7 +15,7 @@ use crate::{
     kernel::gate::{GateEvent, index},
     keys::random_token,
     log::{Record, StreamId},
-    service::paging::all_hits,
+    service::{audit, paging::all_hits},
     store::{Expiring, RESTORE_MARK, Store, StoreError},
     transaction::{Error, Transactions, unless_damaged},
 };
@@ -41,6 +41,8 @@ pub(crate) async fn record_restore(
 ) -> Result<Option<String>, Error> {
     let store = &*transactions.store;
     let Some(mark) = store.get(RESTORE_MARK, ANY_TIME).await? else { return Ok(None) };
+    // A decision that the index has lost would stay open.
+    audit::reindex(store, &transactions.modes, || ()).await?;
     // The lost history took these same records next, so they do not count as lost.
     let size = tree.catch_up().await?;
 

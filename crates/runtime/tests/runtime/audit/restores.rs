@@ -77,6 +77,8 @@ async fn store_restored_does_the_same_for_a_copy_without_a_mark() {
     site.shell().says("", "store restored --data-dir data", 1, "another macp server is using it");
 
     site.put_back("copy");
+    // It must not depend on the index.
+    assert!(site.database().execute("DELETE FROM labels", []).unwrap() > 0);
     site.shell().says(
         "",
         "store restored --data-dir data",

@@ -17,6 +17,29 @@ use super::{Site, all_are_extended, checkpoint, notes_under_load};
 use crate::support::{accept, macp, unanimous, until};
 
 #[tokio::test]
+async fn the_server_gives_a_store_of_the_first_release_its_tree() {
+    let mut site = Site { folder: tempfile::tempdir().unwrap(), running: None };
+    let released = Path::new(specimen::FOLDER).join("format-1");
+    fs::create_dir(site.path("data")).unwrap();
+    fs::copy(released.join("macp.db"), site.path("data/macp.db")).unwrap();
+    site.shell().run("", "verify data", 0);
+
+    // The specimen's keys were never in files.
+    site.restart(&[("MACP_ACCEPT_NEW_KEYS", "1")]).await;
+    let shell = site.shell();
+    shell.run("observer", "checkpoint note", 0);
+    shell.run("", "verify data --checkpoint note", 0);
+    let found = shell.json("observer", "decision list --tool payments.refund", 0);
+    let listed = fs::read_to_string(released.join("contents.jsonl")).unwrap();
+    assert_eq!(found.as_array().unwrap().len(), listed.matches(r#"{"decision":{"#).count());
+    for view in found.as_array().unwrap() {
+        let id = view["record"]["decisionId"].as_str().unwrap();
+        shell.run("observer", &format!("decision export {id} --proofs -o bundle.json"), 0);
+        shell.run("", "verify bundle.json --keys keys.json", 0);
+    }
+}
+
+#[tokio::test]
 async fn it_takes_every_gate_event_registry_record_and_ended_session_by_itself() {
     let site = Site::start(&[]).await;
     let remote = Remote::connect(&site.server().grpc_url()).await.unwrap();
