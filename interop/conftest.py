@@ -1,15 +1,27 @@
-"""Starts the server binary that MACP_BINARY names, on ports that the system picks."""
+"""Starts the server binary that MACP_BINARY names on free ports, and a browser."""
 
 import contextlib
 import os
 import re
+import shutil
 import subprocess
 import threading
 from dataclasses import dataclass
 
 import pytest
+from office import TOKENS, Office
+from playwright.sync_api import expect, sync_playwright
 
 PATIENCE_SECS = 30
+QUIET = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
+expect.set_options(timeout=20_000)
 
 
 @dataclass(frozen=True)
@@ -76,3 +88,46 @@ def start_server(tmp_path_factory):
 def server(start_server):
     """A server without credentials, where a token names its sender."""
     return start_server()
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    path = shutil.which("chromium") or pytest.fail("install chromium", pytrace=False)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=QUIET)
+
+
+@pytest.fixture
+def office(start_server):
+    return Office(start_server(MACP_AUTH_TOKENS_JSON=TOKENS).http_url)
+
+
+@pytest.fixture
+def new_page(chromium):
+    """Gives pages, each in a browser of its own. A script's error or a CSP violation fails."""
+    contexts, complaints = [], []
+
+    def new_page(**options):
+        contexts.append(chromium.new_context(**options))
+        page = contexts[-1].new_page()
+        page.on("pageerror", lambda error: complaints.append(str(error)))
+        page.on("console", lambda it: "Security Policy" in it.text and complaints.append(it.text))
+        return page
+
+    yield new_page
+    for context in contexts:
+        context.close()
+    assert complaints == []
+
+
+@pytest.fixture
+def sign_in(office, new_page):
+    def sign_in(token, path="", **options):
+        page = new_page(**options)
+        page.goto(f"{office.url}/console{path}")
+        page.get_by_label("Token").fill(token)
+        page.keyboard.press("Enter")
+        page.wait_for_url(f"{office.url}/console{path}")
+        return page
+
+    return sign_in

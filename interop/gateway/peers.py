@@ -40,24 +40,34 @@ def eventually(holds):
     return found
 
 
-@contextlib.contextmanager
-def web_server(words):
-    """Runs a server that listens on $PORT, and gives its URL."""
+def free_port():
     with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+        return free.getsockname()[1]
+
+
+@contextlib.contextmanager
+def listening(words, port, **options):
+    """Runs a program until the block ends, and first waits for its port."""
 
     def listens():
         assert process.poll() is None, f"{words} has ended"
         with socket.socket() as probe:
             return probe.connect_ex(("127.0.0.1", port)) == 0
 
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    with subprocess.Popen(words, env={**os.environ, "PORT": str(port)}, **quiet) as process:
+    with subprocess.Popen(words, **options) as process:
         try:
             eventually(listens)
-            yield f"http://127.0.0.1:{port}/mcp"
+            yield process
         finally:
             process.kill()
+
+
+@contextlib.contextmanager
+def web_server(words):
+    """Runs a server that listens on $PORT, and gives its URL."""
+    port, quiet = free_port(), {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with listening(words, port, env={**os.environ, "PORT": str(port)}, **quiet):
+        yield f"http://127.0.0.1:{port}/mcp"
 
 
 class Gateway:

@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
-use macp_conformance::{SCENARIOS, ServerProcess, corpus::json_files};
+use macp_conformance::{Postgres, SCENARIOS, ServerProcess, corpus::json_files};
 use serde_json::Value;
 
 use crate::{cargo, pytest};
@@ -43,8 +43,8 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
     ensure!(Command::new(RUNNER).arg("--help").output().is_ok(), INSTALL_RUNNER);
-    pytest::require("macp_sdk, mcp, mcp_server_git, agents")?;
-    let node_modules = install_mcp_peers()?;
+    pytest::require("macp_sdk, mcp, mcp_server_git, agents, kubernetes_validate, playwright")?;
+    let node_modules = install_node_peers()?;
     let tlog_verifier = build_tlog_verifier()?;
     let binary = cargo::build_macp()?;
 
@@ -82,7 +82,8 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
     }
 
     let mut tests = pytest::command(&binary);
-    tests.env("MACP_TLOG_VERIFIER", tlog_verifier);
+    let database = Postgres::start()?;
+    tests.env("MACP_TLOG_VERIFIER", tlog_verifier).env("MACP_POSTGRES_URL", database.url());
     cargo::run(
         tests.env("MACP_NODE_MODULES", node_modules).args(["interop", "--ignore=interop/browser"]),
     )
@@ -103,8 +104,8 @@ fn build_tlog_verifier() -> anyhow::Result<PathBuf> {
     Ok(verifier)
 }
 
-/// Installs MCP's official servers, TypeScript clients and conformance suite beside the build.
-fn install_mcp_peers() -> anyhow::Result<PathBuf> {
+/// Installs MCP's official servers, TypeScript clients and conformance suite, and an identity provider, beside the build.
+fn install_node_peers() -> anyhow::Result<PathBuf> {
     const LEAST_NODE: u32 = 24;
     let version =
         cargo::output(Command::new("node").args(["--print", "parseInt(process.versions.node)"]));

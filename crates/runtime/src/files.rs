@@ -13,6 +13,12 @@ pub(crate) fn create_private_folder(folder: &Path) -> io::Result<()> {
     builder.recursive(true).create(folder)
 }
 
+/// Whether files could be made in a folder, which need not exist yet. It leaves nothing behind.
+pub(crate) fn check_writable(folder: &Path) -> io::Result<()> {
+    let nearest = folder.ancestors().find(|above| above.exists()).unwrap_or(Path::new("."));
+    tempfile::tempfile_in(nearest).map(drop)
+}
+
 /// Writes a whole file or none of it. An error of kind `AlreadyExists` leaves the old file as it is.
 pub(crate) fn create_private(path: &Path, text: &str) -> io::Result<()> {
     draft(path, text)?.persist_noclobber(path)?;

@@ -36,6 +36,9 @@ const IDLE_WHEN_CROWDED: Duration = Duration::from_millis(500);
 /// What one HTTP/2 stream may hold unread, in each direction.
 const STREAM_BUFFER: u32 = 256 * 1024;
 
+/// Of a request's headers. A JWT that lists many groups can take a third of it.
+const MAX_HEAD_BYTES: u32 = 64 * 1024;
+
 /// Answers one request.
 pub(crate) trait Handler: Send + Sync + 'static {
     type Body: Body<Data = Bytes, Error: Into<axum::BoxError> + Send> + Send + Unpin + 'static;
@@ -163,12 +166,13 @@ impl<H: Handler> Listener<H> {
             Duration::from_secs(limits.idle_timeout_secs.get().into()),
         );
         let mut protocol = Builder::new(TokioExecutor::new());
-        protocol.http1().timer(TokioTimer::new()).max_buf_size(64 * 1024);
+        protocol.http1().timer(TokioTimer::new()).max_buf_size(MAX_HEAD_BYTES as usize);
         protocol
             .http2()
             .timer(TokioTimer::new())
             .keep_alive_interval(PING_INTERVAL)
             .auto_date_header(false)
+            .max_header_list_size(MAX_HEAD_BYTES)
             .max_concurrent_streams(streams)
             .max_send_buf_size(STREAM_BUFFER as usize)
             .initial_stream_window_size(STREAM_BUFFER)

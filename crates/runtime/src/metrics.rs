@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use macp_types::{gate::Verdict, wire::SessionState};
+use macp_types::{ErrorCode, gate::Verdict, wire::SessionState};
 use prometheus_client::{
     metrics::{
         counter::Counter,
@@ -15,8 +15,29 @@ use prometheus_client::{
 
 type Labels<const N: usize> = [(&'static str, &'static str); N];
 
-/// A tool server has its name from the operator.
+/// A tool server or a webhook has its name from the operator.
 type OwnedLabels<const N: usize> = [(&'static str, String); N];
+
+/// How an attempt to deliver a notification ended.
+#[derive(Clone, Copy)]
+pub(crate) enum Attempt {
+    Delivered,
+    /// It is tried again.
+    Failed,
+    /// It is not tried again.
+    Refused,
+}
+
+impl Attempt {
+    fn labels(self) -> Labels<1> {
+        let outcome = match self {
+            Self::Delivered => "delivered",
+            Self::Failed => "failed",
+            Self::Refused => "refused",
+        };
+        [("outcome", outcome)]
+    }
+}
 
 pub(crate) struct Metrics {
     registry: Registry,
@@ -28,6 +49,7 @@ pub(crate) struct Metrics {
     appends: Family<Labels<1>, Counter>,
     append_seconds: Histogram,
     webhooks: Family<Labels<1>, Counter>,
+    stopped_webhooks: Family<OwnedLabels<1>, Gauge>,
     tool_calls: Family<OwnedLabels<2>, Counter>,
     tool_call_seconds: Family<OwnedLabels<1>, Histogram, fn() -> Histogram>,
     pub(crate) connections: Gauge,
@@ -87,6 +109,11 @@ impl Metrics {
                 "Attempts to deliver a notification, by outcome",
                 Family::default()
             ),
+            stopped_webhooks: register!(
+                "webhook_stopped",
+                "1 if this webhook's receiver has answered 410 Gone",
+                Family::default()
+            ),
             tool_calls: register!(
                 "tool_calls",
                 "Calls through the MCP gateway, by server and result",
@@ -106,9 +133,32 @@ impl Metrics {
             streams: register!("streams", "Open subscriptions and watches", Gauge::default()),
             registry,
         };
-        // An alert on its increase would miss a series that first appears at 1.
-        drop(metrics.appends.get_or_create(&[("outcome", "failed")]));
+        metrics.start_at_zero();
         metrics
+    }
+
+    /// An alert on an increase would miss a series that first appears at 1.
+    fn start_at_zero(&self) {
+        use SessionState::*;
+        let start =
+            |family: &Family<Labels<1>, Counter>, label| drop(family.get_or_create(&[label]));
+        for attempt in [Attempt::Delivered, Attempt::Failed, Attempt::Refused] {
+            drop(self.webhooks.get_or_create(&attempt.labels()));
+        }
+        for outcome in ["synced", "conflict", "failed"] {
+            start(&self.appends, ("outcome", outcome));
+        }
+        for outcome in
+            ErrorCode::ALL.iter().map(|code| code.as_str()).chain(["accepted", "duplicate"])
+        {
+            start(&self.messages, ("outcome", outcome));
+        }
+        for state in [Open, Suspended, Resolved, Expired, Cancelled] {
+            start(&self.sessions, ("state", state.word()));
+        }
+        for verdict in Verdict::ALL {
+            start(&self.decisions, ("decision", verdict.as_str()));
+        }
     }
 
     pub(crate) fn request(
@@ -141,14 +191,21 @@ impl Metrics {
         self.append_seconds.observe(took.as_secs_f64());
     }
 
-    pub(crate) fn webhook(&self, outcome: &'static str) {
-        self.webhooks.get_or_create(&[("outcome", outcome)]).inc();
+    pub(crate) fn webhook(&self, attempt: Attempt) {
+        self.webhooks.get_or_create(&attempt.labels()).inc();
+    }
+
+    pub(crate) fn webhook_stopped(&self, name: &str) -> Gauge {
+        self.stopped_webhooks.get_or_create_owned(&[("webhook", name.to_owned())])
+    }
+
+    pub(crate) fn tool_calls(&self, server: &str, result: &str) -> Counter {
+        let labels = [("server", server.to_owned()), ("result", result.to_owned())];
+        self.tool_calls.get_or_create_owned(&labels)
     }
 
     pub(crate) fn tool_call(&self, server: &str, result: &str, took: Duration) {
-        self.tool_calls
-            .get_or_create(&[("server", server.to_owned()), ("result", result.to_owned())])
-            .inc();
+        self.tool_calls(server, result).inc();
         self.tool_call_seconds
             .get_or_create(&[("server", server.to_owned())])
             .observe(took.as_secs_f64());

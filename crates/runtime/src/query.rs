@@ -29,6 +29,8 @@ pub struct SessionQuery {
 #[non_exhaustive]
 pub struct DecisionQuery {
     pub status: Option<Status>,
+    /// Only those that are open under a version of their policy that is no longer active. Leave `status` unset with it.
+    pub superseded: bool,
     pub session: Option<String>,
     /// Only those that the caller could approve now, and has not.
     pub awaiting_me: bool,
@@ -47,7 +49,50 @@ pub struct DecisionQuery {
     pub page_token: String,
 }
 
+/// A status as lists show it. The API has no status `superseded`, but a mark beside an open one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum StatusFilter {
+    Is(Status),
+    Superseded,
+}
+
+impl StatusFilter {
+    pub(crate) fn as_str(self) -> &'static str {
+        match self {
+            Self::Is(status) => status.as_str(),
+            Self::Superseded => "superseded",
+        }
+    }
+
+    #[cfg(feature = "server")]
+    pub(crate) fn all() -> impl Iterator<Item = Self> {
+        Status::ALL.iter().copied().map(Self::Is).chain([Self::Superseded])
+    }
+}
+
+#[cfg(feature = "server")]
+impl std::str::FromStr for StatusFilter {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let known = || Self::all().map(Self::as_str).collect::<Vec<_>>().join(", ");
+        Self::all()
+            .find(|filter| filter.as_str() == text)
+            .ok_or_else(|| format!("must be one of {}", known()))
+    }
+}
+
 impl DecisionQuery {
+    #[cfg(feature = "server")]
+    pub(crate) fn of_status(filter: Option<StatusFilter>) -> Self {
+        let status = if let Some(StatusFilter::Is(status)) = filter { Some(status) } else { None };
+        Self { status, superseded: filter == Some(StatusFilter::Superseded), ..Self::default() }
+    }
+
+    pub(crate) fn status_filter(&self) -> Option<StatusFilter> {
+        self.superseded.then_some(StatusFilter::Superseded).or(self.status.map(StatusFilter::Is))
+    }
+
     /// The same, but only those that have this value.
     #[must_use]
     pub fn with(mut self, facet: Facet, value: impl Into<String>) -> Self {

@@ -27,18 +27,13 @@ pub(crate) struct Telemetry(Option<SdkTracerProvider>);
 impl Telemetry {
     /// Sets up logging for the whole process, and traces if an OTLP endpoint is set.
     pub(crate) fn install(format: LogFormat, level: tracing::Level) -> anyhow::Result<Self> {
-        // Below warnings, libraries log the headers and frames that they handle.
-        let targets =
-            Targets::new().with_default(level.min(tracing::Level::WARN)).with_target("macp", level);
-        let logs = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_target(false);
-        let logs = match format {
-            LogFormat::Text => logs.boxed(),
-            LogFormat::Json => logs.json().flatten_event(true).boxed(),
-        };
-        tracing_subscriber::registry().with(logs).with(targets).try_init()?;
-
+        log_to_stderr(format, level)?;
         let is_set = |name| env::var_os(name).is_some_and(|value| !value.is_empty());
-        if !is_set("OTEL_EXPORTER_OTLP_ENDPOINT") && !is_set("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT") {
+        let has_endpoint =
+            is_set("OTEL_EXPORTER_OTLP_ENDPOINT") || is_set("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT");
+        let is_disabled =
+            env::var("OTEL_SDK_DISABLED").is_ok_and(|value| value.eq_ignore_ascii_case("true"));
+        if !has_endpoint || is_disabled {
             return Ok(Self(None));
         }
         crate::web_client::install_crypto();
@@ -57,6 +52,18 @@ impl Telemetry {
         TRACER.get_or_init(|| provider.tracer("macp"));
         Ok(Self(Some(provider)))
     }
+}
+
+pub(crate) fn log_to_stderr(format: LogFormat, level: tracing::Level) -> anyhow::Result<()> {
+    // Below warnings, libraries log the headers and frames that they handle.
+    let targets =
+        Targets::new().with_default(level.min(tracing::Level::WARN)).with_target("macp", level);
+    let logs = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_target(false);
+    let logs = match format {
+        LogFormat::Text => logs.boxed(),
+        LogFormat::Json => logs.json().flatten_event(true).boxed(),
+    };
+    Ok(tracing_subscriber::registry().with(logs).with(targets).try_init()?)
 }
 
 impl Drop for Telemetry {

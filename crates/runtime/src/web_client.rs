@@ -41,3 +41,14 @@ pub(crate) fn is_loopback(url: &Url) -> bool {
         None => false,
     }
 }
+
+/// The fault of TLS that is behind an error, if one is.
+#[cfg(feature = "server")]
+pub(crate) fn tls_error<'a>(
+    error: &'a (dyn std::error::Error + 'static),
+) -> Option<&'a rustls::Error> {
+    // An I/O error's `source` passes over the error that it wraps.
+    let wrapped = error.downcast_ref::<std::io::Error>().and_then(std::io::Error::get_ref);
+    let inner = wrapped.map(|inner| inner as &dyn std::error::Error).or_else(|| error.source());
+    error.downcast_ref().or_else(|| tls_error(inner?))
+}

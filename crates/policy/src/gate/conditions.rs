@@ -169,9 +169,9 @@ impl Conditions {
 
 fn permit_when(id: PolicyId, condition: &str) -> Result<Policy, String> {
     // Alone first, or `true } unless { ...` would pass for an expression.
-    Expression::parse_with_depth_limit(condition, MAX_DEPTH).map_err(|error| explained(&error))?;
+    Expression::parse_with_depth_limit(condition, MAX_DEPTH).map_err(|error| unparsed(&error))?;
     let text = format!("permit (principal, action, resource) when {{\n{condition}\n}};");
-    Policy::parse_with_depth_limit(Some(id), text, MAX_DEPTH).map_err(|error| explained(&error))
+    Policy::parse_with_depth_limit(Some(id), text, MAX_DEPTH).map_err(|error| unparsed(&error))
 }
 
 /// A decimal with more than Cedar's four places fails later, when the context is made. It is never rounded.
@@ -199,6 +199,17 @@ fn expression(kind: Kind, value: &Value) -> Option<RestrictedExpression> {
 fn has_decimal(condition: &str) -> bool {
     let mut unquoted = condition.split('"').step_by(2).flat_map(|code| code.as_bytes().windows(3));
     unquoted.any(|letters| matches!(letters, [b'0'..=b'9', b'.', b'0'..=b'9']))
+}
+
+/// Cedar keeps the kinds of its syntax errors private, so its words have to tell.
+fn unparsed(error: &impl Diagnostic) -> String {
+    let cause = explained(error);
+    if !cause.contains("expression depth") {
+        return cause;
+    }
+    format!(
+        r#"{cause}; each `||` or `&&` in a row is a level, so write a long list as `["a", "b"].contains(x)`"#
+    )
 }
 
 fn explained(error: &impl Diagnostic) -> String {

@@ -82,6 +82,7 @@ fn what_yaml_allows_and_json_does_not_is_refused_by_name() {
         (String::new(), "is empty"),
         (deep_rule(format!("{}true{}", "(".repeat(4000), ")".repeat(4000))), "depth"),
         (deep_rule("true && ".repeat(1000) + "true"), "depth"),
+        (deep_rule("false || ".repeat(70) + "true"), "].contains(x)"),
     ] {
         let report = report(&text, Format::Yaml);
         assert!(report.contains(fault), "{report:.300}");

@@ -121,6 +121,14 @@ impl Call {
         Some(self.api.parsing.take(&self.sender(), parsed_bytes(json)).await)
     }
 
+    /// The same for a body that is compressed, and has this many bytes once it is inflated.
+    pub(crate) async fn admit_inflated(&self, bytes: usize) -> Option<Share> {
+        if bytes <= SMALL_BODY_BYTES {
+            return None;
+        }
+        Some(self.api.parsing.take(&self.sender(), bytes).await)
+    }
+
     /// Runs a request that mostly waits. It is counted like a stream, and ends like one with its credential.
     pub(crate) async fn waiting<T>(&self, wait: impl Future<Output = T>) -> Result<T, Refusal> {
         let _counted = (self.count_stream()?, self.begin_wait()?);

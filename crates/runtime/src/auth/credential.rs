@@ -53,7 +53,7 @@ impl Authenticator {
         oidc_issuer: Option<&str>,
     ) -> Option<Arc<Identity>> {
         match credential {
-            Credential::Token(hash) => self.tokens.as_ref()?.current().0.get(hash).cloned(),
+            Credential::Token(hash) => self.static_token(hash).ok(),
             Credential::Vouched { issuer, sender, grants } => {
                 let trusted = [self.jwt.as_ref().map(|jwt| jwt.issuer.as_str()), oidc_issuer];
                 Identity::new(sender, grants.clone())

@@ -6,6 +6,7 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
+use base64::{Engine as _, engine::general_purpose::URL_SAFE_NO_PAD_INDIFFERENT};
 use jsonwebtoken::{
     DecodingKey,
     jwk::{Jwk, PublicKeyUse},
@@ -16,13 +17,15 @@ use serde::Deserialize;
 use serde_json::Value;
 use url::Url;
 
-use crate::outbound;
+use crate::{outbound, text::Visible};
 
 /// How long past their time keys still serve, while they cannot be fetched.
 const GRACE: Duration = Duration::from_hours(1);
 
 /// The least time between two fetches, since any caller can name an unknown key.
 const FETCH_PAUSE: Duration = Duration::from_secs(1);
+
+const LEAST_RSA_BITS: usize = 2048;
 
 pub(super) struct Key {
     pub(super) id: Option<String>,
@@ -41,8 +44,14 @@ pub(super) struct Source {
     ttl: Duration,
     client: reqwest::Client,
     current: Mutex<Option<(Arc<[Key]>, Instant)>>,
-    /// Held during a fetch. It holds when the last one ended.
-    fetching: Arc<tokio::sync::Mutex<Option<Instant>>>,
+    /// Held during a fetch.
+    fetching: Arc<tokio::sync::Mutex<Option<LastFetch>>>,
+}
+
+#[derive(Clone, Copy)]
+struct LastFetch {
+    ended: Instant,
+    failed: bool,
 }
 
 impl Jwks {
@@ -57,7 +66,8 @@ impl Jwks {
         })))
     }
 
-    /// The keys, fetched first if they are old or lack `wanted`. Nothing if there are none to trust.
+    /// The keys, fetched first if they are old or lack `wanted`. Nothing if there are none to trust,
+    /// or if `wanted` may be a new one that cannot be fetched.
     pub(super) async fn keys(&self, wanted: Option<&str>) -> Option<Arc<[Key]>> {
         let source = match self {
             Self::Fixed(keys) => return Some(keys.clone()),
@@ -76,21 +86,35 @@ impl Jwks {
             (Err(_), Some(stale)) => return Some(stale),
             (Err(_), None) => source.fetching.clone().lock_owned().await,
         };
-        if turn.is_none_or(|ended| ended.elapsed() >= FETCH_PAUSE) {
+        let mut last = *turn;
+        if last.is_none_or(|last| last.ended.elapsed() >= FETCH_PAUSE) {
             let source = source.clone();
             // In a task, so that callers who hang up cannot get round the pause.
-            let _ = tokio::spawn(async move {
-                match source.fetch().await {
+            let fetch = tokio::spawn(async move {
+                let fetched = source.fetch().await;
+                *turn = Some(LastFetch { ended: Instant::now(), failed: fetched.is_err() });
+                match fetched {
                     Ok(keys) => *source.current.lock() = Some((keys, Instant::now())),
-                    Err(error) => {
-                        tracing::error!("MACP_AUTH_JWKS_URL cannot be fetched: {error:#}")
-                    }
+                    Err(error) => tracing::error!("{error:#}"),
                 }
-                *turn = Some(Instant::now());
-            })
-            .await;
+                *turn
+            });
+            last = fetch.await.ok().flatten();
         }
-        source.younger_than(source.ttl.saturating_add(GRACE))
+        let is_current = last.is_some_and(|last| !last.failed);
+        source
+            .younger_than(source.ttl.saturating_add(GRACE))
+            .filter(|keys| is_current || usable(keys))
+    }
+
+    /// How many keys there are now, or why they cannot be had.
+    pub(super) async fn probe(&self) -> anyhow::Result<usize> {
+        let count = match self {
+            Self::Fixed(keys) => keys.len(),
+            Self::Fetched(source) => source.fetch().await?.len(),
+        };
+        ensure!(count > 0, "the issuer lists no keys");
+        Ok(count)
     }
 }
 
@@ -104,15 +128,16 @@ impl Source {
     }
 
     async fn fetch(&self) -> anyhow::Result<Arc<[Key]>> {
-        parse(&outbound::text(self.client.get(self.url.clone())).await?)
+        let text = outbound::text(self.client.get(self.url.clone())).await;
+        text.and_then(|text| parse(&text)).context("MACP_AUTH_JWKS_URL cannot be fetched")
     }
 }
 
-/// Leaves out keys that are for encryption, or of a kind that is not known.
+/// Leaves out keys that are for encryption, too weak, or of a kind that is not known.
 pub(super) fn parse(text: &str) -> anyhow::Result<Arc<[Key]>> {
     let set: Value = json::parse_file(text).context("it is not JSON")?;
     let listed = set.get("keys").and_then(Value::as_array).context("it has no array `keys`")?;
-    let keys = listed.iter().filter_map(|json| {
+    let keys = listed.iter().filter(|json| !is_weak(json)).filter_map(|json| {
         let jwk = Jwk::deserialize(json)
             .ok()
             .filter(|jwk| jwk.common.public_key_use != Some(PublicKeyUse::Encryption))?;
@@ -122,4 +147,20 @@ pub(super) fn parse(text: &str) -> anyhow::Result<Arc<[Key]>> {
     let keys: Arc<[Key]> = keys.collect();
     ensure!(listed.is_empty() || !keys.is_empty(), "none of its keys can check a signature");
     Ok(keys)
+}
+
+/// Whether this is an RSA key that is smaller than RFC 7518 allows, which is then logged.
+pub(crate) fn is_weak(jwk: &Value) -> bool {
+    let text = |name| jwk.get(name).and_then(Value::as_str).unwrap_or_default();
+    let modulus = URL_SAFE_NO_PAD_INDIFFERENT.decode(text("n")).unwrap_or_default();
+    let mut digits = modulus.iter().skip_while(|byte| **byte == 0);
+    let bits = digits.next().map_or(0, |first| first.ilog2() as usize + 1) + 8 * digits.count();
+    let is_weak = text("kty") == "RSA" && bits < LEAST_RSA_BITS;
+    if is_weak {
+        let id = Visible(text("kid"));
+        tracing::warn!(
+            "the issuer's RSA key `{id}` has {bits} bits and is left out, since it needs {LEAST_RSA_BITS}"
+        );
+    }
+    is_weak
 }

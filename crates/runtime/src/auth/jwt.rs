@@ -7,10 +7,10 @@ use jsonwebtoken::{Algorithm, Validation, errors::ErrorKind};
 use macp_types::{Refusal, ensure, refuse};
 use parking_lot::Mutex;
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::{
-    Grants, Identity,
+    AuthSettings, Claims, Grants, Identity, Mapping,
     jwks::{Jwks, Key},
     tokens::{self, TokenHash},
 };
@@ -28,7 +28,9 @@ pub(super) struct Jwt {
     pub(super) issuer: String,
     audience: String,
     algorithms: Vec<Algorithm>,
-    jwks: Jwks,
+    requires_at_jwt: bool,
+    mapping: Mapping,
+    pub(super) jwks: Jwks,
     verified: Mutex<LruCache<Use, Verified>>,
 }
 
@@ -43,9 +45,9 @@ pub(super) struct Verified {
     keys: Arc<[Key]>,
 }
 
+/// The claims that mean the same whatever the issuer.
 #[derive(Deserialize)]
-struct Claims {
-    sub: String,
+struct Fixed {
     exp: f64,
     macp_scopes: Option<Grants>,
 }
@@ -53,11 +55,19 @@ struct Claims {
 impl Jwt {
     pub(super) fn new(
         issuer: String,
-        audience: String,
-        algorithms: Vec<Algorithm>,
+        settings: &AuthSettings,
         jwks: Jwks,
+        mapping: Mapping,
     ) -> Self {
-        Self { issuer, audience, algorithms, jwks, verified: Mutex::new(LruCache::new(REMEMBERED)) }
+        Self {
+            issuer,
+            audience: settings.auth_audience.clone(),
+            algorithms: settings.auth_jwt_algs.clone(),
+            requires_at_jwt: settings.auth_require_at_jwt,
+            mapping,
+            jwks,
+            verified: Mutex::new(LruCache::new(REMEMBERED)),
+        }
     }
 
     /// `resource` is a further audience, which holds for this use alone.
@@ -87,6 +97,12 @@ impl Jwt {
             Unauthenticated,
             "the JWT has critical headers, and none is understood"
         );
+        let kind = header.typ.as_deref().unwrap_or_default().to_ascii_lowercase();
+        ensure!(
+            !self.requires_at_jwt || matches!(&*kind, "at+jwt" | "application/at+jwt"),
+            Unauthenticated,
+            "the JWT's `typ` is not at+jwt, so it is not an access token"
+        );
         let keys = self.keys(header.kid.as_deref()).await?;
         let named = keys.iter().any(|key| key.id.is_some() && key.id == header.kid);
         let candidates = keys.iter().filter(|key| {
@@ -98,8 +114,8 @@ impl Jwt {
                     .is_none_or(|named_algorithm| *named_algorithm == algorithm)
         });
         let validation = self.validation(header.alg, resource.as_deref());
-        let mut outcomes =
-            candidates.map(|key| jsonwebtoken::decode::<Value>(token, &key.key, &validation));
+        let mut outcomes = candidates
+            .map(|key| jsonwebtoken::decode::<Map<String, Value>>(token, &key.key, &validation));
         let outcome = outcomes.find(|outcome| {
             !outcome.as_ref().is_err_and(|error| *error.kind() == ErrorKind::InvalidSignature)
         });
@@ -117,22 +133,27 @@ impl Jwt {
                 key
             ));
         }
-        let claims: Claims = serde_path_to_error::deserialize(claims).map_err(|error| {
-            refuse!(Unauthenticated, "the JWT's claim {} is malformed", error.path().to_string())
-        })?;
-        let identity = Identity::new(&claims.sub, claims.macp_scopes.unwrap_or_default())?;
-        let expires = claims.exp + f64::from(LEEWAY_SECS);
+        let Fixed { exp, macp_scopes } =
+            serde_path_to_error::deserialize(&claims).map_err(|error| {
+                refuse!(
+                    Unauthenticated,
+                    "the JWT's claim {} is malformed",
+                    error.path().to_string()
+                )
+            })?;
+        let (name, grants) =
+            self.mapping.apply(&Claims(claims), macp_scopes.unwrap_or_default())?;
+        let (identity, expires) = (Identity::new(&name, grants)?, exp + f64::from(LEEWAY_SECS));
         let verified =
-            Verified { identity, claimed_expiry: claims.exp, expires, key_id: header.kid, keys };
+            Verified { identity, claimed_expiry: exp, expires, key_id: header.kid, keys };
         self.verified.lock().insert(remembered_as, verified.clone());
         Ok(verified)
     }
 
+    /// Without them nothing is known about a token, so its holder must not be told that it is bad.
     async fn keys(&self, wanted: Option<&str>) -> Result<Arc<[Key]>, Refusal> {
         let keys = self.jwks.keys(wanted).await;
-        keys.ok_or_else(|| {
-            refuse!(Unauthenticated, "the issuer's keys cannot be fetched; try again")
-        })
+        keys.ok_or_else(|| refuse!(InternalError, "the issuer's keys cannot be fetched; try again"))
     }
 
     fn validation(&self, algorithm: Algorithm, resource: Option<&str>) -> Validation {

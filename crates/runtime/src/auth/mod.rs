@@ -1,35 +1,44 @@
 //! Who is calling, and what their credential allows.
 
+mod claims;
 mod credential;
 mod identity;
 mod jwks;
 mod jwt;
+mod mapping;
 mod presented;
 pub(crate) mod tokens;
 
 use std::{sync::Arc, time::Duration};
 
-use anyhow::{Context, bail};
-use macp_types::{Refusal, refuse};
+use anyhow::{Context, bail, ensure};
+use macp_types::{Quoted, Refusal};
 
+pub(crate) use claims::Claims;
 pub(crate) use credential::Credential;
 pub use identity::{Grants, Identity};
+pub(crate) use jwks::is_weak;
+pub(crate) use mapping::Mapping;
 pub(crate) use presented::Presented;
 
 pub use crate::config::AuthSettings;
-use crate::{outbound, reload::Reloading};
+use crate::{config::Config, files, outbound, reload::Reloading};
 use jwks::Jwks;
 use jwt::Jwt;
-use tokens::Tokens;
+use tokens::{TokenHash, Tokens};
 
 /// Turns credentials into identities. With no source of them, any token names its sender.
 pub(crate) struct Authenticator {
     tokens: Option<Reloading<Tokens>>,
     jwt: Option<Jwt>,
+    /// For those who sign in to the console through its identity provider.
+    pub(crate) sign_in_mapping: Mapping,
 }
 
 impl Authenticator {
-    pub(crate) fn new(settings: &AuthSettings, insecure: bool) -> anyhow::Result<Self> {
+    pub(crate) fn new(config: &Config) -> anyhow::Result<Self> {
+        let (settings, insecure) = (&config.auth, config.is_insecure());
+        let [jwt_mapping, sign_in_mapping] = mappings(config).context("MACP_AUTH_CLAIMS_FILE")?;
         let tokens = match (&settings.auth_tokens_json, &settings.auth_tokens_file) {
             (Some(text), _) => {
                 Some(Reloading::fixed(Tokens::parse(text).context("MACP_AUTH_TOKENS_JSON")?))
@@ -52,18 +61,18 @@ impl Authenticator {
             (None, None) => None,
         };
         let jwt = match (settings.auth_issuer.clone(), jwks) {
-            (Some(issuer), Some(jwks)) => Some(Jwt::new(
-                issuer,
-                settings.auth_audience.clone(),
-                settings.auth_jwt_algs.clone(),
-                jwks,
-            )),
+            (Some(issuer), Some(jwks)) => Some(Jwt::new(issuer, settings, jwks, jwt_mapping)),
             (None, None) => None,
             _ => bail!(
                 "JWTs need MACP_AUTH_ISSUER, and MACP_AUTH_JWKS_URL or MACP_AUTH_JWKS_JSON; only one is set"
             ),
         };
-        Ok(Self { tokens, jwt })
+        Ok(Self { tokens, jwt, sign_in_mapping })
+    }
+
+    /// Fetches the keys that JWTs are checked against, and counts them. Nothing if JWTs are not accepted.
+    pub(crate) async fn probe_issuer(&self) -> Option<anyhow::Result<usize>> {
+        Some(self.jwt.as_ref()?.jwks.probe().await)
     }
 
     pub(crate) fn is_dev(&self) -> bool {
@@ -74,10 +83,31 @@ impl Authenticator {
         if self.is_dev() {
             return identity::check_name("the token", token).map(|()| Identity::dev(token));
         }
-        let known = self
-            .tokens
-            .as_ref()
-            .and_then(|tokens| tokens.current().0.get(&tokens::hash(token)).cloned());
-        known.ok_or_else(|| refuse!(Unauthenticated, "the token is not known"))
+        self.static_token(&tokens::hash(token))
     }
+
+    fn static_token(&self, hash: &TokenHash) -> Result<Arc<Identity>, Refusal> {
+        self.tokens.as_ref().map(Reloading::current).unwrap_or_default().identify(hash)
+    }
+}
+
+/// For JWTs, and for sign-ins.
+fn mappings(config: &Config) -> anyhow::Result<[Mapping; 2]> {
+    let text = config.auth.auth_claims_file.as_deref().map(files::read_text).transpose()?;
+    let by_issuer = text.as_deref().map(mapping::parse).transpose()?.unwrap_or_default();
+    let issuers = [&config.auth.auth_issuer, &config.console.oidc_issuer].map(Option::as_ref);
+    // After a slip in its name, what an entry requires would not be checked.
+    if let Some(stray) = by_issuer.keys().find(|issuer| !issuers.contains(&Some(issuer))) {
+        bail!(
+            "{} is neither MACP_AUTH_ISSUER nor MACP_OIDC_ISSUER, letter for letter",
+            Quoted(stray)
+        );
+    }
+    let [for_jwts, for_sign_ins] = issuers.map(|issuer| by_issuer.get(issuer?).cloned());
+    ensure!(
+        for_sign_ins.is_none() || !config.console.maps_claims(),
+        "it has an entry for MACP_OIDC_ISSUER, so move the MACP_OIDC_* settings about claims, tenants and observers into that entry"
+    );
+    let from_settings = || Mapping::of_settings(&config.console);
+    Ok([for_jwts.unwrap_or_default(), for_sign_ins.unwrap_or_else(from_settings)])
 }

@@ -41,7 +41,11 @@ impl Presented {
 
     fn token(&self) -> Option<&str> {
         let text = str::from_utf8(self.header.as_bytes()).ok()?;
-        if self.is_bearer { text.strip_prefix("Bearer ") } else { Some(text) }
+        if !self.is_bearer {
+            return Some(text);
+        }
+        let (scheme, token) = text.split_once(' ')?;
+        scheme.eq_ignore_ascii_case("bearer").then_some(token)
     }
 }
 

@@ -1,20 +1,25 @@
 //! How a command ends: its exit code, and what to say about an error.
 
-use std::io;
+use std::{error::Error, io};
 
+use http::StatusCode;
 use macp_policy::gate::Standing;
 use macp_types::{
     Refusal,
     gate::{GateCode, GateError},
 };
 
-use crate::{client::ClientError, text::Visible};
+use crate::{
+    client::{ClientError, Foreign},
+    text::Visible,
+    web_client::tls_error,
+};
 
 pub(super) const HELP: &str = "\
 Exit codes:
   0  done, or the action is permitted    4  no server answered, or it is busy
   1  a file or a check failed            5  the decision is still pending
-  2  wrong usage                         6  the action is not permitted
+  2  wrong usage, URL or certificate     6  the action is not permitted
   3  the server refused";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -73,6 +78,12 @@ pub(super) fn report(error: &anyhow::Error) -> Exit {
                 code => code,
             })
         }
+        (Some(ClientError::Transport(cause)), _) | (_, Some(ClientError::Transport(cause)))
+            if let Some(hint) = misdirection(cause) =>
+        {
+            eprintln!("hint: {hint}");
+            return Exit::Usage;
+        }
         (None, None) if error.is::<Usage>() => return Exit::Usage,
         (None, None) => return Exit::Failed,
         _ => None,
@@ -85,10 +96,28 @@ pub(super) fn report(error: &anyhow::Error) -> Exit {
     }
 }
 
+/// What to correct, if a request went where trying again cannot help.
+pub(super) fn misdirection(cause: &anyhow::Error) -> Option<&'static str> {
+    const URL: &str = "--server or MACP_URL must name the server's HTTP listener, with its scheme and any path that a proxy adds";
+    // A proxy gives these while the server behind it is away or busy.
+    let may_pass =
+        |status: StatusCode| status.is_server_error() || matches!(status.as_u16(), 408 | 429);
+    let is_not_http =
+        |inner: &(dyn Error + 'static)| inner.downcast_ref().is_some_and(hyper::Error::is_parse);
+    match (tls_error(cause.as_ref()), cause.downcast_ref()) {
+        (Some(rustls::Error::InvalidCertificate(_)), _) => Some(
+            "a private authority needs --ca-cert; the server's certificate must be for this host, and not be an authority's",
+        ),
+        (Some(_), _) => Some(URL),
+        (None, Some(Foreign(status))) => (!may_pass(*status)).then_some(URL),
+        (None, None) => cause.chain().any(is_not_http).then_some(URL),
+    }
+}
+
 fn advice(code: Option<GateCode>) -> &'static str {
     use GateCode::*;
     let Some(code) = code else {
-        return "check that the server runs, and that --server or MACP_URL names its HTTP listener; a private authority needs --ca-cert, and the server's own certificate must not be an authority's";
+        return "check that the server runs, and that --server or MACP_URL names its HTTP listener";
     };
     match code {
         Unauthenticated => "check MACP_TOKEN; an operator makes a token with `macp token add`",

@@ -4,8 +4,10 @@ mod check;
 mod checkpoint;
 mod decision;
 mod demo;
+mod doctor;
 mod exit;
 mod halt;
+mod keys;
 mod mcp;
 mod output;
 mod policy;
@@ -44,6 +46,8 @@ enum Command {
     Demo(demo::Args),
     /// Run the server
     Serve(Box<Config>),
+    /// Check the server's settings and what they name, without serving or changing anything
+    Doctor(Box<doctor::Args>),
     /// Put the gate between a desktop host and an MCP tool server, over stdio
     Mcp(mcp::Args),
     /// Find, read, follow and cancel a server's sessions
@@ -56,6 +60,9 @@ enum Command {
     Halt(halt::Args),
     /// Edit a server's token file
     Token(token::Args),
+    /// Make a server's keys before its first start, such as for a cluster's Secret
+    #[command(subcommand)]
+    Keys(keys::Command),
     /// Work with decision records
     #[command(subcommand)]
     Contract(check::ContractCommand),
@@ -86,6 +93,8 @@ impl Command {
         match self {
             Self::Demo(args) => Box::pin(demo::run(args, modes)).await,
             Self::Serve(config) => serve::run(&config, modes).await,
+            Self::Doctor(args) => Box::pin(doctor::run(&args, &modes)).await,
+            Self::Keys(command) => keys::run(command),
             Self::Mcp(args) => mcp::run(args).await,
             Self::Session(args) => session::run(args, modes).await,
             Self::Decision(args) => decision::run(args).await,

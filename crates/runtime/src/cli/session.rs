@@ -298,6 +298,6 @@ fn is_passing(error: &anyhow::Error) -> bool {
         ClientError::Refused(refusal) => {
             matches!(refusal.code, ErrorCode::StreamLagged | ErrorCode::InternalError)
         }
-        ClientError::Transport(_) => true,
+        ClientError::Transport(cause) => super::exit::misdirection(cause).is_none(),
     })
 }

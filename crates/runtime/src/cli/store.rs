@@ -2,15 +2,16 @@
 
 use std::{io, path::PathBuf, sync::Arc};
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, ensure};
 use clap::Subcommand;
 use macp_modes::Modes;
 
 use super::{Exit, output, progress_bar, progress_counter, verify};
 use crate::{
+    config::DatabaseTls,
     engine,
     service::audit,
-    store::{PostgresStore, SqliteStore, Store},
+    store::{DatabaseUrl, PostgresStore, SqliteStore, Store},
 };
 
 const POOL_SIZE: usize = 4;
@@ -32,6 +33,9 @@ pub(super) struct Location {
     /// The PostgreSQL store. It wins over --data-dir
     #[arg(long, env = "MACP_DATABASE_URL", value_name = "URL")]
     pub(super) database_url: Option<String>,
+
+    #[command(flatten)]
+    pub(super) tls: DatabaseTls,
 }
 
 #[derive(clap::Args)]
@@ -54,6 +58,9 @@ pub(super) enum Command {
         /// The database
         #[arg(long, env = "MACP_DATABASE_URL", value_name = "URL")]
         database_url: String,
+
+        #[command(flatten)]
+        tls: DatabaseTls,
     },
     /// Rebuild every index from the log. A SQLite store's server must be stopped
     Reindex(Location),
@@ -78,7 +85,7 @@ pub(super) fn back_up(Backup { to, from: DataDir { data_dir } }: &Backup) -> any
 
 pub(super) async fn run(command: Command, modes: &Modes) -> anyhow::Result<Exit> {
     match command {
-        Command::Copy { from, database_url } => copy(from, database_url, modes).await,
+        Command::Copy { from, database_url, tls } => copy(from, tls.at(&database_url), modes).await,
         Command::Reindex(location) => reindex(&location, modes).await,
         Command::Restored(location) => restored(&location, modes).await,
     }
@@ -95,7 +102,7 @@ impl Location {
                     .with_context(|| format!("cannot use the data folder {}", folder.display()))?,
             ));
         };
-        let store = PostgresStore::open_existing(url).await;
+        let store = PostgresStore::open_existing(self.tls.at(url)).await;
         Ok(Arc::new(store.context(UNUSABLE_DATABASE)?))
     }
 }
@@ -110,13 +117,14 @@ async fn restored(location: &Location, modes: &Modes) -> anyhow::Result<Exit> {
     let mut store = location.open().await?;
     if let Some(url) = &location.database_url {
         // A restore is recorded in the audit tree, which an older format lacks.
-        store = Arc::new(PostgresStore::open(url, POOL_SIZE).await.context(UNUSABLE_DATABASE)?);
+        store = Arc::new(
+            PostgresStore::open(location.tls.at(url), POOL_SIZE)
+                .await
+                .context(UNUSABLE_DATABASE)?,
+        );
     }
     let warning = engine::record_restore(store, modes.clone()).await;
-    output::line(format!(
-        "Recorded that {}",
-        warning.map_err(|refusal| anyhow!(refusal.message))?
-    ))?;
+    output::line(format!("Recorded that {}", warning?))?;
     Ok(Exit::Done)
 }
 
@@ -135,11 +143,11 @@ async fn reindex(location: &Location, modes: &Modes) -> anyhow::Result<Exit> {
     Ok(Exit::of(found.faults.is_empty()))
 }
 
-async fn copy(from: DataDir, database_url: String, modes: &Modes) -> anyhow::Result<Exit> {
-    let records = PostgresStore::copy_from(&from.data_dir, &database_url, copying()).await?;
+async fn copy(from: DataDir, url: DatabaseUrl, modes: &Modes) -> anyhow::Result<Exit> {
+    let records = PostgresStore::copy_from(&from.data_dir, url.clone(), copying()).await?;
     let found = verify::store::check(
         &mut io::stdout(),
-        &PostgresStore::open_existing(&database_url).await?,
+        &PostgresStore::open_existing(url).await?,
         modes,
         None,
     )

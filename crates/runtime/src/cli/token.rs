@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Context, bail, ensure};
 use clap::Subcommand;
-use macp_types::{Quoted, json};
+use macp_types::{Quoted, Timestamp, gate::Utc, json};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -18,6 +18,7 @@ use crate::{
         Grants,
         tokens::{self, Tokens},
     },
+    clock::{Clock, SystemClock},
     files, keys, wording,
 };
 
@@ -67,6 +68,9 @@ struct New {
     /// The person behind this agent, who then cannot approve its requests
     #[arg(long, value_name = "PERSON")]
     acts_for: Option<String>,
+    /// When it stops working: a date, a time, or a span from now such as 90d, 12h or 30m
+    #[arg(long, value_name = "WHEN", value_parser = expiry)]
+    expires: Option<Timestamp>,
     /// Allow only this mode. Repeat it for more
     #[arg(long, value_name = "MODE", value_delimiter = ',', value_parser = wording::full_mode)]
     mode: Vec<String>,
@@ -101,6 +105,8 @@ struct New {
 struct Listed {
     id: String,
     sender: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    expires_at: Option<Utc>,
     #[serde(flatten)]
     grants: Grants,
 }
@@ -140,7 +146,7 @@ pub(super) fn run(Args { command, file, json }: Args) -> anyhow::Result<Exit> {
                 .iter()
                 .map(listed)
                 .collect::<anyhow::Result<Vec<_>>>()?;
-            let heading = ["ID", "SENDER", "ACTS FOR", "ROLES", "TENANTS", "MAY ALSO"];
+            let heading = ["ID", "SENDER", "ACTS FOR", "ROLES", "TENANTS", "MAY ALSO", "EXPIRES"];
             if json {
                 output::json(&all)?
             } else {
@@ -187,6 +193,7 @@ impl New {
         let mut entry = json!({
             "sender": self.sender,
             "token_sha256": hex::encode(tokens::hash(token)),
+            "expires_at": self.expires.map(Utc),
             "acts_for": self.acts_for,
             "roles": some(self.role),
             "tenants": some(self.tenant),
@@ -210,7 +217,7 @@ impl New {
 }
 
 impl Listed {
-    fn row(self) -> [String; 6] {
+    fn row(self) -> [String; 7] {
         let grants = self.grants;
         let powers = [
             (
@@ -231,16 +238,30 @@ impl Listed {
             grants.roles.join(", "),
             grants.tenants.join(", "),
             powers.join(", "),
+            self.expires_at.map(|Utc(time)| time.to_string()).unwrap_or_default(),
         ]
     }
 }
 
+fn expiry(text: &str) -> Result<Timestamp, &'static str> {
+    const UNITS: [(char, i64); 4] = [('s', 1), ('m', 60), ('h', 3600), ('d', 86_400)];
+    let now = SystemClock.now();
+    let span = UNITS.iter().find_map(|(unit, seconds)| {
+        Some(i64::from(text.strip_suffix(*unit)?.parse::<u32>().ok()?) * seconds * 1000)
+    });
+    let time = span.map(|millis| now.plus(millis)).or_else(|| text.parse().ok());
+    let time =
+        time.ok_or("give a date such as 2027-06-30, an RFC 3339 time, or a span such as 90d")?;
+    if time > now { Ok(time) } else { Err("that time has passed") }
+}
+
 fn listed(entry: &Value) -> anyhow::Result<Listed> {
-    let (hash, identity) =
+    let (hash, tokens::Entry { identity, expires_at }) =
         tokens::read_entry(entry.as_object().context("an entry is not an object")?)?;
     Ok(Listed {
         id: format!("{:.ID_DIGITS$}", hex::encode(hash)),
         sender: identity.sender().to_string(),
+        expires_at: expires_at.map(Utc),
         grants: identity.grants.clone(),
     })
 }

@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use anyhow::anyhow;
+use anyhow::{Context, anyhow};
 use eventsource_stream::Eventsource;
 use futures_util::StreamExt;
 use http::header::CONTENT_TYPE;
@@ -10,7 +10,7 @@ use macp_types::{
     wire::{StreamSessionResponse, stream_session_response::Response},
 };
 
-use super::{ClientError, Replies, Rpc, transport};
+use super::{ClientError, Foreign, Replies, Rpc, transport};
 use crate::web_client;
 
 #[derive(Clone)]
@@ -38,8 +38,9 @@ impl Http {
         token: Option<&str>,
         request: &R,
     ) -> Result<R::Reply, ClientError> {
-        let body = self.post(token, request).await?.text().await.map_err(transport)?;
-        Codec::new(&*self.modes).parse(&body).map_err(transport)
+        let response = self.post(token, request).await?;
+        let (status, body) = (response.status(), response.text().await.map_err(transport)?);
+        Codec::new(&*self.modes).parse(&body).context(Foreign(status)).map_err(transport)
     }
 
     pub(super) async fn watch<R: Rpc>(
@@ -79,7 +80,7 @@ impl Http {
             return Ok(response);
         }
         let body = response.text().await.map_err(transport)?;
-        Err(refusal(&body).unwrap_or_else(|| transport(anyhow!("the server answered {status}"))))
+        Err(refusal(&body).unwrap_or_else(|| transport(Foreign(status))))
     }
 }
 

@@ -102,3 +102,8 @@ impl Client {
 fn transport<Answer>(error: impl Into<anyhow::Error>) -> ClientError<Answer> {
     ClientError::Transport(error.into())
 }
+
+/// An answer that no `macp` server gives.
+#[derive(Debug, thiserror::Error)]
+#[error("the server answered {0}")]
+pub(crate) struct Foreign(pub(crate) ::http::StatusCode);

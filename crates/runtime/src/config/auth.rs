@@ -3,6 +3,8 @@ use std::path::PathBuf;
 use jsonwebtoken::Algorithm;
 use url::Url;
 
+use super::Switch;
+
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Identity")]
 #[non_exhaustive]
@@ -43,6 +45,14 @@ pub struct AuthSettings {
     /// The algorithms that a JWT may be signed with
     #[arg(long, env = "MACP_AUTH_JWT_ALGS", value_name = "LIST", default_value = "RS256,ES256", value_delimiter = ',', value_parser = algorithm)]
     pub auth_jwt_algs: Vec<Algorithm>,
+
+    /// Accept only JWTs whose `typ` is `at+jwt`, so that an ID token cannot pass for an access token
+    #[arg(long, env = "MACP_AUTH_REQUIRE_AT_JWT", switch = ())]
+    pub auth_require_at_jwt: bool,
+
+    /// A JSON file that gives names, roles and tenants by an issuer's claims, for JWTs and sign-ins alike. It is read at start-up
+    #[arg(long, env = "MACP_AUTH_CLAIMS_FILE", value_name = "FILE")]
+    pub auth_claims_file: Option<PathBuf>,
 }
 
 fn algorithm(name: &str) -> Result<Algorithm, &'static str> {

@@ -4,6 +4,10 @@ use std::num::NonZeroU32;
 
 use super::Switch;
 
+const NAME_CLAIM: &str = "sub";
+const ROLES_CLAIM: &str = "roles";
+const TENANTS_CLAIM: &str = "tenants";
+
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Console")]
 #[non_exhaustive]
@@ -33,16 +37,16 @@ pub struct ConsoleSettings {
     #[arg(long, env = "MACP_OIDC_SCOPES", value_name = "LIST", value_delimiter = ',')]
     pub oidc_scopes: Vec<String>,
 
-    /// The ID token's claim that names the person, as `acts_for` does. A claim is a name or a JSON Pointer
-    #[arg(long, env = "MACP_OIDC_NAME_CLAIM", value_name = "CLAIM", default_value = "sub")]
+    /// The claim that names the person, as `acts_for` does. A claim is a name or a JSON Pointer
+    #[arg(long, env = "MACP_OIDC_NAME_CLAIM", value_name = "CLAIM", default_value = NAME_CLAIM)]
     pub oidc_name_claim: String,
 
     /// The claim that lists the person's roles
-    #[arg(long, env = "MACP_OIDC_ROLES_CLAIM", value_name = "CLAIM", default_value = "roles")]
+    #[arg(long, env = "MACP_OIDC_ROLES_CLAIM", value_name = "CLAIM", default_value = ROLES_CLAIM)]
     pub oidc_roles_claim: String,
 
     /// The claim that lists the person's tenants
-    #[arg(long, env = "MACP_OIDC_TENANTS_CLAIM", value_name = "CLAIM", default_value = "tenants")]
+    #[arg(long, env = "MACP_OIDC_TENANTS_CLAIM", value_name = "CLAIM", default_value = TENANTS_CLAIM)]
     pub oidc_tenants_claim: String,
 
     /// Tenants of everyone who signs in there
@@ -56,4 +60,15 @@ pub struct ConsoleSettings {
     /// Those observers read only the sessions begun by credentials of their tenants
     #[arg(long, env = "MACP_OIDC_CONFINE_TO_TENANTS", switch = ())]
     pub oidc_confine_to_tenants: bool,
+}
+
+impl ConsoleSettings {
+    /// Whether any of the settings that say what claims mean is not at its default.
+    pub(crate) fn maps_claims(&self) -> bool {
+        let claims = [&self.oidc_name_claim, &self.oidc_roles_claim, &self.oidc_tenants_claim];
+        claims != [NAME_CLAIM, ROLES_CLAIM, TENANTS_CLAIM]
+            || !self.oidc_tenants.is_empty()
+            || self.oidc_observer_role.is_some()
+            || self.oidc_confine_to_tenants
+    }
 }

@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use super::Switch;
 
-#[derive(Clone, clap::Args)]
+#[derive(Clone, Default, clap::Args)]
 #[command(next_help_heading = "Keys and receipts")]
 #[non_exhaustive]
 pub struct KeySettings {

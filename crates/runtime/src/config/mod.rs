@@ -22,7 +22,8 @@ pub(crate) use http::origin;
 pub use http::{BaseUrl, HttpSettings};
 pub use keys::KeySettings;
 pub use sections::{
-    LimitSettings, ListenSettings, LogFormat, McpSettings, StorageSettings, WebhookSettings,
+    DatabaseTls, LimitSettings, ListenSettings, LogFormat, McpSettings, StorageSettings,
+    WebhookSettings,
 };
 
 #[derive(Clone, Parser)]
@@ -70,6 +71,15 @@ impl Config {
         self.http.http_bind_addr.or(self.listen.dev.then_some((Ipv4Addr::LOCALHOST, 8080).into()))
     }
 
+    /// Where gRPC, HTTP and metrics listen, each with its setting.
+    pub(crate) fn addresses(&self) -> [(&'static str, Option<SocketAddr>); 3] {
+        [
+            ("MACP_BIND_ADDR", Some(self.listen.bind_addr)),
+            ("MACP_HTTP_BIND_ADDR", self.http_bind_addr()),
+            ("MACP_METRICS_ADDR", self.listen.metrics_addr),
+        ]
+    }
+
     pub(crate) fn max_body_bytes(&self) -> usize {
         self.http.http_max_body_bytes.unwrap_or(self.least_body_bytes())
     }
@@ -97,13 +107,8 @@ impl Config {
 
     /// Refuses settings that do not go together.
     pub(crate) fn check(&self) -> anyhow::Result<()> {
-        let ListenSettings { dev, bind_addr, metrics_addr, tls_cert_path, tls_key_path, .. } =
-            &self.listen;
-        for (setting, address) in [
-            ("MACP_BIND_ADDR", Some(*bind_addr)),
-            ("MACP_HTTP_BIND_ADDR", self.http_bind_addr()),
-            ("MACP_METRICS_ADDR", *metrics_addr),
-        ] {
+        let ListenSettings { dev, tls_cert_path, tls_key_path, .. } = &self.listen;
+        for (setting, address) in self.addresses() {
             ensure!(
                 !dev || address.is_none_or(|bound| bound.ip().is_loopback()),
                 "--dev listens on loopback only, and {setting} is not"

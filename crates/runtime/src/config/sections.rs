@@ -71,6 +71,9 @@ pub struct StorageSettings {
     #[arg(long, env = "MACP_DATABASE_URL", value_name = "URL")]
     pub database_url: Option<String>,
 
+    #[command(flatten)]
+    pub database_tls: DatabaseTls,
+
     /// This node's connections for reading. It opens two more, for writing and for listening
     #[arg(long, env = "MACP_DATABASE_POOL_SIZE", value_name = "N", default_value = "8")]
     pub database_pool_size: NonZeroUsize,
@@ -99,6 +102,14 @@ pub struct StorageSettings {
     /// Check those policies and exit
     #[arg(long, env = "MACP_POLICIES_DRY_RUN", switch = ())]
     pub policies_dry_run: bool,
+}
+
+#[derive(Clone, Copy, Args)]
+#[non_exhaustive]
+pub struct DatabaseTls {
+    /// Let `sslmode=require` mean what it does in libpq: encrypt, but do not check who answers
+    #[arg(long, env = "MACP_DATABASE_TLS_UNVERIFIED", switch = ())]
+    pub database_tls_unverified: bool,
 }
 
 #[derive(Clone, Args)]

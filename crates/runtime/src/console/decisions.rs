@@ -5,7 +5,7 @@ use async_stream::try_stream;
 use futures_util::StreamExt;
 use macp_types::{
     Timestamp,
-    gate::{Facet, GateError, Status},
+    gate::{Facet, GateError},
     refuse,
 };
 
@@ -14,7 +14,11 @@ use super::{
     queues::Row,
     visit::{Answer, Visitor},
 };
-use crate::{query::DecisionQuery, service::gate::Download, wording};
+use crate::{
+    query::{DecisionQuery, StatusFilter},
+    service::gate::Download,
+    wording,
+};
 
 #[derive(Template)]
 #[template(path = "decisions.html")]
@@ -22,7 +26,7 @@ struct Page<'a> {
     frame: Frame,
     visitor: &'a Visitor,
     rows: Vec<Row>,
-    status: Option<Status>,
+    status: Option<StatusFilter>,
     /// As a browser's field for a time takes them.
     from: String,
     to: String,
@@ -34,11 +38,10 @@ struct Page<'a> {
 fn search(visitor: &Visitor) -> Result<DecisionQuery, GateError> {
     let facets = Facet::ALL.iter().map(|facet| (*facet, visitor.field(facet.as_str()).to_owned()));
     Ok(DecisionQuery {
-        status: visitor.parsed("status")?,
         from: visitor.time("from")?,
         to: visitor.time("to")?,
         facets: facets.filter(|(_, value)| !value.is_empty()).collect(),
-        ..DecisionQuery::default()
+        ..DecisionQuery::of_status(visitor.parsed("status")?)
     })
 }
 
@@ -53,7 +56,7 @@ pub(super) async fn page(visitor: Visitor) -> Answer {
         frame: Frame::of(&visitor, "Decisions"),
         visitor: &visitor,
         rows: found.decisions.into_iter().map(|view| Row::new(view, now)).collect(),
-        status: query.status,
+        status: query.status_filter(),
         from: in_field(query.from),
         to: in_field(query.to),
         is_searched: query.from.or(query.to).is_some() || !query.facets.is_empty(),

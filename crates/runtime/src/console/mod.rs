@@ -26,7 +26,7 @@ use http::{
     HeaderValue,
     header::{CACHE_CONTROL, CONTENT_TYPE},
 };
-use oidc::Provider;
+pub(crate) use oidc::Provider;
 use page::AsText;
 use visit::{private, public};
 

@@ -5,27 +5,33 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, ensure};
-use macp_types::Quoted;
+use anyhow::{Context, anyhow, ensure};
+use macp_types::{Quoted, json};
 use openidconnect::{
-    AuthorizationCode, ClientId, ClientSecret, CsrfToken, EndpointMaybeSet, EndpointNotSet,
-    EndpointSet, HttpRequest, HttpResponse, IssuerUrl, Nonce, PkceCodeChallenge, PkceCodeVerifier,
-    RedirectUrl, Scope, TokenResponse,
-    core::{CoreAuthenticationFlow, CoreClient, CoreProviderMetadata},
+    AccessToken, AuthType, AuthorizationCode, ClientId, ClientSecret, CsrfToken, EndpointMaybeSet,
+    EndpointNotSet, EndpointSet, HttpRequest, HttpResponse, IssuerUrl, JsonWebKeySet, Nonce,
+    OAuth2TokenResponse, PkceCodeChallenge, PkceCodeVerifier, RedirectUrl, RequestTokenError,
+    Scope, TokenResponse,
+    core::{
+        CoreAuthenticationFlow, CoreClient, CoreClientAuthMethod, CoreErrorResponseType,
+        CoreIdToken, CoreProviderMetadata,
+    },
 };
-use serde_json::Value;
 use tokio::sync::Mutex;
 use url::Url;
 
 use crate::{
-    auth::{Credential, Grants},
+    auth::{self, Claims, Credential, Grants, Mapping},
     config::ConsoleSettings,
     outbound,
+    text::Visible,
 };
 
 /// How long the provider's description and keys are used. It also spaces out failed fetches, since
 /// anyone can start a sign-in.
 const FRESH: Duration = Duration::from_secs(10);
+
+const MAX_DESCRIPTION_CHARS: usize = 300;
 
 type Client = CoreClient<
     EndpointSet,
@@ -51,6 +57,28 @@ pub(super) struct Secrets {
     pub(super) state: String,
     pub(super) nonce: String,
     pub(super) verifier: String,
+}
+
+/// Why nobody was signed in.
+#[derive(Debug)]
+pub(super) enum Failure {
+    /// The provider is away or talks nonsense, so another try may work.
+    Unavailable(anyhow::Error),
+    Refused(anyhow::Error),
+}
+
+impl Failure {
+    /// From an OAuth `error` and its `error_description`.
+    pub(super) fn answered(code: &str, description: &str) -> Self {
+        let explained = if description.is_empty() { "" } else { ": " };
+        let error = anyhow!(
+            "the provider answered {code:.64}{explained}{description:.MAX_DESCRIPTION_CHARS$}"
+        );
+        match code {
+            "server_error" | "temporarily_unavailable" => Self::Unavailable(error),
+            _ => Self::Refused(error),
+        }
+    }
 }
 
 impl ConsoleSettings {
@@ -80,52 +108,6 @@ impl ConsoleSettings {
             insecure,
         }))
     }
-
-    /// What a verified ID token says of a person. It grants nothing but the console's pages.
-    fn person(&self, claims: &Value) -> anyhow::Result<(String, Grants)> {
-        let claim = |name: &str| {
-            if name.starts_with('/') { claims.pointer(name) } else { claims.get(name) }
-        };
-        let list = |name: &str| match claim(name) {
-            None | Some(Value::Null) => Ok(Vec::new()),
-            Some(Value::String(one)) => Ok(vec![one.clone()]),
-            Some(many) => serde_json::from_value(many.clone())
-                .ok()
-                .with_context(|| format!("the claim {} is not a list of strings", Quoted(name))),
-        };
-        let name = claim(&self.oidc_name_claim).and_then(Value::as_str);
-        let name = name.with_context(|| {
-            format!("the ID token has no claim {}", Quoted(&self.oidc_name_claim))
-        })?;
-        // Otherwise anyone could take a second name, and approve their own request.
-        let is_verified = claims
-            .get("email_verified")
-            .is_some_and(|verified| *verified == true || *verified == "true");
-        ensure!(
-            is_verified || self.oidc_name_claim.trim_start_matches('/') != "email",
-            "the provider has not verified the email address"
-        );
-        let (roles, mut tenants) = (list(&self.oidc_roles_claim)?, list(&self.oidc_tenants_claim)?);
-        if roles.is_empty() {
-            tracing::info!(
-                "the ID token of {} has no roles at MACP_OIDC_ROLES_CLAIM",
-                Quoted(name)
-            );
-        }
-        tenants.extend(self.oidc_tenants.iter().map(|tenant| tenant.trim().to_owned()));
-        let is_observer = self.oidc_observer_role.as_ref().is_some_and(|role| roles.contains(role));
-        Ok((
-            name.to_owned(),
-            Grants {
-                roles,
-                tenants,
-                is_observer,
-                confine_to_tenants: self.oidc_confine_to_tenants,
-                can_start_sessions: false,
-                ..Grants::default()
-            },
-        ))
-    }
 }
 
 impl Provider {
@@ -151,21 +133,100 @@ impl Provider {
         Ok(url)
     }
 
-    /// Trades the code for an ID token, and checks its signature, issuer, audience, expiry and nonce.
-    pub(super) async fn redeem(&self, code: &str, secrets: &Secrets) -> anyhow::Result<Credential> {
-        let (client, fetch) = (self.client().await?, self.fetcher());
-        let request = client.exchange_code(AuthorizationCode::new(code.to_owned()))?;
+    /// Trades the code for an ID token, and gives the person that it stands for.
+    pub(super) async fn redeem(
+        &self,
+        code: &str,
+        secrets: &Secrets,
+        mapping: &Mapping,
+    ) -> Result<Credential, Failure> {
+        use Failure::{Refused, Unavailable};
+        let client = self.client().await.map_err(Unavailable)?;
+        let (id_token, access_token) = self.exchange(&client, code, secrets).await?;
+        let mut claims = self.verify(&client, &id_token, secrets).map_err(Refused)?;
+        if let Some(url) = client.user_info_url().filter(|_| mapping.misses(&claims)) {
+            let more = self.user_info(url.url(), &access_token, &claims).await;
+            claims.fill_from(
+                more.context("the provider's UserInfo cannot be used").map_err(Unavailable)?,
+            );
+        }
+        // A sign-in reaches nothing but the console's pages.
+        let base = Grants { can_start_sessions: false, ..Grants::default() };
+        let (sender, grants) =
+            mapping.apply(&claims, base).map_err(|refusal| Refused(anyhow!(refusal.message)))?;
+        if grants.roles.is_empty() {
+            let names = claims.0.keys().map(String::as_str).collect::<Vec<_>>().join(" ");
+            tracing::info!(
+                "{} has signed in with no roles; the claims were: {}",
+                Quoted(&sender),
+                Visible(&names)
+            );
+        }
+        Ok(Credential::Vouched { issuer: self.issuer().to_owned(), sender, grants })
+    }
+
+    async fn exchange(
+        &self,
+        client: &Client,
+        code: &str,
+        secrets: &Secrets,
+    ) -> Result<(CoreIdToken, AccessToken), Failure> {
+        let request = client.exchange_code(AuthorizationCode::new(code.to_owned()));
+        let request = request.map_err(|error| Failure::Unavailable(error.into()))?;
         let request = request.set_pkce_verifier(PkceCodeVerifier::new(secrets.verifier.clone()));
         let response =
-            request.request_async(&fetch).await.context("the provider did not accept the code")?;
-        let token = response.id_token().context("the provider gave no ID token")?;
-        token
-            .claims(&client.id_token_verifier(), &Nonce::new(secrets.nonce.clone()))
-            .context("the ID token is not valid")?;
+            request.request_async(&self.fetcher()).await.map_err(|error| match error {
+                RequestTokenError::ServerResponse(answer) => {
+                    let code: &CoreErrorResponseType = answer.error();
+                    Failure::answered(
+                        code.as_ref(),
+                        answer.error_description().map_or("", |text| text),
+                    )
+                }
+                other => Failure::Unavailable(
+                    anyhow!(other).context("the provider gave no usable answer to the code"),
+                ),
+            })?;
+        let id_token = response.id_token().context("the provider gave no ID token");
+        Ok((id_token.map_err(Failure::Unavailable)?.clone(), response.access_token().clone()))
+    }
+
+    /// Checks the signature, issuer, audience, expiry and nonce.
+    fn verify(
+        &self,
+        client: &Client,
+        token: &CoreIdToken,
+        secrets: &Secrets,
+    ) -> anyhow::Result<Claims> {
+        let verifier = client.id_token_verifier().set_other_audience_verifier_fn(|_| true);
+        let known = token.claims(&verifier, &Nonce::new(secrets.nonce.clone()));
+        let known = known.context("the ID token is not valid")?;
+        // Otherwise it may have been issued to one of the other audiences.
+        ensure!(
+            known.audiences().iter().all(|audience| **audience == *self.client_id)
+                || known.authorized_party() == Some(&self.client_id),
+            "the ID token has further audiences, and its `azp` is not MACP_OIDC_CLIENT_ID"
+        );
         // The library's own type drops the claims that it does not know, such as roles.
-        let claims = jsonwebtoken::dangerous::insecure_decode::<Value>(token.to_string())?.claims;
-        let (sender, grants) = self.settings.person(&claims)?;
-        Ok(Credential::Vouched { issuer: self.issuer().to_owned(), sender, grants })
+        Ok(Claims(jsonwebtoken::dangerous::insecure_decode(token.to_string())?.claims))
+    }
+
+    async fn user_info(
+        &self,
+        url: &Url,
+        token: &AccessToken,
+        known: &Claims,
+    ) -> anyhow::Result<Claims> {
+        outbound::check_url(url, self.insecure)?;
+        let text = outbound::text(self.web.get(url.clone()).bearer_auth(token.secret())).await?;
+        let claims = Claims(json::parse(&text).context("it is not a JSON object")?);
+        ensure!(claims.0.get("sub") == known.0.get("sub"), "its `sub` is not the ID token's");
+        Ok(claims)
+    }
+
+    /// Fetches the provider's description and keys, and gives the redirect URI that it must know.
+    pub(crate) async fn probe(&self) -> anyhow::Result<&str> {
+        self.client().await.map(|_| self.callback.as_str())
     }
 
     async fn client(&self) -> anyhow::Result<Client> {
@@ -186,9 +247,20 @@ impl Provider {
     async fn discover(&self) -> anyhow::Result<Client> {
         let metadata =
             CoreProviderMetadata::discover_async(self.issuer.clone(), &self.fetcher()).await?;
+        let strong = metadata.jwks().keys().iter().filter(|key| !auth::is_weak(&json::of(key)));
+        let keys = JsonWebKeySet::new(strong.cloned().collect());
+        let methods =
+            metadata.token_endpoint_auth_methods_supported().map_or(&[][..], Vec::as_slice);
+        let only_posts = methods.contains(&CoreClientAuthMethod::ClientSecretPost)
+            && !methods.contains(&CoreClientAuthMethod::ClientSecretBasic);
         let secret = self.settings.oidc_client_secret.clone().map(ClientSecret::new);
-        Ok(CoreClient::from_provider_metadata(metadata, self.client_id.clone(), secret)
-            .set_redirect_uri(self.callback.clone()))
+        Ok(CoreClient::from_provider_metadata(
+            metadata.set_jwks(keys),
+            self.client_id.clone(),
+            secret,
+        )
+        .set_auth_type(if only_posts { AuthType::RequestBody } else { AuthType::BasicAuth })
+        .set_redirect_uri(self.callback.clone()))
     }
 
     /// Puts the library's requests under the same rules as our own.

@@ -3,15 +3,19 @@
 use askama::Template;
 use axum::response::{IntoResponse, Redirect};
 use base64::{Engine as _, engine::general_purpose::URL_SAFE_NO_PAD as BASE64URL};
-use macp_types::{Timestamp, gate::GateError, gate_ensure, gate_error};
+use macp_types::{
+    Timestamp,
+    gate::{GateCode, GateError},
+    gate_error,
+};
 
 use super::{
-    oidc::{Provider, Secrets},
+    oidc::{Failure, Provider, Secrets},
     page::{self, Frame},
     sign_ins,
     visit::{Answer, SIGN_IN_COOKIE, Visit, Visitor, same},
 };
-use crate::{auth::Credential, keys};
+use crate::{auth::Credential, keys, text::Visible};
 
 /// Ties the sign-in form to a browser, so that another site cannot sign it in as someone else.
 const FORM_COOKIE: &str = "macp_form";
@@ -62,7 +66,10 @@ fn form(visit: &Visit, error: Option<&GateError>) -> Answer {
 pub(super) async fn to_provider(visit: Visit) -> Answer {
     let trip =
         format!("{}.{}", keys::random_token()?, BASE64URL.encode(local(visit.field("next"))));
-    let url = provider(&visit)?.authorization_url(&secrets(&visit, &trip)).await.map_err(failed)?;
+    let url = provider(&visit)?
+        .authorization_url(&secrets(&visit, &trip))
+        .await
+        .map_err(Failure::Unavailable)?;
     Ok(visit.with_cookie(
         TRIP_COOKIE,
         &trip,
@@ -81,14 +88,13 @@ pub(super) async fn from_provider(visit: Visit) -> Answer {
             "this sign-in did not start in this browser, or took too long; start again"
         )
     })?;
-    gate_ensure!(
-        visit.field("error").is_empty(),
-        Forbidden,
-        "the identity provider answered {}",
-        visit.field("error")
-    );
-    let credential =
-        provider(&visit)?.redeem(visit.field("code"), &secrets).await.map_err(failed)?;
+    if !visit.field("error").is_empty() {
+        return Err(
+            Failure::answered(visit.field("error"), visit.field("error_description")).into()
+        );
+    }
+    let mapping = &visit.console.api.auth.sign_in_mapping;
+    let credential = provider(&visit)?.redeem(visit.field("code"), &secrets, mapping).await?;
     let next = String::from_utf8(BASE64URL.decode(next).unwrap_or_default()).unwrap_or_default();
     Ok(visit.with_cookie(
         TRIP_COOKIE,
@@ -129,11 +135,19 @@ fn secrets(visit: &Visit, trip: &str) -> Secrets {
     }
 }
 
-#[expect(clippy::needless_pass_by_value, reason = "it is given to `map_err`")]
-fn failed(error: anyhow::Error) -> GateError {
-    let cause = format!("{error:#}");
-    tracing::warn!("a sign-in through MACP_OIDC_ISSUER failed: {}", crate::text::Visible(&cause));
-    gate_error!(Unauthenticated, "signing in through the identity provider failed: {error}")
+impl From<Failure> for GateError {
+    /// The page gets the outermost cause, and the log all of them.
+    fn from(failure: Failure) -> Self {
+        let (code, error) = match failure {
+            Failure::Unavailable(error) => (GateCode::Unavailable, error),
+            Failure::Refused(error) => (GateCode::Unauthenticated, error),
+        };
+        tracing::warn!(
+            "a sign-in through MACP_OIDC_ISSUER failed: {}",
+            Visible(&format!("{error:#}"))
+        );
+        Self::new(code, format!("signing in through the identity provider failed: {error}"))
+    }
 }
 
 /// Where to go after signing in, if that cannot lead out of the console.

@@ -297,7 +297,7 @@ async fn prepare_trail(
 }
 
 /// Does for any restored store what the first start on a backup does, and gives the warning.
-pub(crate) async fn record_restore(store: Arc<dyn Store>, modes: Modes) -> Result<String, Refusal> {
+pub(crate) async fn record_restore(store: Arc<dyn Store>, modes: Modes) -> Result<String, Error> {
     trail::mark_restored(&*store).await?;
     let transactions = open_transactions(store, &Options { modes, ..Options::default() }).await?;
     Ok(prepare_trail(&transactions).await?.1.unwrap_or_default())

@@ -1,5 +1,6 @@
 //! The protocol over gRPC, with health checking and reflection.
 
+mod decoding;
 mod session_stream;
 mod streamed;
 
@@ -9,7 +10,7 @@ use futures_util::{FutureExt, TryStreamExt, future::BoxFuture};
 use http_body_util::Full;
 use hyper::body::{Bytes, Incoming};
 use macp_types::wire::{FILE_DESCRIPTOR_SET, StreamSessionRequest};
-use tonic::{Status, Streaming, body::Body, server::Grpc};
+use tonic::{Status, body::Body, codec::CompressionEncoding::Gzip, server::Grpc};
 use tonic_health::{ServingStatus, server::HealthReporter};
 use tower::{ServiceExt, service_fn, util::BoxCloneSyncService};
 
@@ -20,9 +21,7 @@ use crate::{
     rpc::{Protobuf, Rpc, SERVICE, status},
     telemetry,
 };
-
-/// Room for the rest of a request whose payload is at the limit.
-const ENVELOPE_OVERHEAD: usize = 64 * 1024;
+use decoding::{Decoding, explained};
 
 /// What gRPC puts before each message.
 const PREFIX_BYTES: usize = 5;
@@ -31,7 +30,7 @@ const HEALTH_TICK: Duration = Duration::from_secs(1);
 
 type Request = http::Request<Incoming>;
 type Response = http::Response<Body>;
-type Handler = fn(Call, Request) -> BoxFuture<'static, Response>;
+type Handler = fn(Call, Decoding, Request) -> BoxFuture<'static, Response>;
 
 pub(crate) struct Service {
     api: Arc<Api>,
@@ -60,7 +59,9 @@ impl Service {
             Method {
                 access: Access::Closed,
                 streams: true,
-                handler: |call, request| std::future::ready(stream_session(&call, request)).boxed(),
+                handler: |call, decoding, request| {
+                    std::future::ready(stream_session(&call, decoding, request)).boxed()
+                },
             },
         );
 
@@ -71,14 +72,17 @@ impl Service {
         };
         let (health, health_service) = tonic_health::server::health_reporter();
         let others = HashMap::from([
-            ("grpc.health.v1.Health", BoxCloneSyncService::new(health_service)),
+            (
+                "grpc.health.v1.Health",
+                BoxCloneSyncService::new(health_service.accept_compressed(Gzip)),
+            ),
             (
                 "grpc.reflection.v1.ServerReflection",
-                BoxCloneSyncService::new(reflection().build_v1()?),
+                BoxCloneSyncService::new(reflection().build_v1()?.accept_compressed(Gzip)),
             ),
             (
                 "grpc.reflection.v1alpha.ServerReflection",
-                BoxCloneSyncService::new(reflection().build_v1alpha()?),
+                BoxCloneSyncService::new(reflection().build_v1alpha()?.accept_compressed(Gzip)),
             ),
         ]);
         Ok(Self { api, methods, others, health })
@@ -104,7 +108,10 @@ impl Service {
             if access == Access::Closed {
                 call.caller()?;
             }
-            Ok(handler(call, request).await)
+            Ok(match Decoding::of(&call, request.headers()) {
+                Ok(decoding) => handler(call, decoding, request).await,
+                Err(status) => status.into_http(),
+            })
         });
         let mut response =
             answer.await.flatten().unwrap_or_else(|refusal| status(refusal).into_http());
@@ -144,25 +151,32 @@ impl listener::Handler for Service {
 
 impl Routes for Methods {
     fn unary<R: Unary>(&mut self, access: Access) {
-        let handler: Handler = |call, request| {
-            received(call, request, |call, request| async move {
+        let handler: Handler = |call, decoding, request| {
+            received(call, decoding, request, |call, decoding, request| async move {
                 let answer = service_fn(|request: tonic::Request<R>| {
                     // Boxed, since each level of tonic's futures would copy it.
                     let answer = Box::pin(request.into_inner().answer(&call));
                     answer.map(|reply| reply.map(tonic::Response::new).map_err(status))
                 });
-                let grpc = Grpc::new(Protobuf::default());
-                grpc.max_decoding_message_size(largest_request(&call)).unary(answer, request).await
+                let grpc = Grpc::new(Protobuf::default()).accept_compressed(Gzip);
+                let response =
+                    grpc.max_decoding_message_size(decoding.limit).unary(answer, request).await;
+                Status::from_header_map(response.headers())
+                    .map_or(response, |status| explained(status).into_http())
             })
         };
         self.0.insert(R::METHOD, Method { access, streams: false, handler });
     }
 
     fn watch<R: Watch>(&mut self, access: Access) {
-        let handler: Handler = |call, request| {
-            received(call, request, |call, request| async move {
+        let handler: Handler = |call, decoding, request| {
+            received(call, decoding, request, |call, decoding, request| async move {
                 let watched = async {
-                    let request = messages::<R>(&call, request.into_body()).message().await?;
+                    let request = decoding
+                        .messages::<R>(request.into_body())
+                        .message()
+                        .await
+                        .map_err(explained)?;
                     let request =
                         request.ok_or_else(|| Status::internal("the request has no message"))?;
                     request.watch(&call).await.map_err(status)
@@ -180,23 +194,25 @@ impl Routes for Methods {
 /// Reads a request of one message, within the budget for large ones, and hands it to `answer`.
 fn received<Answer: Future<Output = Response> + Send>(
     call: Call,
+    mut decoding: Decoding,
     request: Request,
-    answer: impl FnOnce(Call, http::Request<Full<Bytes>>) -> Answer + Send + 'static,
+    answer: impl FnOnce(Call, Decoding, http::Request<Full<Bytes>>) -> Answer + Send + 'static,
 ) -> BoxFuture<'static, Response> {
     Box::pin(async move {
         let (head, mut body) = request.into_parts();
         // One that is too large is cut short here, and refused for the length in its prefix.
-        match call.receive(&mut body, largest_request(&call).saturating_add(PREFIX_BYTES)).await {
+        match call.receive(&mut body, decoding.limit.saturating_add(PREFIX_BYTES)).await {
             Ok((bytes, _share)) => {
-                answer(call, http::Request::from_parts(head, Full::new(bytes))).await
+                let _inflated = call.admit_inflated(decoding.inflating(&bytes).unwrap_or(0)).await;
+                answer(call, decoding, http::Request::from_parts(head, Full::new(bytes))).await
             }
             Err(refusal) => status(refusal).into_http(),
         }
     })
 }
 
-fn stream_session(call: &Call, request: Request) -> Response {
-    let frames = messages(call, request.into_body());
+fn stream_session(call: &Call, decoding: Decoding, request: Request) -> Response {
+    let frames = decoding.messages(request.into_body());
     match call.caller() {
         Ok(caller) => streamed::respond(
             call,
@@ -204,20 +220,4 @@ fn stream_session(call: &Call, request: Request) -> Response {
         ),
         Err(refusal) => status(refusal).into_http(),
     }
-}
-
-fn messages<R: Rpc>(
-    call: &Call,
-    body: impl hyper::body::Body<Data = Bytes, Error: Into<axum::BoxError>> + Send + 'static,
-) -> Streaming<R> {
-    Streaming::new_request(
-        Protobuf::<R::Reply, R>::default(),
-        body,
-        None,
-        Some(largest_request(call)),
-    )
-}
-
-fn largest_request(call: &Call) -> usize {
-    call.engine().sessions.limits.payload_bytes.saturating_add(ENVELOPE_OVERHEAD)
 }

@@ -33,7 +33,7 @@ pub(super) fn run(
         let mut open = true;
         while open {
             let frame = tokio::select! {
-                frame = frames.message() => Some(frame),
+                frame = frames.message() => Some(frame.map_err(super::explained)),
                 () = stream.changed() => None,
             };
             let inline_error = match frame.transpose()? {

@@ -27,6 +27,9 @@ use crate::api::{self, Api};
 /// Each tool server of the MCP gateway is under it.
 pub(crate) const MCP_PATH: &str = "/mcp";
 
+/// The answer at `/healthz`.
+pub(crate) const ALIVE: &str = "alive\n";
+
 /// Everything that the HTTP listener serves. `others` are the console and the MCP gateway.
 pub(crate) fn router(api: &Arc<Api>, others: Router) -> Router {
     let binding = Arc::new(binding::Binding::new(api.clone()));
@@ -62,7 +65,7 @@ fn probes() -> Router<Arc<Api>> {
         Ok(()) => (StatusCode::OK, "ready\n".to_owned()),
         Err(cause) => (StatusCode::SERVICE_UNAVAILABLE, format!("{cause}\n")),
     };
-    Router::new().route("/healthz", get("alive\n")).route("/readyz", get(ready))
+    Router::new().route("/healthz", get(ALIVE)).route("/readyz", get(ready))
 }
 
 async fn manifest(State(api): State<Arc<Api>>) -> Response {

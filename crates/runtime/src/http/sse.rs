@@ -8,10 +8,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use futures_util::{Stream, StreamExt};
-use http::{
-    HeaderMap,
-    header::{CACHE_CONTROL, CONTENT_TYPE},
-};
+use http::HeaderMap;
 use macp_types::{
     Refusal,
     canonical::Codec,
@@ -54,8 +51,18 @@ pub(crate) fn respond(
             }
         }
     };
-    let headers = [(CONTENT_TYPE, "text/event-stream"), (CACHE_CONTROL, "no-store")];
-    Ok((headers, Body::from_stream(text.map(Ok::<_, Infallible>))).into_response())
+    Ok(response(text))
+}
+
+/// Every stream of events goes out through here.
+pub(crate) fn response(text: impl Stream<Item = String> + Send + 'static) -> Response {
+    let headers = [
+        ("content-type", "text/event-stream"),
+        ("cache-control", "no-store"),
+        // Without it, nginx holds events back until its buffer is full.
+        ("x-accel-buffering", "no"),
+    ];
+    (headers, Body::from_stream(text.map(Ok::<_, Infallible>))).into_response()
 }
 
 /// Over HTTP, `StreamSession` only subscribes, and ends with its session.

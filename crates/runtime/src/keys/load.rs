@@ -18,11 +18,37 @@ use crate::{config::KeySettings, files};
 const SIGNING_FILE: &str = "signing.jwk";
 const HASHING_FILE: &str = "hashing.key";
 
+/// What becomes of a key that has no file yet.
+#[derive(Clone, Copy)]
+pub(crate) enum IfMissing {
+    Make,
+    /// Only see that its file could be written.
+    Pretend,
+}
+
+/// Makes both keys in a folder that has neither.
+pub(crate) fn make(folder: &Path) -> anyhow::Result<Keys> {
+    if let Some(taken) = [SIGNING_FILE, HASHING_FILE].iter().find(|name| folder.join(name).exists())
+    {
+        bail!(
+            "{} has a {taken} already, which a store may depend on; name a new folder",
+            folder.display()
+        );
+    }
+    let settings = KeySettings { keys_dir: Some(folder.to_owned()), ..KeySettings::default() };
+    settings.load(None, false, IfMissing::Make)
+}
+
 impl KeySettings {
     /// With no folder, here or in `data_dir`, keys that are not supplied last only until the server stops.
     ///
     /// A store that `has_had_keys` would refuse new ones, which would then lie there looking like its own.
-    pub(crate) fn load(&self, data_dir: Option<&Path>, has_had_keys: bool) -> anyhow::Result<Keys> {
+    pub(crate) fn load(
+        &self,
+        data_dir: Option<&Path>,
+        has_had_keys: bool,
+        if_missing: IfMissing,
+    ) -> anyhow::Result<Keys> {
         let folder = self.keys_dir.clone().or_else(|| data_dir.map(|data| data.join("keys")));
         let folder = folder.as_deref();
         if let Some(folder) = folder.filter(|_| has_had_keys && !self.accept_new_keys) {
@@ -40,7 +66,7 @@ impl KeySettings {
             None => TrustedKeys::default(),
         };
         let own = || {
-            let text = kept(folder, SIGNING_FILE, |seed| private_jwk(&seed))?;
+            let text = kept(folder, SIGNING_FILE, if_missing, |seed| private_jwk(&seed))?;
             read_signer(&text, None).with_context(|| format!("{SIGNING_FILE} in MACP_KEYS_DIR"))
         };
         let signer = match self.supplied_signer()? {
@@ -55,7 +81,9 @@ impl KeySettings {
         };
         let mut hashing_key = [0; 32];
         hex::decode_to_slice(
-            kept(folder, HASHING_FILE, hex::encode)?.trim_start_matches('\u{feff}').trim(),
+            kept(folder, HASHING_FILE, if_missing, hex::encode)?
+                .trim_start_matches('\u{feff}')
+                .trim(),
             &mut hashing_key,
         )
         .ok()
@@ -88,19 +116,29 @@ impl KeySettings {
 fn kept(
     folder: Option<&Path>,
     name: &str,
+    if_missing: IfMissing,
     make: impl FnOnce([u8; 32]) -> String,
 ) -> anyhow::Result<String> {
     let Some(folder) = folder else { return Ok(make(random()?)) };
     let path = folder.join(name);
     if !path.exists() {
         let text = make(random()?) + "\n";
+        let cannot_write = || {
+            format!(
+                "cannot write {} (MACP_KEYS_DIR); `macp keys make` makes keys elsewhere",
+                path.display()
+            )
+        };
+        if let IfMissing::Pretend = if_missing {
+            return files::check_writable(folder).map(|()| text).with_context(cannot_write);
+        }
         match files::create_private_folder(folder)
             .and_then(|()| files::create_private(&path, &text))
         {
             Ok(()) => tracing::info!("made the key {}", path.display()),
             // Another node that shares the folder got there first.
-            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
-            Err(error) => bail!("cannot write {} (MACP_KEYS_DIR): {error}", path.display()),
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists && path.exists() => {}
+            Err(error) => return Err(error).with_context(cannot_write),
         }
     }
     files::read_text(&path).context("MACP_KEYS_DIR")

@@ -12,6 +12,7 @@ use serde_json::json;
 use sha2::Sha256;
 
 pub(crate) use ledger::KeyLedger;
+pub(crate) use load::{IfMissing, make};
 
 const IF_LOST: &str = "or, after a loss for good, start once with MACP_ACCEPT_NEW_KEYS=1";
 

@@ -1,24 +1,25 @@
-use crate::transaction::Error;
+use crate::{text::Visible, transaction::Error};
 
-/// Logs when recurring work starts to fail and when it recovers, and not each time between.
+/// Logs when recurring work starts to fail, when its cause changes and when it recovers, and not each time between.
 pub(super) struct Health {
     what: &'static str,
-    is_failing: bool,
+    cause: Option<String>,
 }
 
 impl Health {
     pub(super) fn new(what: &'static str) -> Self {
-        Self { what, is_failing: false }
+        Self { what, cause: None }
     }
 
     pub(super) fn record(&mut self, outcome: &Result<(), Error>) {
-        let was_failing = std::mem::replace(&mut self.is_failing, outcome.is_err());
-        match outcome {
-            Err(error) if !was_failing => {
-                tracing::error!("{} cannot be handled for now: {error}", self.what)
+        let cause = outcome.as_ref().err().map(Error::to_string);
+        match &cause {
+            _ if cause == self.cause => {}
+            Some(cause) => {
+                tracing::error!("{} cannot be handled for now: {}", self.what, Visible(cause))
             }
-            Ok(()) if was_failing => tracing::info!("{} can be handled again", self.what),
-            Ok(()) | Err(_) => {}
+            None => tracing::info!("{} can be handled again", self.what),
         }
+        self.cause = cause;
     }
 }

@@ -5,19 +5,25 @@ mod postgres;
 mod query;
 mod sqlite;
 
+use std::time::{Duration, Instant};
+
 use async_trait::async_trait;
 use futures_util::{
     StreamExt,
     stream::{self, BoxStream},
 };
-use macp_types::{ErrorCode, Refusal, Timestamp};
+use macp_types::{Refusal, Timestamp, refuse};
+use parking_lot::Mutex;
 
 pub use maintenance::{IndexedStream, Maintenance, StreamIndex};
-pub use postgres::PostgresStore;
+pub use postgres::{DatabaseUrl, PostgresStore};
 pub use query::{ActiveQuery, Indexes, Search, SearchHit};
 pub use sqlite::{OpenError, SqliteStore};
 
-use crate::log::{Head, IndexEntry, IndexUpdate, Leaf, Sealed, StreamId};
+use crate::{
+    log::{Head, IndexEntry, IndexUpdate, Leaf, Sealed, StreamId},
+    text::Visible,
+};
 
 /// A page holds at most this many bytes of records, unless it is one record that is larger.
 const PAGE_BYTES: u32 = 256 * 1024;
@@ -246,8 +252,24 @@ pub enum StoreError {
 }
 
 impl From<StoreError> for Refusal {
+    /// The cause can name hosts, users and files, so only the operator gets it.
     fn from(error: StoreError) -> Self {
-        Self::new(ErrorCode::InternalError, error.to_string())
+        log_sparingly(&error);
+        refuse!(
+            InternalError,
+            "the store is unavailable, so a change may or may not have been made; try again"
+        )
+    }
+}
+
+/// In an outage every request fails, and one line in this time says as much as all of them.
+fn log_sparingly(error: &StoreError) {
+    const PAUSE: Duration = Duration::from_secs(2);
+    static LOGGED: Mutex<Option<Instant>> = Mutex::new(None);
+    let mut logged = LOGGED.lock();
+    if logged.is_none_or(|last| last.elapsed() >= PAUSE) {
+        *logged = Some(Instant::now());
+        tracing::error!("{}", Visible(&error.to_string()));
     }
 }
 

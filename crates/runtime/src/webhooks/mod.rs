@@ -2,23 +2,25 @@
 
 mod cursor;
 mod notice;
+mod receiver;
+mod slack;
 mod target;
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
-use anyhow::{Context, ensure};
 use base64::{Engine as _, engine::general_purpose::STANDARD};
 use cursor::DeliveryCursor;
 use hmac::{Hmac, Mac};
 use macp_types::Refusal;
-use notice::Notice;
+use notice::{Format, Notice};
+use receiver::Outcome;
 use sha2::Sha256;
 pub(crate) use target::Target;
 use tokio::{sync::watch, time::sleep};
 
 use crate::{
     engine::Engine,
-    outbound,
+    metrics::Attempt,
     store::{Announced, Cursor},
     transaction::FeedFollower,
 };
@@ -29,7 +31,6 @@ const LONGEST_PAUSE: Duration = Duration::from_mins(5);
 /// One receiver, and its place in the log.
 pub(crate) struct Webhook {
     target: Target,
-    client: reqwest::Client,
     engine: Arc<Engine>,
     /// The console's public URL.
     console: String,
@@ -43,7 +44,8 @@ impl Webhook {
         console: String,
     ) -> anyhow::Result<Self> {
         DeliveryCursor::place_if_new(engine.store(), &target.name).await?;
-        Ok(Self { client: outbound::client(&target.url)?, target, engine, console })
+        engine.metrics.webhook_stopped(&target.name).set(0);
+        Ok(Self { target, engine, console })
     }
 
     /// Delivers until it is dropped.
@@ -69,63 +71,81 @@ impl Webhook {
     async fn follow(&self, progress: &watch::Sender<Cursor>) -> Result<Infallible, Refusal> {
         let mut feed = FeedFollower::after(&self.engine.transactions, *progress.borrow());
         loop {
-            let mut delivered = false;
-            for Announced { stream, record, .. } in feed.next().await? {
+            for Announced { stream, record, cursor } in feed.next().await? {
                 let notice =
                     Notice::of(&self.engine, &stream, &record, &self.target.events).await?;
                 if let Some(notice) = notice.filter(|notice| self.target.wants(notice)) {
                     self.deliver(&notice).await;
-                    delivered = true;
+                    progress.send_replace(cursor);
                 }
             }
             // Saving costs a sync, which is urgent only if a restart would repeat a delivery.
             progress.send_if_modified(|cursor| {
                 *cursor = feed.cursor;
-                delivered
+                false
             });
         }
     }
 
-    /// Tries until it is accepted: skipping one would let an approval expire unseen.
+    /// Tries for as long as that may help: skipping a notice could let an approval expire unseen.
     async fn deliver(&self, notice: &Notice) {
-        let (body, mut pause) = (notice.body(self.target.format, &self.console), FIRST_PAUSE);
-        while let Err(error) = self.post(&notice.id, &body).await {
-            self.engine.metrics.webhook("failed");
-            tracing::warn!(
-                "webhook {} failed, and is tried again in {pause:?}: {error:#}",
-                self.target.name
-            );
+        let (Target { name, format, receiver, .. }, metrics) = (&self.target, &self.engine.metrics);
+        let link = notice.link(&self.console);
+        let body = match format {
+            Format::Standard => notice.body(&link),
+            Format::Slack => slack::message(notice, &link),
+        };
+        let (body, mut pause) = (body.to_string(), FIRST_PAUSE);
+        loop {
+            match receiver.post(*format, |request| self.signed(request, &notice.id, &body)).await {
+                Outcome::Delivered => return metrics.webhook(Attempt::Delivered),
+                Outcome::Refused(status) => {
+                    let id = &notice.id;
+                    tracing::error!(
+                        "webhook {name} answered {status}, so it will never get the notice {id} about {link}"
+                    );
+                    return metrics.webhook(Attempt::Refused);
+                }
+                Outcome::Gone => {
+                    tracing::error!(
+                        "webhook {name} answered 410 Gone, and is stopped; correct its `url` and restart, and it goes on from this notice"
+                    );
+                    metrics.webhook(Attempt::Failed);
+                    metrics.webhook_stopped(name).set(1);
+                    // This node keeps its turn, so that no other goes on sending.
+                    return std::future::pending().await;
+                }
+                Outcome::Failed(error) => {
+                    metrics.webhook(Attempt::Failed);
+                    tracing::warn!(
+                        "webhook {name} failed, and is tried again in {pause:?}: {error:#}"
+                    );
+                }
+            }
             sleep(pause).await;
             pause = LONGEST_PAUSE.min(pause * 2);
         }
-        self.engine.metrics.webhook("delivered");
     }
 
-    async fn post(&self, id: &str, body: &str) -> anyhow::Result<()> {
+    fn signed(
+        &self,
+        request: reqwest::RequestBuilder,
+        id: &str,
+        body: &str,
+    ) -> reqwest::RequestBuilder {
         let seconds = self.engine.now().0 / 1000;
-        let mut request = self
-            .client
-            .post(self.target.url.clone())
-            .header(http::header::CONTENT_TYPE, "application/json");
-        request = request.header("webhook-id", id).header("webhook-timestamp", seconds);
-        if !self.target.secrets.is_empty() {
-            let signatures: Vec<_> = self
-                .target
-                .secrets
-                .iter()
-                .map(|secret| signature(secret, id, seconds, body))
-                .collect();
-            request = request.header("webhook-signature", signatures.join(" "));
+        let request = request
+            .header(http::header::CONTENT_TYPE, "application/json")
+            .header("webhook-id", id)
+            .header("webhook-timestamp", seconds)
+            .body(body.to_owned());
+        let signatures: Vec<_> =
+            self.target.secrets.iter().map(|secret| signature(secret, id, seconds, body)).collect();
+        if signatures.is_empty() {
+            request
+        } else {
+            request.header("webhook-signature", signatures.join(" "))
         }
-        // A Slack URL is a secret, so it must not reach the log.
-        let response = request
-            .body(body.to_owned())
-            .send()
-            .await
-            .map_err(reqwest::Error::without_url)
-            .context("no answer")?;
-        ensure!(response.status().is_success(), "it answered {}", response.status());
-        Ok(())
     }
 }
 

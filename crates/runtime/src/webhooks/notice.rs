@@ -1,4 +1,4 @@
-//! Which records are news, and how they are told.
+//! Which records are news, and their standard form.
 
 use macp_policy::gate::{PolicySet, open_review};
 use macp_types::{
@@ -12,16 +12,12 @@ use crate::{
     engine::Engine,
     kernel::{Registry, gate::GateEvent},
     log::{Event, Head, Record, Sealed, StreamId},
-    text::Visible,
     transaction::{Error, unless_damaged},
     wording,
 };
 
-/// Larger parameters are left out, so that no request can make a receiver refuse its notice, and
-/// hold up those behind it.
+/// Larger parameters are left out, so that no request can make a receiver refuse its notice.
 const MAX_PARAMETER_BYTES: usize = 4096;
-const MAX_CHAT_CHARS: usize = 120;
-const MAX_CHAT_PARAMETERS: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Kind {
@@ -60,7 +56,7 @@ pub(super) struct Notice {
     /// The same for every attempt, on every node.
     pub(super) id: String,
     pub(super) kind: Kind,
-    at: Timestamp,
+    pub(super) at: Timestamp,
     pub(super) about: About,
 }
 
@@ -114,67 +110,20 @@ impl Notice {
         Ok(Some(notice(kind, record.at, About::Decision(Box::new(view), roles))))
     }
 
-    pub(super) fn body(&self, format: Format, console: &str) -> String {
-        let link = match &self.about {
+    pub(super) fn link(&self, console: &str) -> String {
+        match &self.about {
             About::Decision(view, _) => format!("{console}/decisions/{}", view.record.decision_id),
             About::Halt(_) => format!("{console}/halts"),
-        };
-        if format == Format::Standard {
-            let mut data = match &self.about {
-                About::Decision(view, _) => decision_data(view),
-                About::Halt(halt) => json!(halt),
-            };
-            data.as_object_mut().map(|data| data.insert("url".to_owned(), link.into()));
-            return json!({ "type": self.kind, "timestamp": Utc(self.at), "data": data })
-                .to_string();
         }
-        let mut lines = match &self.about {
-            About::Decision(view, _) => self.decision_lines(view),
-            About::Halt(halt) => halt_lines(halt),
-        };
-        lines.push(format!("<{}|Open in the console>", escaped(&link)));
-        json!({ "text": lines.join("\n"), "unfurl_links": false, "unfurl_media": false })
-            .to_string()
     }
 
-    fn decision_lines(&self, view: &View) -> Vec<String> {
-        let View { record, action, status, .. } = view;
-        let title = match (self.kind, status) {
-            (Kind::ApprovalNeeded, _) => "Approval needed",
-            (Kind::ApprovalReminder, _) => "Approval still needed",
-            (Kind::ReviewOpened, _) => "Review needed",
-            (Kind::ReviewOverdue, _) => "Review overdue",
-            (_, Status::Pending) => "Superseded",
-            (_, Status::Approved) => "Approved",
-            (_, Status::Rejected) => "Rejected",
-            (_, Status::Expired) => "Expired",
-            (_, Status::Redeemed) => "Redeemed",
-            _ => "Cancelled",
+    pub(super) fn body(&self, link: &str) -> Value {
+        let mut data = match &self.about {
+            About::Decision(view, _) => decision_data(view),
+            About::Halt(halt) => json!(halt),
         };
-        let mut lines = vec![
-            format!(
-                "*{title}*: {} on {} in {}",
-                code(&action.tool_ref),
-                code(&action.resource),
-                code(&action.tenant_ref)
-            ),
-            format!("Asked for by {}", code(&wording::requester(view))),
-        ];
-        if matches!(self.kind, Kind::ApprovalNeeded | Kind::ApprovalReminder) {
-            let parameters = wording::facts(&action.parameters);
-            let line = |fact: &wording::Fact| code(&format!("{}: {}", fact.name, fact.value));
-            lines.extend(parameters.iter().take(MAX_CHAT_PARAMETERS).map(line));
-            lines.extend((parameters.len() > MAX_CHAT_PARAMETERS).then(|| "and more".to_owned()));
-            let roles: Vec<_> =
-                record.required_approvals.iter().map(|approval| approval.role.as_str()).collect();
-            let left = wording::time_left(view, self.at).unwrap_or_default();
-            lines.push(format!(
-                "Needs {} within {}",
-                code(&roles.join(", ")),
-                left.trim_start_matches("under ")
-            ));
-        }
-        lines
+        data.as_object_mut().map(|data| data.insert("url".to_owned(), link.into()));
+        json!({ "type": self.kind, "timestamp": Utc(self.at), "data": data })
     }
 }
 
@@ -242,29 +191,4 @@ fn decision_data(view: &View) -> Value {
         "sessionEndsUtc": view.session_ends_utc,
         "review": review.map(|review| json!({ "destination": review.destination, "dueUtc": review.due_utc })),
     })
-}
-
-fn halt_lines(halt: &Halt) -> Vec<String> {
-    let (title, deed, reason) = match &halt.lifted {
-        Some(deed) => ("Halt lifted", deed, &deed.reason),
-        None => ("Halted", &halt.placed, &halt.reason),
-    };
-    let mut lines = vec![
-        format!("*{title}*: {}", code(&wording::halted(halt))),
-        format!("By {}", code(&wording::doer(deed))),
-    ];
-    lines.extend((!reason.is_empty()).then(|| code(reason)));
-    lines
-}
-
-/// Someone's text as a code span, where it can neither format, link nor mention.
-fn code(text: &str) -> String {
-    let mut shown: String = text.chars().take(MAX_CHAT_CHARS).collect();
-    shown.extend((shown.len() < text.len()).then_some('…'));
-    format!("`{}`", escaped(&Visible(&shown).to_string().replace('`', "<U+0060>")))
-}
-
-/// The three characters that Slack reads as markup everywhere.
-fn escaped(text: &str) -> String {
-    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
 }

@@ -1,6 +1,6 @@
 //! The file that says where notifications go.
 
-use std::collections::HashSet;
+use std::sync::Arc;
 
 use anyhow::{Context, ensure};
 use base64::{Engine as _, engine::general_purpose::STANDARD_PAD_INDIFFERENT};
@@ -11,7 +11,10 @@ use serde_json::Value;
 use sha2::Sha256;
 use url::Url;
 
-use super::notice::{About, Format, Kind, Notice};
+use super::{
+    notice::{About, Format, Kind, Notice},
+    receiver::Receiver,
+};
 use crate::{config::WebhookSettings, files, outbound};
 
 /// The least that Standard Webhooks allows.
@@ -40,8 +43,8 @@ struct Entry {
 
 pub(crate) struct Target {
     /// Its place in the log is kept under this name.
-    pub(super) name: String,
-    pub(super) url: Url,
+    pub(crate) name: String,
+    pub(super) receiver: Arc<Receiver>,
     pub(super) format: Format,
     pub(super) secrets: Vec<Hmac<Sha256>>,
     pub(super) events: Vec<Kind>,
@@ -61,17 +64,22 @@ fn parse(text: &str, insecure: bool) -> anyhow::Result<Vec<Target>> {
     let file: File = serde_path_to_error::deserialize(
         json::parse_file::<Value>(text).context("it is not JSON")?,
     )?;
-    let mut names = HashSet::new();
-    let read = |entry: Entry| {
+    let mut targets: Vec<Target> = Vec::new();
+    for entry in file.webhooks {
         let name = Quoted(&entry.name).to_string();
-        ensure!(names.insert(entry.name.clone()), "two webhooks are named {name}");
-        Target::new(entry, insecure).with_context(|| format!("webhook {name}"))
-    };
-    file.webhooks.into_iter().map(read).collect()
+        ensure!(
+            targets.iter().all(|other| other.name != entry.name),
+            "two webhooks are named {name}"
+        );
+        targets.push(
+            Target::new(entry, &targets, insecure).with_context(|| format!("webhook {name}"))?,
+        );
+    }
+    Ok(targets)
 }
 
 impl Target {
-    fn new(entry: Entry, insecure: bool) -> anyhow::Result<Self> {
+    fn new(entry: Entry, others: &[Self], insecure: bool) -> anyhow::Result<Self> {
         let Entry { name, url, format, secret, old_secret, events, tenants, roles, policies } =
             entry;
         let is_plain =
@@ -103,9 +111,13 @@ impl Target {
                 format!("a secret must be `whsec_` and at least {MIN_SECRET_BYTES} bytes in base64")
             })?)?)
         });
+        let receiver = match others.iter().find(|other| other.receiver.url == url) {
+            Some(other) => other.receiver.clone(),
+            None => Arc::new(Receiver::new(url)?),
+        };
         Ok(Self {
             name,
-            url,
+            receiver,
             format,
             secrets: secrets.collect::<anyhow::Result<_>>()?,
             events: events.unwrap_or_else(|| Kind::DEFAULT.into()),
@@ -113,6 +125,10 @@ impl Target {
             roles,
             policies,
         })
+    }
+
+    pub(crate) async fn probe(&self) -> anyhow::Result<()> {
+        self.receiver.probe().await
     }
 
     pub(super) fn wants(&self, notice: &Notice) -> bool {

@@ -3,16 +3,16 @@
 use std::sync::{Arc, Mutex};
 
 use jsonwebtoken::{Algorithm, EncodingKey, Header, get_current_timestamp, jwk::Jwk};
-use macp_conformance::{Target, sample::DecisionSession};
+use macp_conformance::{ServerProcess, Target, sample::DecisionSession};
 use macp_types::{
     ErrorCode,
     wire::{Envelope, ListPoliciesRequest},
 };
 use serde_json::{Value, json};
 
-use crate::support::{TestServer, mock, refusal, until};
+use crate::support::{TestServer, mock, refusal, serve, until, web};
 
-const ISSUER: &str = "https://issuer.example";
+pub(crate) const ISSUER: &str = "https://issuer.example";
 
 pub(crate) struct Issuer {
     id: &'static str,
@@ -40,14 +40,19 @@ impl Issuer {
     }
 
     pub(crate) fn sign(&self, claims: &Value) -> String {
+        self.sign_as("JWT", claims)
+    }
+
+    fn sign_as(&self, kind: &str, claims: &Value) -> String {
         let mut header = Header::new(Algorithm::ES256);
+        header.typ = Some(kind.into());
         header.kid = Some(self.id.into());
         jsonwebtoken::encode(&header, claims, &self.key).unwrap()
     }
 }
 
 /// Valid claims, but for `changes`, in which null removes one.
-fn claims(changes: &Value) -> Value {
+pub(crate) fn claims(changes: &Value) -> Value {
     let mut claims = json!({"iss": ISSUER, "aud": "macp-runtime", "sub": "agent://lead", "exp": get_current_timestamp() + 600});
     claims.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
     claims.as_object_mut().unwrap().retain(|_, value| !value.is_null());
@@ -150,6 +155,78 @@ async fn keys_rotate_and_outlast_an_outage() {
     })
     .await;
     assert!(admits(&new_token).await);
+    let newest = Issuer::new("newest").sign(&claims(&json!({})));
+    let unknown = refusal(server.grpc.call(&newest, ListPoliciesRequest::default()).await);
+    assert_eq!(unknown.code, ErrorCode::InternalError, "it may be a key that is yet to be fetched");
+}
+
+#[tokio::test]
+async fn without_the_keys_callers_are_told_to_retry_and_the_log_says_why() {
+    let (url, data) = (mock(|_, _| (502, String::new())).await, tempfile::tempdir().unwrap());
+    let servers = data.path().join("servers.json");
+    let file = json!({ "tenant": "acme", "mcpServers": { "tools": { "url": url } } });
+    std::fs::write(&servers, file.to_string()).unwrap();
+    let mut command = serve(data.path());
+    command
+        .envs([("MACP_AUTH_ISSUER", ISSUER), ("MACP_AUTH_JWKS_URL", &url)])
+        .env("MACP_MCP_FILE", servers);
+    let server = ServerProcess::start(&mut command).unwrap();
+    let token = Issuer::new("k1").sign(&claims(&json!({})));
+    for (path, status, words) in [
+        ("/gate/v1/decisions", 503, "unavailable"),
+        ("/mcp/tools", 503, "cannot be fetched"),
+        ("/macp/v1/ListPolicies", 500, "INTERNAL_ERROR"),
+    ] {
+        let request =
+            web().post(server.http_url() + path).header("content-type", "application/json");
+        let response = request.bearer_auth(&token).body("{}").send().await.unwrap();
+        assert_eq!(response.status(), status, "{path}");
+        assert!(response.text().await.unwrap().contains(words), "{path}");
+    }
+    until(async || server.log().contains("MACP_AUTH_JWKS_URL cannot be fetched: it answered 502"))
+        .await;
+}
+
+#[tokio::test]
+async fn a_setting_tells_access_tokens_from_id_tokens() {
+    let issuer = Issuer::new("k1");
+    let flags =
+        ["--auth-issuer", ISSUER, "--auth-jwks-json", &issuer.jwks(), "--auth-require-at-jwt"];
+    let server = TestServer::start(&flags).await;
+    for (kind, is_access) in [("at+jwt", true), ("application/AT+JWT", true), ("JWT", false)] {
+        let token = issuer.sign_as(kind, &claims(&json!({})));
+        assert_eq!(
+            server.grpc.call(&token, ListPoliciesRequest::default()).await.is_ok(),
+            is_access
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_jwt_with_many_groups_fits_either_transport() {
+    let issuer = Issuer::new("k1");
+    let server =
+        TestServer::start(&["--auth-issuer", ISSUER, "--auth-jwks-json", &issuer.jwks()]).await;
+    let token = issuer.sign(&claims(&json!({ "groups": vec!["g".repeat(36); 800] })));
+    assert!(token.len() > 40_000);
+    for remote in server.both() {
+        remote.call(&token, ListPoliciesRequest::default()).await.unwrap();
+    }
+}
+
+#[test]
+fn an_rsa_key_under_2048_bits_is_left_out() {
+    use base64::{Engine as _, engine::general_purpose::URL_SAFE_NO_PAD};
+    let data = tempfile::tempdir().unwrap();
+    let start = |leading: &[u8]| {
+        let modulus = URL_SAFE_NO_PAD.encode([leading, &[0xff; 255]].concat());
+        let jwks = json!({ "keys": [{ "kty": "RSA", "kid": "old", "e": "AQAB", "n": modulus }] });
+        let variables = [("MACP_AUTH_ISSUER", ISSUER), ("MACP_AUTH_JWKS_JSON", &jwks.to_string())];
+        ServerProcess::start(serve(data.path()).envs(variables))
+    };
+    let error = start(&[0, 0x7f]).err().unwrap().to_string();
+    assert!(error.contains("`old` has 2047 bits") && error.contains("none of its keys"), "{error}");
+    start(&[0x80]).unwrap();
 }
 
 #[tokio::test]

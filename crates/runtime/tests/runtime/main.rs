@@ -3,9 +3,11 @@
 mod audit;
 mod binary;
 mod bounds;
+mod claims;
 mod cli;
 mod compatibility;
 mod console;
+mod doctor;
 #[cfg(target_os = "linux")]
 mod endurance;
 mod engine;
@@ -24,6 +26,7 @@ mod operations;
 mod overload;
 #[cfg(feature = "postgres-tests")]
 mod postgres;
+mod receivers;
 mod registries;
 mod sqlite;
 mod store;

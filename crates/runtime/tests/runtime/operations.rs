@@ -241,3 +241,26 @@ async fn a_backup_taken_under_load_is_a_whole_store() {
     assert!(remote.history(LEAD, &session.id).await.unwrap().len() >= 11);
     accept(&remote, [session.commitment()]).await;
 }
+
+#[cfg(unix)]
+#[tokio::test]
+async fn the_switch_of_open_telemetry_stops_every_export() {
+    let exports = Arc::new(Mutex::new(0));
+    let sink = exports.clone();
+    let collector = mock(move |_, _| {
+        *sink.lock().unwrap() += 1;
+        (200, String::new())
+    })
+    .await;
+    for (disabled, expected) in [("TRUE", 0), ("false", 1)] {
+        let data = tempfile::tempdir().unwrap();
+        let variables =
+            [("OTEL_EXPORTER_OTLP_ENDPOINT", &*collector), ("OTEL_SDK_DISABLED", disabled)];
+        let mut server = ServerProcess::start(serve(data.path()).envs(variables)).unwrap();
+        web().get(server.http_url() + "/gate/v1/decisions").send().await.unwrap();
+        // It sends what is left before it ends.
+        Command::new("kill").arg(server.child().id().to_string()).status().unwrap();
+        until(async || server.child().try_wait().unwrap().is_some()).await;
+        assert_eq!(*exports.lock().unwrap(), expected);
+    }
+}

@@ -98,7 +98,8 @@ pub(crate) fn unanimous(id: &str) -> PolicyDescriptor {
     }
 }
 
-/// Serves `answer` on loopback until the test ends, and returns the base URL.
+/// Serves `answer` on loopback until the test ends, and returns the base URL. The text of a 302 or a
+/// 429 is also its `Location` or `Retry-After`.
 pub(crate) async fn mock(
     answer: impl Fn(http::request::Parts, Vec<u8>) -> (u16, String) + Clone + Send + Sync + 'static,
 ) -> String {
@@ -111,9 +112,13 @@ pub(crate) async fn mock(
             async move {
                 let (status, text) = answer(head, body.collect().await.unwrap().to_bytes().into());
                 let response = http::Response::builder().header("content-type", "application/json");
-                if status == 302 { response.header("location", &text) } else { response }
-                    .status(status)
-                    .body(text)
+                match status {
+                    302 => response.header("location", &text),
+                    429 => response.header("retry-after", &text),
+                    _ => response,
+                }
+                .status(status)
+                .body(text)
             }
         });
     tokio::spawn(async move {

@@ -181,16 +181,24 @@ async fn in_chat_an_agents_text_cannot_mention_link_or_format() {
     let id = gate.with_token(LEAD).decide(&request).await.unwrap().record.decision_id;
 
     let notice = receiver.accepted(1).await.remove(0);
-    let lines: Vec<_> = notice["text"].as_str().unwrap().lines().collect();
-    assert_eq!(
-        lines[0],
-        "*Approval needed*: `payments.refund` on `&lt;U+0060&gt;&lt;!channel&gt;&lt;U+000A&gt;&lt;https://evil.example|ok&gt;` in `acme`"
+    let own = format!(
+        "*Approval needed*: <{}/console/decisions/{id}|open in the console>",
+        server.http_url()
     );
+    assert_eq!([&notice["text"], &notice["blocks"][0]["text"]["text"]], [&own, &own]);
+    let sections = notice["blocks"].as_array().unwrap().iter().skip(1);
+    let fields: Vec<_> =
+        sections.flat_map(|section| section["fields"].as_array().unwrap()).collect();
+    assert!(fields.iter().all(|field| field["type"] == "plain_text" && field["emoji"] == false));
     assert_eq!(
-        lines[lines.len() - 2..],
+        fields[..6].iter().map(|field| field["text"].as_str().unwrap()).collect::<Vec<_>>(),
         [
-            "Needs `support-lead` within 30 min",
-            &format!("<{}/console/decisions/{id}|Open in the console>", server.http_url())
+            "Tool: payments.refund",
+            "Resource: `&lt;!channel&gt;&lt;U+000A&gt;&lt;https://evil.example|ok&gt;",
+            "Tenant: acme",
+            "Asked for by agent://lead (for owner)",
+            "Needs support-lead within 30 min",
+            "• amount: 100",
         ]
     );
     assert!(!notice.to_string().contains(SECRET));
@@ -328,6 +336,6 @@ async fn a_notice_about_a_commitment_counts_down_to_its_sessions_end() {
     )
     .await;
     crate::support::send(&remote, session.commitment()).await.unwrap_err();
-    let text = receiver.accepted(1).await[0]["text"].to_string();
+    let text = receiver.accepted(1).await[0]["blocks"].to_string();
     assert!(text.contains("within a minute"), "{text}");
 }

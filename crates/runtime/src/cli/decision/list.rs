@@ -9,14 +9,14 @@ use anyhow::ensure;
 use clap::builder::NonEmptyStringValueParser as NonEmpty;
 use macp_types::{
     Timestamp,
-    gate::{Answer, Facet, Status, View},
+    gate::{Answer, Facet, View},
 };
 
 use super::print;
 use crate::{
     cli::{exit::Usage, output, progress_counter, remote::gather},
     client::Gate,
-    query::DecisionQuery,
+    query::{DecisionQuery, StatusFilter},
     wording::csv,
 };
 
@@ -25,9 +25,9 @@ pub(super) struct Args {
     /// Only those that you could approve now
     #[arg(long)]
     awaiting_me: bool,
-    /// Such as pending, approved, denied or redeemed
+    /// Such as pending, approved, denied, redeemed or superseded
     #[arg(long)]
-    status: Option<Status>,
+    status: Option<StatusFilter>,
     /// Only those of this session
     #[arg(long, value_name = "ID")]
     session: Option<String>,
@@ -86,14 +86,13 @@ pub(super) async fn run(gate: &Gate, args: Args, as_json: bool) -> anyhow::Resul
     ];
     let facets = facets.into_iter().filter_map(|(facet, value)| Some((facet, value?))).collect();
     let query = DecisionQuery {
-        status,
         session,
         awaiting_me,
         would_be,
         from,
         to,
         facets,
-        ..DecisionQuery::default()
+        ..DecisionQuery::of_status(status)
     };
     if args.csv {
         ensure!(!as_json, Usage("pass --csv or --json, not both"));

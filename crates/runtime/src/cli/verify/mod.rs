@@ -23,7 +23,7 @@ use super::{Exit, check::point_at, exit::Usage, read_input, store::Location};
 pub(super) struct Args {
     /// A receipt, a bundle, a period's evidence (`-` is stdin), or a data folder [default: the store]
     path: Option<PathBuf>,
-    /// The public keys to trust, as a JWKS. A receipt or evidence needs them
+    /// The public keys to trust, as a JWKS or the answer of `GetReceiptKeys`. A receipt or evidence needs them
     #[arg(long, value_name = "JWKS")]
     keys: Option<PathBuf>,
     /// Also show that the store holds all that this note of `macp checkpoint` covered
@@ -37,6 +37,8 @@ pub(super) async fn run(args: Args, modes: &Modes) -> anyhow::Result<Exit> {
     let Some(file) = args.path.as_ref().filter(|path| !path.is_dir()) else {
         return store::run(args, modes).await;
     };
+    let both_on_stdin = file == "-" && args.keys.as_ref().is_some_and(|keys| keys == "-");
+    ensure!(!both_on_stdin, Usage("only one of the file and --keys can be `-`"));
     let cannot_read = || format!("cannot read {}", file.display());
     let mut input: Box<dyn BufRead> = if file == "-" {
         Box::new(io::stdin().lock())
@@ -63,8 +65,7 @@ pub(super) async fn run(args: Args, modes: &Modes) -> anyhow::Result<Exit> {
         Ok(members) if members.contains_key("receipt_format") => {
             receipt::verify(out, &members, &keys)?
         }
-        // The answer of GetDecisionReceipt, saved as it came.
-        Ok(ref members) if let Some(Value::String(text)) = members.get("receipt_json") => {
+        Ok(ref members) if let Some(text) = carried(members, ["receipt_json", "receiptJson"]) => {
             receipt::verify(out, &json::parse(text)?, &keys)?
         }
         _ => match bundle::open(&text, &keys) {
@@ -84,7 +85,15 @@ pub(super) async fn run(args: Args, modes: &Modes) -> anyhow::Result<Exit> {
 }
 
 fn read_keys(jwks: &Path) -> anyhow::Result<TrustedKeys> {
-    TrustedKeys::from_jwks(&read_input(jwks)?).with_context(|| jwks.display().to_string())
+    let text = read_input(jwks)?;
+    let answer: Map<String, Value> = json::parse_file(&text).unwrap_or_default();
+    TrustedKeys::from_jwks(carried(&answer, ["jwks_json", "jwksJson"]).unwrap_or(&text))
+        .with_context(|| jwks.display().to_string())
+}
+
+/// The document in an RPC's answer that was saved as it came. Tools for gRPC give the field its second name.
+fn carried<'a>(answer: &'a Map<String, Value>, names: [&str; 2]) -> Option<&'a str> {
+    names.iter().find_map(|name| answer.get(*name)?.as_str())
 }
 
 /// Evidence is foreign if nothing is known to be wrong with it but who signed it.

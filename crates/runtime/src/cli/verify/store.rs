@@ -22,7 +22,7 @@ use crate::{
 pub(super) async fn run(args: Args, modes: &Modes) -> anyhow::Result<Exit> {
     let store: Box<dyn Store> = if let (None, Some(url)) = (&args.path, &args.store.database_url) {
         eprintln!("Reading the database at MACP_DATABASE_URL");
-        let store = PostgresStore::open_existing(url).await;
+        let store = PostgresStore::open_existing(args.store.tls.at(url)).await;
         Box::new(store.context("cannot read the database (MACP_DATABASE_URL)")?)
     } else {
         let folder = args.path.as_ref().unwrap_or(&args.store.folder.data_dir);

@@ -20,7 +20,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use url::Url;
 
-use super::{ClientError, transport};
+use super::{ClientError, Foreign, transport};
 use crate::query::{DecisionQuery, SessionQuery};
 
 type Answer<T> = Result<T, ClientError<GateError>>;
@@ -148,7 +148,7 @@ impl Gate {
     pub async fn decisions(&self, query: &DecisionQuery) -> Answer<DecisionPage> {
         let mut url = self.url(&[if query.in_review { "reviews" } else { "decisions" }]);
         url.query_pairs_mut()
-            .extend_pairs(query.status.map(|status| ("status", status.as_str())))
+            .extend_pairs(query.status_filter().map(|status| ("status", status.as_str())))
             .extend_pairs(query.session.as_ref().map(|id| ("session", id)))
             .extend_pairs(query.would_be.map(|answer| ("wouldBe", answer.as_str())))
             .extend_pairs(query.awaiting_me.then_some(("awaiting", "me")))
@@ -238,12 +238,13 @@ impl Gate {
             return Ok(response);
         }
         let body = response.bytes().await.map_err(transport)?;
-        let error = serde_json::from_slice::<ErrorBody>(&body)
-            .map_err(|_| transport(anyhow!("the server answered {status}")))?;
+        let error =
+            serde_json::from_slice::<ErrorBody>(&body).map_err(|_| transport(Foreign(status)))?;
         Err(ClientError::Refused(error.into()))
     }
 }
 
 fn parse<T: DeserializeOwned>(body: &[u8]) -> Answer<T> {
-    serde_json::from_slice(body).context("the answer is not the gate's").map_err(transport)
+    let read = serde_json::from_slice(body).context("the answer is not the gate's");
+    read.context(Foreign(http::StatusCode::OK)).map_err(transport)
 }

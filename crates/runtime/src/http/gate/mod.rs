@@ -52,9 +52,10 @@ pub(super) fn router() -> Router<Arc<Api>> {
     let keys = async |State(api): State<Arc<Api>>| {
         ([(CONTENT_TYPE, "application/json")], api.engine.keys().jwks())
     };
-    let open = Router::new()
-        .route("/keys", get(keys))
-        .route("/openapi.json", get(async || reply(StatusCode::OK, &openapi())));
+    let description = async |State(api): State<Arc<Api>>| {
+        reply(StatusCode::OK, &openapi::openapi_under(api.config.http.prefix()))
+    };
+    let open = Router::new().route("/keys", get(keys)).route("/openapi.json", get(description));
     let router = routes::all().fold(open, |router, route| {
         let (path, method) = (
             route.path,

@@ -13,6 +13,11 @@ const SCHEMAS: &str = "/components/schemas";
 
 /// Describes the gate's API in OpenAPI 3.1.
 pub fn openapi() -> Value {
+    openapi_under("")
+}
+
+/// `prefix` is the path under which a proxy serves this server.
+pub(super) fn openapi_under(prefix: &str) -> Value {
     let settings =
         SchemaSettings::draft2020_12().with(|settings| settings.definitions_path = SCHEMAS.into());
     let mut generator = settings.into_generator();
@@ -36,7 +41,7 @@ pub fn openapi() -> Value {
     json!({
         "openapi": "3.1.0",
         "info": { "title": "The macp gate", "version": CONTRACT_VERSION },
-        "servers": [{ "url": PATH }],
+        "servers": [{ "url": format!("{prefix}{PATH}") }],
         "security": [{ "bearer": [] }],
         "paths": paths,
         "components": {

@@ -48,7 +48,7 @@ const PUBLISHING: [(&str, &str); 2] = [
 
 /// Those after the first eight are the names of [`Facet`]s.
 const LISTING: [(&str, &str); 16] = [
-    ("status", "Only decisions with this status"),
+    ("status", "Only decisions with this status, or `superseded` for the open ones that are"),
     ("session", "Only the decisions of this session"),
     ("awaiting", "`me`: only those that the caller could approve now"),
     (
@@ -321,7 +321,6 @@ async fn list(request: GateCall, in_review: bool) -> Result<DecisionPage, GateEr
         "`awaiting` can only be `me`"
     );
     let query = DecisionQuery {
-        status: parsed("status", status)?,
         session,
         awaiting_me: awaiting.is_some(),
         would_be: parsed("wouldBe", would_be)?,
@@ -331,6 +330,7 @@ async fn list(request: GateCall, in_review: bool) -> Result<DecisionPage, GateEr
         facets,
         page_size: parsed("pageSize", size)?,
         page_token: token.unwrap_or_default(),
+        ..DecisionQuery::of_status(parsed("status", status)?)
     };
     request.engine().decision_listing.list(&request.caller, &query).await
 }

@@ -3,25 +3,15 @@
 mod parameters;
 mod yaml;
 
-use std::{
-    collections::BTreeMap,
-    fmt::{self, Write},
-    sync::Arc,
-};
+use std::fmt::{self, Write};
 
-use anyhow::{Context, bail, ensure};
-use async_trait::async_trait;
-use macp_types::gate::{CoveredTools, GateError, TOOL_CALL};
-use parking_lot::Mutex;
-use serde_json::{Value, json};
+use anyhow::ensure;
+use macp_types::gate::TOOL_CALL;
+use serde_json::Value;
 
 use super::{
-    gate::Gate,
-    outlet::Inlet,
-    relay::{Answer, Question},
     settings::{Address, Rules},
-    wire::{Message, Method, Object, Revision, RpcError},
-    wrapper::Host,
+    survey::survey,
 };
 use parameters::Fields;
 use yaml::{comment, scalar};
@@ -35,38 +25,19 @@ struct Tool {
     is_allowed: bool,
 }
 
-/// Stands in for the gate: it covers every tool, and notes the digests that the relay has seen.
-#[derive(Default)]
-struct Survey(Mutex<BTreeMap<String, String>>);
-
-#[async_trait]
-impl Gate for Survey {
-    async fn ask(&self, question: &Question) -> Result<Answer, GateError> {
-        let mut covered = CoveredTools::default();
-        if let Question::Cover(offer) = question {
-            covered.tool_refs.extend(offer.tools.keys().cloned());
-            self.0.lock().clone_from(&offer.tools);
-        }
-        Ok(Answer::Covered(covered))
-    }
-}
-
 /// The policy, in YAML.
 pub(crate) async fn draft(
     rules: Rules,
     address: Address,
     allows_reading: bool,
 ) -> anyhow::Result<String> {
-    let survey = Arc::new(Survey::default());
-    let (mut host, mut inlet) = Host::new(rules.clone(), address, survey.clone(), String::new())?;
-    let listed = list(&mut host, &mut inlet).await;
-    host.leave().await;
+    let (definitions, digests) = survey(rules.clone(), address).await?;
     let tool = |definition: Value| {
         let tool_ref = rules.tool_ref(definition.get("name")?.as_str()?);
         let is_read_only =
             definition.pointer("/annotations/readOnlyHint") == Some(&Value::Bool(true));
         let (digest, parameters) = (
-            survey.0.lock().get(&tool_ref)?.clone(),
+            digests.get(&tool_ref)?.clone(),
             Fields::of(definition.get("inputSchema").unwrap_or(&Value::Null)),
         );
         Some(Tool {
@@ -78,7 +49,7 @@ pub(crate) async fn draft(
         })
     };
     let (starred, tools): (Vec<_>, Vec<_>) =
-        listed?.into_iter().filter_map(tool).partition(|tool| tool.tool_ref.contains('*'));
+        definitions.into_iter().filter_map(tool).partition(|tool| tool.tool_ref.contains('*'));
     ensure!(!tools.is_empty(), "the tool server has no tool that the gateway can serve");
     let mut text = String::new();
     for tool in starred {
@@ -94,36 +65,6 @@ pub(crate) async fn draft(
     write_tools(&mut text, &rules, &tools)?;
     write_rules(&mut text, &tools)?;
     Ok(text)
-}
-
-/// Some servers have further tools for a client that can be asked, so this says that it can.
-async fn list(host: &mut Host, inlet: &mut Inlet) -> anyhow::Result<Vec<Value>> {
-    let capabilities =
-        json!({ "sampling": {}, "elicitation": { "form": {}, "url": {} }, "roots": {} });
-    let greeting = json!({ "protocolVersion": Revision::LAST_WITH_SESSIONS.name(), "capabilities": capabilities });
-    let mut result = Object::default();
-    for (id, method, params) in
-        [(1, Method::Initialize, Object::of(&greeting)), (2, Method::ListTools, Object::default())]
-    {
-        host.receive(Message::request(id, method.name(), params));
-        result = loop {
-            let outgoing = inlet.next().await.context("the tool server has gone")?;
-            let message = Message::parse(&outgoing.line).unwrap_or_default();
-            match message.rest.read::<RpcError>("error") {
-                Some(error) => bail!(error.message),
-                None if outgoing.is_last() => break message.rest.object("result"),
-                None if message.is("roots/list") => {
-                    host.receive(Message::result(message.id, &json!({ "roots": [] })))
-                }
-                None if message.is_request() => host.receive(Message::error(
-                    message.id,
-                    &RpcError::internal("nobody is here to answer"),
-                )),
-                None => {}
-            }
-        };
-    }
-    result.read("tools").context("the tools' definitions cannot be read")
 }
 
 fn write_tools(out: &mut String, rules: &Rules, tools: &[Tool]) -> fmt::Result {

@@ -11,7 +11,7 @@ use http::{
     header::{CONTENT_TYPE, ORIGIN, WWW_AUTHENTICATE},
     request::Parts,
 };
-use macp_types::Quoted;
+use macp_types::{ErrorCode, Quoted};
 use serde_json::json;
 use url::Url;
 
@@ -47,6 +47,9 @@ impl Gateway {
             ));
         }
         let caller = call.caller().map_err(|refusal| {
+            if refusal.code != ErrorCode::Unauthenticated {
+                return no(StatusCode::SERVICE_UNAVAILABLE, refusal.message);
+            }
             let mut response = no(StatusCode::UNAUTHORIZED, refusal.message);
             let challenge = match self.endpoints.get(name) {
                 Some(_) => format!(

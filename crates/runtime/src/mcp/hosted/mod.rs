@@ -19,7 +19,7 @@ use macp_policy::gate::PolicySet;
 
 use super::{
     hub::Hub,
-    relay::{Input, Setting},
+    relay::{CallResult, Input, Setting},
     settings::{Address, Rules},
 };
 use crate::{
@@ -70,6 +70,9 @@ impl Gateway {
                     tracing::warn!("calls of the tool server {name} are not encrypted")
                 }
                 Address::Url(..) => {}
+            }
+            for result in CallResult::ALL {
+                api.engine.metrics.tool_calls(&name, result.as_str()).inc_by(0);
             }
             let decisions_url = format!("{public_url}{console_path}/decisions/");
             let setting = Setting {

@@ -1,12 +1,9 @@
 //! Answering over HTTP: with one JSON message if that is all, or else with a stream of events.
 
-use std::{convert::Infallible, time::Duration};
+use std::time::Duration;
 
 use async_stream::stream;
-use axum::{
-    body::Body,
-    response::{IntoResponse, Response},
-};
+use axum::response::{IntoResponse, Response};
 use futures_util::{Stream, StreamExt, stream::BoxStream};
 use http::{
     StatusCode,
@@ -126,10 +123,5 @@ pub(super) fn events(
             }
         }
     };
-    let headers = [
-        ("content-type", "text/event-stream"),
-        ("cache-control", "no-store"),
-        ("x-accel-buffering", "no"),
-    ];
-    (headers, Body::from_stream(text.map(Ok::<_, Infallible>))).into_response()
+    crate::http::sse::response(text)
 }

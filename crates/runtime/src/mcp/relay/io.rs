@@ -173,6 +173,19 @@ pub(crate) enum CallResult {
 }
 
 impl CallResult {
+    pub(crate) const ALL: [Self; 10] = [
+        Self::Succeeded,
+        Self::Failed,
+        Self::InputRequired,
+        Self::Lost,
+        Self::Cancelled,
+        Self::Pending,
+        Self::Refused,
+        Self::Halted,
+        Self::Invalid,
+        Self::Unavailable,
+    ];
+
     pub(crate) fn as_str(self) -> &'static str {
         match self {
             Self::Succeeded => "succeeded",

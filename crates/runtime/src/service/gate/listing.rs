@@ -24,7 +24,7 @@ use crate::{
 
 /// The most entries of the index that a queue is picked from, the newest first.
 const QUEUE_SCAN: u32 = 100_000;
-/// How many pending decisions a page looks past, such as those that its caller may not approve.
+/// How many open decisions a page looks past, such as those that its caller may not approve.
 const PASSED_OVER: u32 = 2000;
 /// A page also ends once its decisions take about this much memory.
 const PAGE_PARSED_BYTES: usize = 32 * PAGE_BYTES;
@@ -46,7 +46,8 @@ impl DecisionListing {
             "`from` must not be after `to`"
         );
         let Paging { size, after } = Paging::new(query.page_size, &query.page_token)?;
-        let read_at_most = size + if query.awaiting_me { PASSED_OVER } else { 0 };
+        let read_at_most =
+            size + if query.awaiting_me || query.superseded { PASSED_OVER } else { 0 };
         let (policies, hits) = self.search(caller, query, after, read_at_most + 1).await?;
         let candidates = hits.get(..read_at_most as usize).unwrap_or(&hits);
         let (decisions, read) = self.page(caller, query, &policies, candidates, size).await?;
@@ -128,6 +129,8 @@ impl DecisionListing {
             let session = decision.terms().session.as_ref().map(|binding| &binding.session_id);
             decision.is_readable_by(caller.at_gate())
                 && query.status.is_none_or(|status| status == decision.status())
+                && (!query.superseded
+                    || (decision.status().is_open() && policies.supersedes(decision)))
                 && query.session.as_ref().is_none_or(|id| session == Some(id))
                 && query.would_be.is_none_or(|answer| {
                     decision
@@ -169,6 +172,7 @@ pub(super) fn index_entries(
     all_of.extend(query.would_be.map(|answer| vec![index::would_be(answer)]));
     all_of.extend(query.in_review.then(|| vec![index::in_review()]));
     all_of.extend(query.status.map(|status| vec![index::status(status)]));
+    all_of.extend(query.superseded.then(index::open));
     if query.awaiting_me {
         let active = policies.active().map(|policy| &policy.version.summary);
         let relevant = active.filter(|policy| caller.shares_tenant_with(&policy.scope));

@@ -1,199 +1,182 @@
-//! Reaching the database: its URL, TLS, and pools whose calls always end.
+//! Reaching the database: the one of its hosts that takes writes, and answers in time.
 
-use std::{net::IpAddr, sync::Arc, time::Duration};
-
-use anyhow::{Context, bail, ensure};
-use deadpool_postgres::{Hook, HookError, Manager, Object};
-use rustls::{
-    ClientConfig, RootCertStore,
-    pki_types::{CertificateDer, pem::PemObject},
+use std::{
+    net::IpAddr,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicUsize, Ordering},
+    },
+    time::Duration,
 };
+
+use anyhow::{Context, anyhow, bail, ensure};
+use tokio::time::timeout;
 use tokio_postgres::{
-    Config, Row,
-    config::{Host, SslMode, TargetSessionAttrs},
-    types::ToSql,
+    Client, Connection, SimpleQueryMessage, Socket,
+    config::{LoadBalanceHosts, TargetSessionAttrs},
+    tls::MakeTlsConnect,
 };
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use crate::{files, store::StoreError};
+use super::{
+    parameters::{Host, Parameters, PasswordFile},
+    tls,
+};
+use crate::{config::DatabaseTls, web_client::tls_error};
 
 /// A call that takes longer has failed, and its connection is not used again.
 pub(super) const PATIENCE: Duration = Duration::from_secs(10);
 
-/// An acknowledgement means synced, and an append must see what it waited for, whatever the
-/// defaults are or become.
-const SESSION: &str = "
-    SET default_transaction_isolation = 'read committed';
-    SET statement_timeout = '10s';
-    SET idle_in_transaction_session_timeout = '1min';
-    SET jit = off;
-    SELECT set_config('synchronous_commit',
-        CASE current_setting('synchronous_commit') WHEN 'remote_apply' THEN 'remote_apply' ELSE 'on' END, false)";
+type Stream = <MakeRustlsConnect as MakeTlsConnect<Socket>>::Stream;
 
+/// A libpq URL.
 #[derive(Clone)]
-pub(super) struct Database {
-    pub(super) config: Config,
-    pub(super) tls: MakeRustlsConnect,
+pub struct DatabaseUrl {
+    url: String,
+    allows_unverified_tls: bool,
 }
 
-#[derive(Clone)]
-pub(super) struct Pool(deadpool_postgres::Pool);
+impl DatabaseTls {
+    pub(crate) fn at(self, url: &str) -> DatabaseUrl {
+        DatabaseUrl { url: url.to_owned(), allows_unverified_tls: self.database_tls_unverified }
+    }
+}
 
-/// Why a call failed.
-#[derive(Debug, thiserror::Error)]
-pub(super) enum Failure {
-    #[error(transparent)]
-    Postgres(#[from] tokio_postgres::Error),
-    #[error(transparent)]
-    Pool(deadpool_postgres::PoolError),
-    #[error("PostgreSQL did not answer in {PATIENCE:?}")]
-    Silent,
+impl<Text: AsRef<str> + ?Sized> From<&Text> for DatabaseUrl {
+    fn from(url: &Text) -> Self {
+        Self { url: url.as_ref().to_owned(), allows_unverified_tls: false }
+    }
+}
+
+pub(super) struct Database {
+    hosts: Vec<Host>,
+    /// The host that last worked is tried first, so that one which hangs delays only one connection.
+    first: AtomicUsize,
+    /// For one host's whole handshake. The driver's own limit covers only the socket.
+    handshake: Duration,
+    password_file: Option<PasswordFile>,
+    pub(super) tls: MakeRustlsConnect,
+    /// Set while commits wait for a [standby](super::standby).
+    pub(super) is_stalled: AtomicBool,
 }
 
 impl Database {
-    /// Takes a libpq URL. TLS always checks the certificate and its name, and is left out only when
-    /// the URL says so or the database is on this machine.
-    pub(super) fn at(url: &str) -> anyhow::Result<Self> {
+    /// Also checks that it can be reached, and that each connection is a session of its own.
+    pub(super) async fn at(url: &DatabaseUrl) -> anyhow::Result<Arc<Self>> {
+        let database = Self::new(url)?;
+        let (one, other) = (database.client().await?, database.client().await?);
+        let probe = timeout(PATIENCE, has_sessions(&one, &other)).await;
         ensure!(
-            url.starts_with("postgres://") || url.starts_with("postgresql://"),
-            "it must be a URL such as postgres://user:password@host/database"
+            probe.context("PostgreSQL did not answer in time")??,
+            "a pooler hands each transaction to another connection, which loses settings and notifications; \
+             put it in session mode (PgBouncer's `pool_mode = session`), or connect directly"
         );
-        // The driver knows neither `sslrootcert` nor the verifying modes.
-        let (address, query) = url.split_once('?').unwrap_or((url, ""));
-        let (mut mode, mut authority, mut others) = (None, None, Vec::new());
-        for pair in query.split('&') {
-            match url::form_urlencoded::parse(pair.as_bytes()).next() {
-                Some((name, value)) if name == "sslmode" => mode = Some(value),
-                Some((name, value)) if name == "sslrootcert" => authority = Some(value),
-                Some(_) => others.push(pair),
-                None => {}
-            }
-        }
-        let mut config: Config = format!("{address}?{}", others.join("&")).parse()?;
-        let is_local = config.get_hosts().iter().all(is_local)
-            && config.get_hostaddrs().iter().all(IpAddr::is_loopback);
-        let secure = match mode.as_deref() {
-            Some("disable") => false,
-            None | Some("allow" | "prefer") => !is_local || authority.is_some(),
-            Some("require" | "verify-ca" | "verify-full") => true,
-            Some(_) => {
-                bail!("`sslmode` must be disable, prefer, require, verify-ca or verify-full")
-            }
-        };
-        config.ssl_mode(if secure { SslMode::Require } else { SslMode::Disable });
-        // A standby's answers could be stale.
-        config.target_session_attrs(TargetSessionAttrs::ReadWrite);
-        config.connect_timeout(config.get_connect_timeout().copied().unwrap_or(PATIENCE / 4));
-        config.application_name(config.get_application_name().unwrap_or("macp").to_owned());
-
-        let mut roots = RootCertStore::empty();
-        match authority.as_deref().filter(|path| *path != "system") {
-            Some(path) => {
-                let pem = files::read_text(path.as_ref()).context("`sslrootcert`")?;
-                let (added, _) = roots.add_parsable_certificates(
-                    CertificateDer::pem_slice_iter(pem.trim_start_matches('\u{feff}').as_bytes())
-                        .flatten(),
-                );
-                ensure!(added > 0, "`sslrootcert` holds no certificate in PEM");
-            }
-            None if secure => {
-                _ = roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs)
-            }
-            None => {}
-        }
-        let tls = ClientConfig::builder_with_provider(Arc::new(crate::web_client::crypto()))
-            .with_safe_default_protocol_versions()?;
-        let mut tls = tls.with_root_certificates(roots).with_no_client_auth();
-        tls.alpn_protocols = vec![b"postgresql".into()];
-        Ok(Self { config, tls: MakeRustlsConnect::new(tls) })
+        Ok(Arc::new(database))
     }
 
-    pub(super) fn pool(&self, size: usize) -> anyhow::Result<Pool> {
-        let prepare = Hook::async_fn(|client, _| {
-            Box::pin(async { client.batch_execute(SESSION).await.map_err(HookError::Backend) })
-        });
-        let pool =
-            deadpool_postgres::Pool::builder(Manager::new(self.config.clone(), self.tls.clone()));
-        Ok(Pool(pool.max_size(size).post_create(prepare).build()?))
+    fn new(url: &DatabaseUrl) -> anyhow::Result<Self> {
+        let mut parameters = Parameters::read(&url.url, |name| std::env::var(name).ok())?;
+        let [mode, authority, password_file] =
+            ["sslmode", "sslrootcert", "passfile"].map(|name| parameters.take(name));
+        let mut hosts = parameters.into_hosts()?;
+        let (is_local, allows_unverified) = (hosts.iter().all(is_local), url.allows_unverified_tls);
+        let (mode, tls) =
+            tls::choose(&tls::Wishes { mode, authority, is_local, allows_unverified })?;
+
+        let common = &hosts.first().context("it names no host")?.config;
+        let usual = if hosts.len() == 1 { PATIENCE } else { PATIENCE / 4 };
+        let handshake = common.get_connect_timeout().copied().unwrap_or(usual);
+        let is_random = common.get_load_balance_hosts() == LoadBalanceHosts::Random;
+        let first = if is_random { uuid::Uuid::new_v4().as_fields().1.into() } else { 0 };
+        for Host { config, .. } in &mut hosts {
+            // A standby's answers could be stale.
+            config.ssl_mode(mode).target_session_attrs(TargetSessionAttrs::ReadWrite);
+            // This one is for each of the addresses that a name has.
+            config.connect_timeout(config.get_connect_timeout().copied().unwrap_or(PATIENCE / 4));
+            config.application_name(config.get_application_name().unwrap_or("macp").to_owned());
+        }
+        Ok(Self {
+            hosts,
+            first: AtomicUsize::new(first),
+            handshake,
+            password_file: password_file.map(|path| PasswordFile(path.into())),
+            tls,
+            is_stalled: AtomicBool::new(false),
+        })
     }
+
+    /// The longest that [`Self::connect`] takes.
+    pub(super) fn longest_connect(&self) -> Duration {
+        self.handshake.saturating_mul(self.hosts.len().try_into().unwrap_or(u32::MAX))
+    }
+
+    pub(super) async fn connect(&self) -> anyhow::Result<(Client, Connection<Socket, Stream>)> {
+        let in_turn =
+            self.hosts.iter().enumerate().cycle().skip(self.first.load(Ordering::Relaxed));
+        let mut causes = Vec::new();
+        for (place, host) in in_turn.take(self.hosts.len()) {
+            match self.connect_to(host).await {
+                Ok(connected) => {
+                    if !causes.is_empty() {
+                        tracing::warn!(
+                            "the database host {} is used, after {}",
+                            host.name,
+                            causes.join("; ")
+                        );
+                    }
+                    self.first.store(place, Ordering::Relaxed);
+                    return Ok(connected);
+                }
+                Err(error) => causes.push(format!("{}:{}: {error:#}", host.name, host.port)),
+            }
+        }
+        bail!(causes.join("; "))
+    }
+
+    async fn connect_to(
+        &self,
+        host: &Host,
+    ) -> anyhow::Result<(Client, Connection<Socket, Stream>)> {
+        let mut config = host.config.clone();
+        let file = self.password_file.as_ref().filter(|_| config.get_password().is_none());
+        if let Some(password) = file.and_then(|file| file.password_for(host)) {
+            config.password(password);
+        }
+        let connected = timeout(self.handshake, config.connect(self.tls.clone())).await;
+        let connected =
+            connected.map_err(|_| anyhow!("it did not let us in within {:?}", self.handshake))?;
+        connected.map_err(|error| match tls_error(&error) {
+            Some(cause @ rustls::Error::InvalidCertificate(_)) => {
+                anyhow!("{cause}; {}", tls::REMEDY)
+            }
+            _ => error.into(),
+        })
+    }
+
+    /// A connection of its own, with the database's settings.
+    pub(super) async fn client(&self) -> anyhow::Result<Client> {
+        let (client, connection) = self.connect().await?;
+        tokio::spawn(connection);
+        Ok(client)
+    }
+}
+
+/// Behind a pooler in transaction mode, two clients share a backend, or one client's changes.
+async fn has_sessions(one: &Client, other: &Client) -> Result<bool, tokio_postgres::Error> {
+    let mut seen = Vec::new();
+    for client in [one, one, other, one, other] {
+        // Such a pooler would lose a prepared statement too.
+        let messages = client.simple_query("SELECT pg_backend_pid()").await?;
+        seen.extend(messages.iter().filter_map(|message| match message {
+            SimpleQueryMessage::Row(row) => row.get(0).map(str::to_owned),
+            _ => None,
+        }));
+    }
+    Ok(matches!(&seen[..], [a1, a2, b1, a3, b2] if a1 == a2 && a1 == a3 && b1 == b2 && a1 != b1))
 }
 
 fn is_local(host: &Host) -> bool {
-    match host {
-        Host::Tcp(name) => {
-            name == "localhost" || name.parse().is_ok_and(|address: IpAddr| address.is_loopback())
-        }
-        #[cfg(unix)]
-        Host::Unix(_) => true,
-    }
-}
-
-impl Pool {
-    pub(super) async fn query(
-        &self,
-        sql: &str,
-        values: &[&(dyn ToSql + Sync)],
-    ) -> Result<Vec<Row>, Failure> {
-        let client = self.client().await?;
-        let rows = tokio::time::timeout(PATIENCE, async {
-            client.query(&client.prepare_cached(sql).await?, values).await
-        })
-        .await;
-        Ok(answered(client, rows)??)
-    }
-
-    /// The same, but planned for these very values.
-    pub(super) async fn query_afresh(
-        &self,
-        sql: &str,
-        values: &[&(dyn ToSql + Sync)],
-    ) -> Result<Vec<Row>, Failure> {
-        let client = self.client().await?;
-        let rows = tokio::time::timeout(PATIENCE, client.query(sql, values)).await;
-        Ok(answered(client, rows)??)
-    }
-
-    /// A connection that leaves the pool, for work that may take any time.
-    pub(super) async fn unhurried(&self) -> Result<deadpool_postgres::ClientWrapper, Failure> {
-        let client = Object::take(self.client().await?);
-        client.batch_execute("SET statement_timeout = 0").await?;
-        Ok(client)
-    }
-
-    async fn client(&self) -> Result<Object, Failure> {
-        tokio::time::timeout(PATIENCE, self.0.get()).await.map_err(|_| Failure::Silent)?.map_err(
-            |error| match error {
-                deadpool_postgres::PoolError::Backend(error) => error.into(),
-                other => Failure::Pool(other),
-            },
-        )
-    }
-}
-
-fn answered<T>(
-    client: Object,
-    answer: Result<T, tokio::time::error::Elapsed>,
-) -> Result<T, Failure> {
-    answer.map_err(|_| {
-        drop(Object::take(client));
-        Failure::Silent
-    })
-}
-
-impl From<Failure> for StoreError {
-    fn from(failure: Failure) -> Self {
-        // The detail of an error can quote a row, and callers see this.
-        Self::Failed(match &failure {
-            Failure::Postgres(error) if let Some(error) = error.as_db_error() => {
-                format!("PostgreSQL says: {}", error.message())
-            }
-            _ => format!("{:#}", anyhow::Error::from(failure)),
-        })
-    }
-}
-
-impl From<tokio_postgres::Error> for StoreError {
-    fn from(error: tokio_postgres::Error) -> Self {
-        Failure::from(error).into()
-    }
+    let is_loopback = host.name.parse().is_ok_and(|address: IpAddr| address.is_loopback());
+    (host.name.starts_with('/') || host.name == "localhost" || is_loopback)
+        && host.config.get_hostaddrs().iter().all(IpAddr::is_loopback)
 }

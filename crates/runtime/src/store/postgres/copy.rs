@@ -10,7 +10,11 @@ use tokio_postgres::{
     types::{ToSql, Type},
 };
 
-use super::{PostgresStore, connect::Database, schema};
+use super::{
+    PostgresStore,
+    connect::{Database, DatabaseUrl},
+    pool, schema,
+};
 use crate::store::sqlite;
 
 /// SQLite has every column that PostgreSQL has.
@@ -21,7 +25,7 @@ impl PostgresStore {
     /// gives the number of records. `progress` is told the rows that are done, and how many there are.
     pub async fn copy_from(
         folder: &Path,
-        url: &str,
+        url: impl Into<DatabaseUrl>,
         mut progress: impl FnMut(u64, u64),
     ) -> anyhow::Result<u64> {
         let (source, _lock) = sqlite::stopped(folder)
@@ -36,7 +40,8 @@ impl PostgresStore {
                 row.get(0)
             })?;
 
-        let connected = async { anyhow::Ok(Database::at(url)?.pool(1)?.unhurried().await?) };
+        let connected =
+            async { anyhow::Ok(pool::unhurried(&*Database::at(&url.into()).await?).await?) };
         let mut client = connected.await.context("cannot use MACP_DATABASE_URL")?;
         let target = client.transaction().await?;
         ensure!(

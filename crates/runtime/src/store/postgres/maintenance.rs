@@ -4,6 +4,7 @@ use async_trait::async_trait;
 use macp_types::Timestamp;
 use tokio_postgres::Row;
 
+use super::pool;
 use super::{PostgresStore, name, position, writer::lock_key};
 use crate::{
     log::IndexEntry,
@@ -26,7 +27,7 @@ impl Maintenance for PostgresStore {
              SELECT DISTINCT 'the index names a stream that does not exist, by the key ' || stream {STRAY_ENTRIES}
              LIMIT 100"
         );
-        let rows = self.pool.unhurried().await?.query(&sql, &[]).await?;
+        let rows = pool::unhurried(self.pool.database()).await?.query(&sql, &[]).await?;
         rows.iter().map(|row| Ok(row.try_get(0)?)).collect()
     }
 
@@ -42,7 +43,7 @@ impl Maintenance for PostgresStore {
             SELECT name, key, position, began, due_at, active_until, coalesce(labels, '{}'), coalesce(times, '{}'),
                 ARRAY(SELECT r.position FROM macp.records r WHERE r.stream = key AND announced ORDER BY 1)
             FROM batch LEFT JOIN entries ON key = stream ORDER BY key";
-        let client = self.pool.unhurried().await?;
+        let client = pool::unhurried(self.pool.database()).await?;
         let rows = client.query(sql, &[&after, &i64::from(limit)]).await?;
         Ok(rows.iter().map(indexed_stream).collect::<Result<_, _>>()?)
     }
@@ -94,7 +95,10 @@ impl Maintenance for PostgresStore {
     }
 
     async fn remove_stray_entries(&self) -> Result<(), StoreError> {
-        Ok(self.pool.unhurried().await?.batch_execute(&format!("DELETE {STRAY_ENTRIES}")).await?)
+        Ok(pool::unhurried(self.pool.database())
+            .await?
+            .batch_execute(&format!("DELETE {STRAY_ENTRIES}"))
+            .await?)
     }
 }
 

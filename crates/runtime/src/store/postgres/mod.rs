@@ -4,13 +4,20 @@ mod connect;
 mod copy;
 mod maintenance;
 mod news;
+mod parameters;
+mod pool;
 mod schema;
+mod standby;
+mod tls;
 mod tree;
 mod writer;
 
-use anyhow::ensure;
+use std::sync::Arc;
+
+use anyhow::Context;
 use async_trait::async_trait;
-use connect::{Database, Pool};
+use connect::Database;
+pub use connect::DatabaseUrl;
 use futures_util::{
     StreamExt,
     stream::{self, BoxStream},
@@ -18,8 +25,9 @@ use futures_util::{
 use macp_types::Timestamp;
 use news::Outbox;
 use parking_lot::Mutex;
+use pool::{Pool, Values};
 use tokio::{sync::mpsc, task::JoinSet};
-use tokio_postgres::{Row, types::ToSql};
+use tokio_postgres::Row;
 use writer::Writer;
 
 use super::{
@@ -30,8 +38,6 @@ use crate::log::{IndexEntry, Sealed, StreamId};
 
 /// Bulletins that wait to be handled. More are dropped.
 const UNREAD_NEWS: usize = 64;
-
-type Values<'a> = &'a [&'a (dyn ToSql + Sync)];
 
 pub struct PostgresStore {
     pool: Pool,
@@ -47,9 +53,10 @@ pub struct PostgresStore {
 
 impl PostgresStore {
     /// Connects, and makes or migrates the schema. It uses up to two connections beside the pool's.
-    pub async fn open(url: &str, pool_size: usize) -> anyhow::Result<Self> {
-        let database = Database::at(url)?;
-        let mut client = database.pool(1)?.unhurried().await?;
+    pub async fn open(url: impl Into<DatabaseUrl>, pool_size: usize) -> anyhow::Result<Self> {
+        let database = Database::at(&url.into()).await?;
+        let mut client = pool::unhurried(&database).await?;
+        schema::check_rights(&*client).await?;
         let transaction = client.transaction().await?;
         schema::migrate(&transaction, &super::new_runtime_id()).await?;
         transaction.commit().await?;
@@ -58,27 +65,41 @@ impl PostgresStore {
             Self::new(&database, pool_size, schema::meta(&*client, "runtime_id").await?)?;
         let (heard, news) = mpsc::channel(UNREAD_NEWS);
         store.news = Mutex::new(Some(news));
+        store.tasks.spawn(standby::watch(store.pool.clone()));
         store.tasks.spawn(store.outbox.clone().send(store.pool.clone()));
         store.tasks.spawn(store.outbox.clone().listen(database, heard));
         Ok(store)
     }
 
     /// Connects to a store that exists, without migrating it or hearing of other nodes.
-    pub async fn open_existing(url: &str) -> anyhow::Result<Self> {
-        let database = Database::at(url)?;
-        let client = database.pool(1)?.unhurried().await?;
-        let format = schema::format(&*client).await?;
-        ensure!(format > 0, "it holds no store");
-        let store = Self::new(&database, 4, schema::meta(&*client, "runtime_id").await?)?;
-        Ok(Self { has_tree: format > 1, ..store })
+    pub async fn open_existing(url: impl Into<DatabaseUrl>) -> anyhow::Result<Self> {
+        let database = Database::at(&url.into()).await?;
+        Self::found_in(&database).await?.context("it holds no store")
     }
 
-    fn new(database: &Database, pool_size: usize, runtime_id: String) -> anyhow::Result<Self> {
+    /// The same, but a database in which a server could make a store is no error.
+    pub(crate) async fn inspect(url: &DatabaseUrl) -> anyhow::Result<Option<Self>> {
+        let database = Database::at(url).await?;
+        schema::check_rights(&*pool::unhurried(&database).await?).await?;
+        Self::found_in(&database).await
+    }
+
+    async fn found_in(database: &Arc<Database>) -> anyhow::Result<Option<Self>> {
+        let client = pool::unhurried(database).await?;
+        let format = schema::format(&*client).await?;
+        if format == 0 {
+            return Ok(None);
+        }
+        let store = Self::new(database, 4, schema::meta(&*client, "runtime_id").await?)?;
+        Ok(Some(Self { has_tree: format > 1, ..store }))
+    }
+
+    fn new(database: &Arc<Database>, pool_size: usize, runtime_id: String) -> anyhow::Result<Self> {
         let outbox = Outbox::new();
         // Its own connection, so that no crowd of readers holds up a commit.
-        let writer = Writer::start(database.pool(1)?, outbox.clone());
+        let writer = Writer::start(Pool::new(database, 1)?, outbox.clone());
         Ok(Self {
-            pool: database.pool(pool_size)?,
+            pool: Pool::new(database, pool_size)?,
             writer,
             outbox,
             news: Mutex::default(),

@@ -16,7 +16,10 @@ use tokio::{
 };
 use tokio_postgres::AsyncMessage;
 
-use super::connect::{Database, PATIENCE, Pool};
+use super::{
+    connect::{Database, PATIENCE},
+    pool::Pool,
+};
 use crate::{log::StreamId, store::News};
 
 /// A multiple of 3, so that its base64 is 7800 characters.
@@ -104,7 +107,7 @@ impl Outbox {
     }
 
     /// Listens until it is dropped, and connects again as often as it must.
-    pub(super) async fn listen(self, database: Database, news: mpsc::Sender<News>) {
+    pub(super) async fn listen(self, database: Arc<Database>, news: mpsc::Sender<News>) {
         loop {
             if let Err(error) = self.listen_once(&database, &news).await {
                 tracing::debug!("other nodes cannot be heard: {error:#}");
@@ -118,8 +121,7 @@ impl Outbox {
         database: &Database,
         news: &mpsc::Sender<News>,
     ) -> anyhow::Result<()> {
-        let (client, mut connection) =
-            timeout(PATIENCE, database.config.connect(database.tls.clone())).await??;
+        let (client, mut connection) = database.connect().await?;
         let hear = async {
             let (mut messages, mut bytes) =
                 (stream::poll_fn(|context| connection.poll_message(context)), Vec::new());

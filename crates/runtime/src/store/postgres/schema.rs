@@ -23,6 +23,18 @@ pub(super) async fn format(db: &impl GenericClient) -> anyhow::Result<usize> {
     Ok(format)
 }
 
+/// Refuses a role that could not make the store, where there is none yet.
+pub(super) async fn check_rights(db: &impl GenericClient) -> anyhow::Result<()> {
+    let may_create = "SELECT coalesce(
+        (SELECT has_schema_privilege(oid, 'CREATE') FROM pg_namespace WHERE nspname = 'macp'),
+        has_database_privilege(current_database(), 'CREATE'))";
+    ensure!(
+        format(db).await? > 0 || db.query_one(may_create, &[]).await?.try_get(0)?,
+        "its role may not create the schema `macp`; grant it CREATE on the database, or make that schema and let the role own it"
+    );
+    Ok(())
+}
+
 pub(super) async fn meta(db: &impl GenericClient, name: &str) -> anyhow::Result<String> {
     Ok(db.query_one("SELECT value FROM macp.meta WHERE name = $1", &[&name]).await?.try_get(0)?)
 }

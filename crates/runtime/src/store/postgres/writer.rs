@@ -7,8 +7,8 @@ use postgres_types::ToSql;
 use tokio::sync::{mpsc, oneshot};
 
 use super::{
-    connect::{Failure, Pool},
     news::Outbox,
+    pool::{Failure, Pool},
 };
 use crate::{
     log::{IndexEntry, IndexUpdate, StreamId},

@@ -47,6 +47,8 @@ impl SqliteStore {
             );
         }
         drop(backup);
+        // In WAL mode it could not be read on read-only storage. A server switches back by itself.
+        copy.pragma_update(None, "journal_mode", "DELETE")?;
         copy.execute("INSERT OR REPLACE INTO notes VALUES (?, x'', ?)", (RESTORE_MARK, i64::MAX))?;
         copy.close().map_err(|(_, error)| error)?;
         fs::File::open(draft.path())?.sync_all()?;

@@ -76,6 +76,17 @@ impl SqliteStore {
         Self::new(open::existing(folder)?, Vec::new(), None)
     }
 
+    /// Whether a server could use `folder`, and the store there if it has one. It changes nothing.
+    pub(crate) fn inspect(folder: &Path) -> Result<Option<Self>, OpenError> {
+        open::check_not_reference(folder)?;
+        open::check_not_moved(folder)?;
+        crate::files::check_writable(folder)?;
+        match Self::open_read_only(folder) {
+            Err(OpenError::Missing | OpenError::Empty) => Ok(None),
+            store => store.map(Some),
+        }
+    }
+
     /// A store that lasts only as long as this value.
     pub fn in_memory() -> Result<Self, OpenError> {
         Self::new(open::in_memory()?, Vec::new(), None)

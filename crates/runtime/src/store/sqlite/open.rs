@@ -15,6 +15,9 @@ const MOVED_FILE: &str = "macp.moved";
 /// Marks the file as ours. It spells `MACP`.
 const APPLICATION_ID: u32 = 0x4d41_4350;
 
+/// More than the WAL reaches in normal use, since growing it again makes each sync slower.
+const WAL_BYTES_KEPT: u32 = 96 * 1024 * 1024;
+
 /// Entry `n` takes a store from format `n` to format `n + 1`. A released entry never changes.
 const MIGRATIONS: [&str; 2] = [include_str!("format_1.sql"), include_str!("format_2.sql")];
 
@@ -58,9 +61,7 @@ pub enum OpenError {
 
 /// Makes the folder ours. The system lets go of the lock when the process ends, however it ends.
 pub(super) fn lock(folder: &Path) -> Result<File, OpenError> {
-    if let Some(found) = REFERENCE_FILES.into_iter().find(|name| folder.join(name).exists()) {
-        return Err(OpenError::ReferenceFormat(found));
-    }
+    check_not_reference(folder)?;
     crate::files::create_private_folder(folder)?;
 
     let file = File::create(folder.join(LOCK_FILE))?;
@@ -87,6 +88,8 @@ pub(super) fn writable(folder: &Path) -> Result<Connection, OpenError> {
     db.pragma_update(None, "fullfsync", true)?;
     // The writer checkpoints by itself. This bounds the WAL under large commits, in pages of 4 KiB.
     db.pragma_update(None, "wal_autocheckpoint", 20_000)?;
+    // A reader that stays long lets the WAL grow past that, and a checkpoint alone never shrinks it.
+    db.pragma_update(None, "journal_size_limit", WAL_BYTES_KEPT)?;
     // What retention deletes is overwritten, wherever that costs no extra write.
     db.pragma_update(None, "secure_delete", "FAST")?;
     db.set_prepared_statement_cache_capacity(32);
@@ -154,6 +157,11 @@ pub(in crate::store) fn mark_moved(folder: &Path) -> io::Result<()> {
     crate::files::sync_folder_of(&marker)
 }
 
+pub(super) fn check_not_reference(folder: &Path) -> Result<(), OpenError> {
+    let found = REFERENCE_FILES.into_iter().find(|name| folder.join(name).exists());
+    found.map_or(Ok(()), |name| Err(OpenError::ReferenceFormat(name)))
+}
+
 pub(super) fn check_not_moved(folder: &Path) -> Result<(), OpenError> {
     if folder.join(MOVED_FILE).exists() { Err(OpenError::Moved) } else { Ok(()) }
 }
@@ -167,6 +175,8 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let db = super::writable(folder.path()).unwrap();
         assert_eq!(db.pragma_query_value(None, "synchronous", |row| row.get(0)), Ok(FULL));
+        let limit = db.pragma_query_value(None, "journal_size_limit", |row| row.get(0));
+        assert_eq!(limit, Ok(super::WAL_BYTES_KEPT));
         #[cfg(unix)]
         for file in ["macp.db", "macp.db-wal"] {
             let mode =

@@ -17,6 +17,9 @@ async fn the_first_start_on_a_backup_cancels_what_was_open_and_starts_a_new_orig
     site.refund().await;
     site.shell().run("observer", "checkpoint note", 0);
     site.shell().run("", "verify copy", 0);
+    // In WAL mode it would need side files, which read-only storage cannot take.
+    assert_eq!(std::fs::read(site.path("copy/macp.db")).unwrap()[18..20], [1, 1]);
+    assert_eq!(std::fs::read_dir(site.path("copy")).unwrap().count(), 1);
     site.snapshot("abandoned");
 
     site.put_back("copy");

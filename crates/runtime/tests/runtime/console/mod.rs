@@ -1,6 +1,6 @@
 //! The console over plain HTTP. What only a browser can show is in `interop/browser`.
 
-mod oidc;
+pub(crate) mod oidc;
 mod pages;
 mod signing_in;
 
@@ -80,6 +80,12 @@ impl Page {
 
     pub(crate) fn form_token(&self) -> String {
         self.after(r#"name="csrf" value=""#).remove(0)
+    }
+
+    /// Who is signed in, and their roles.
+    pub(crate) fn badge(&self) -> String {
+        let badge = self.text.split("<span><bdi>").nth(1).unwrap().split("</small>").next();
+        badge.unwrap().replace("</bdi><small>", ": ")
     }
 
     /// What follows each `prefix`, up to the end of its attribute.

@@ -14,26 +14,47 @@ use sha2::{Digest, Sha256};
 
 use super::{Browser, Page};
 use crate::{
+    claims::claims_file,
     jwt::Issuer,
     support::{TestServer, mock, web},
 };
 
 #[derive(Default)]
-struct Provider {
+pub(crate) struct Provider {
     /// What its next ID token says differently.
     changes: Value,
     signs_with_another_key: bool,
+    /// What it answers at its `UserInfo` endpoint, if not just `sub`.
+    user_info: Option<(u16, Value)>,
+    takes_only_posted_secrets: bool,
+    is_away: bool,
     /// The requests that codes were given for.
     codes: HashMap<String, HashMap<String, String>>,
 }
 
 async fn start(flags: &[&str]) -> (Arc<Mutex<Provider>>, TestServer) {
+    let (provider, url) = provider().await;
+    (provider, console(&url, flags).await)
+}
+
+async fn console(issuer: &str, flags: &[&str]) -> TestServer {
+    let ours = ["--oidc-issuer", issuer, "--oidc-client-id=console", "--oidc-client-secret=hush"];
+    TestServer::with_tokens(&json!({}), &[&ours, flags].concat()).await
+}
+
+pub(crate) async fn provider() -> (Arc<Mutex<Provider>>, String) {
     let provider = Arc::new(Mutex::new(Provider::default()));
     let (shared, keys) = (provider.clone(), Arc::new([Issuer::new("k"), Issuer::new("k")]));
     let url = mock(move |head, body| {
         let (mut provider, url) = (shared.lock().unwrap(), format!("http://{}", head.headers["host"].to_str().unwrap()));
         let fields = |bytes| url::form_urlencoded::parse(bytes).into_owned().collect::<HashMap<_, _>>();
         match head.uri.path() {
+            _ if provider.is_away => (502, "<html>Bad Gateway".into()),
+            "/me" => {
+                assert_eq!(head.headers["authorization"], "Bearer a");
+                let (status, claims) = provider.user_info.clone().unwrap_or((200, json!({ "sub": "lead" })));
+                (status, claims.to_string())
+            }
             "/authorize" => {
                 let (asked, code) = (fields(head.uri.query().unwrap().as_bytes()), uuid::Uuid::new_v4().to_string());
                 assert_eq!([&asked["response_type"], &asked["code_challenge_method"]], ["code", "S256"]);
@@ -43,10 +64,14 @@ async fn start(flags: &[&str]) -> (Arc<Mutex<Provider>>, TestServer) {
             }
             "/token" => {
                 let form = fields(&body);
-                assert_eq!(head.headers["authorization"], format!("Basic {}", STANDARD.encode("console:hush")));
+                if provider.takes_only_posted_secrets {
+                    assert!(form["client_secret"] == "hush" && !head.headers.contains_key("authorization"));
+                } else {
+                    assert_eq!(head.headers["authorization"], format!("Basic {}", STANDARD.encode("console:hush")));
+                }
                 let challenge = URL_SAFE_NO_PAD.encode(Sha256::digest(&form["code_verifier"]));
                 let Some(asked) = provider.codes.remove(&form["code"]).filter(|claims| claims["code_challenge"] == challenge) else {
-                    return (400, json!({ "error": "invalid_grant" }).to_string());
+                    return (400, json!({ "error": "invalid_grant", "error_description": "no such code" }).to_string());
                 };
                 let now = jsonwebtoken::get_current_timestamp();
                 let mut claims = json!({ "iss": url, "aud": "console", "sub": "lead", "iat": now, "exp": now + 300, "nonce": asked["nonce"] });
@@ -59,15 +84,15 @@ async fn start(flags: &[&str]) -> (Arc<Mutex<Provider>>, TestServer) {
                 let description = json!({
                     "issuer": url, "authorization_endpoint": format!("{url}/authorize"), "token_endpoint": format!("{url}/token"),
                     "jwks_uri": format!("{url}/keys"), "response_types_supported": ["code"], "subject_types_supported": ["public"],
-                    "id_token_signing_alg_values_supported": ["ES256"],
+                    "id_token_signing_alg_values_supported": ["ES256"], "userinfo_endpoint": format!("{url}/me"),
+                    "token_endpoint_auth_methods_supported": ["client_secret_post", if provider.takes_only_posted_secrets { "none" } else { "client_secret_basic" }],
                 });
                 (200, description.to_string())
             }
         }
     })
     .await;
-    let ours = ["--oidc-issuer", &url, "--oidc-client-id=console", "--oidc-client-secret=hush"];
-    (provider, TestServer::with_tokens(&json!({}), &[&ours, flags].concat()).await)
+    (provider, url)
 }
 
 /// Goes to the provider, and gives the URL that it sends the browser back to.
@@ -115,6 +140,8 @@ async fn an_id_token_that_is_not_for_this_trip_signs_nobody_in() {
     for changes in [
         json!({ "nonce": "n" }),
         json!({ "aud": "other" }),
+        json!({ "aud": ["console", "other"] }),
+        json!({ "aud": ["console", "other"], "azp": "other" }),
         json!({ "iss": "https://other.example" }),
         json!({ "exp": 1 }),
         json!({ "roles": [1] }),
@@ -133,9 +160,67 @@ async fn an_id_token_that_is_not_for_this_trip_signs_nobody_in() {
     let (own, others) = (trip(&mut browser).await, trip(&mut Browser::new(&server.url(""))).await);
     assert_eq!(browser.send(web().get(&others)).await.status, 403);
     let mixed = format!("{}&{}", others.split_once('&').unwrap().0, own.split_once('&').unwrap().1);
-    browser.send(web().get(mixed)).await.says("did not accept the code");
+    browser.send(web().get(mixed)).await.says("answered invalid_grant: no such code");
     assert!(!browser.is_signed_in().await);
 
     assert_eq!(browser.send(web().get(own)).await.status, 303);
     assert!(browser.is_signed_in().await);
+}
+
+#[tokio::test]
+async fn the_habits_of_real_providers_are_taken() {
+    let (provider, server) = start(&["--oidc-tenants=acme"]).await;
+    let changes = json!({
+        "updated_at": "2026-06-23T14:30:00.123Z",
+        "aud": ["project", "console"], "azp": "console",
+        "roles": { "finance": { "1234": "acme.example" } },
+    });
+    // All that is needed is in the ID token, so UserInfo is not asked.
+    let user_info = Some((500, Value::Null));
+    *provider.lock().unwrap() =
+        Provider { changes, user_info, takes_only_posted_secrets: true, ..Provider::default() };
+    let mut browser = Browser::new(&server.url(""));
+    sign_in(&mut browser).await;
+    assert_eq!(browser.get("").await.badge(), "lead: finance");
+}
+
+#[tokio::test]
+async fn claims_that_the_id_token_lacks_come_from_user_info_about_the_same_person() {
+    let (provider, url) = provider().await;
+    let grants = json!([{ "when": { "groups": "leads" }, "roles": ["support-lead"] }]);
+    let file = claims_file(&url, &json!({ "require": { "hd": "acme.example" }, "grants": grants }));
+    let server = console(&url, &["--auth-claims-file", file.path().to_str().unwrap()]).await;
+    let mut browser = Browser::new(&server.url(""));
+    let about = |sub| json!({ "sub": sub, "hd": "acme.example", "groups": ["leads"] });
+    for (changes, user_info, status) in [
+        (json!({}), (200, about("another")), 503),
+        (json!({}), (500, about("lead")), 503),
+        (json!({}), (200, json!("nonsense")), 503),
+        (json!({ "hd": "gmail.example" }), (200, about("lead")), 401),
+        (json!({}), (200, about("lead")), 303),
+    ] {
+        assert!(!browser.is_signed_in().await);
+        *provider.lock().unwrap() =
+            Provider { changes, user_info: Some(user_info), ..Provider::default() };
+        assert_eq!(sign_in(&mut browser).await.status, status);
+    }
+    assert_eq!(browser.get("").await.badge(), "lead: support-lead");
+}
+
+#[tokio::test]
+async fn a_refusal_is_explained_and_an_outage_is_no_refusal() {
+    let (provider, server) = start(&[]).await;
+    let mut browser = Browser::new(&server.url(""));
+    let back = trip(&mut browser).await;
+    let description = format!("Not+assigned+%3Cb%3E%1B{}", "x".repeat(400));
+    let denied = browser
+        .send(web().get(format!("{back}&error=access_denied&error_description={description}")))
+        .await;
+    denied
+        .says("answered access_denied: Not assigned &#60;b&#62;&#60;U+001B&#62;xxx")
+        .lacks(&"x".repeat(300));
+
+    provider.lock().unwrap().is_away = true;
+    let away = browser.send(web().get(back)).await;
+    assert_eq!(away.says("Try again shortly").status, 503);
 }

@@ -45,6 +45,7 @@ async fn while_the_database_is_away_callers_are_told_to_retry_and_then_it_all_wo
         matches!(gate.decide(&request).await, Err(ClientError::Refused(error)) if error.code.is_retryable())
     );
     assert_eq!((probe("readyz").await, probe("healthz").await), (503, 200));
+    until(async || node.process.log().contains("Connection refused")).await;
 
     cluster.database.recover().unwrap();
     until(async || probe("readyz").await == 200).await;

@@ -3,6 +3,7 @@
 mod audit;
 mod budgets;
 mod compatibility;
+mod connecting;
 mod faults;
 mod gateway;
 mod nodes;
