@@ -99,7 +99,9 @@ def chromium():
 
 @pytest.fixture
 def office(start_server):
-    return Office(start_server(MACP_AUTH_TOKENS_JSON=TOKENS).http_url)
+    return Office(
+        start_server(MACP_AUTH_TOKENS_JSON=TOKENS, MACP_MESSAGE_LIMIT_PER_MINUTE="100000").http_url
+    )
 
 
 @pytest.fixture

@@ -5,6 +5,8 @@ metadata:
   name: macp
 spec:
   replicas: 2
+  # Nodes of two releases must not share a database, so the old ones stop before the new ones start.
+  strategy: { type: Recreate }
   selector:
     matchLabels: { app: macp }
   template:

@@ -79,7 +79,7 @@ def test_a_session_is_followed_to_its_end(office, sign_in):
     expect(page.get_by_text("1 for, 0 against")).to_be_visible()
 
     assert office.commit(session)["error"]["code"] == "POLICY_DENIED"
-    expect(page.get_by_text("Commitment denied at the gate")).to_be_visible()
+    expect(page.get_by_text("Commitment held for approval")).to_be_visible()
     link = page.get_by_role("link", name="Its decision").get_attribute("href")
     approver = sign_in("shift-lead", link.removeprefix("/console"))
     approver.get_by_role("button", name="Approve").click()
@@ -161,6 +161,8 @@ def test_every_page_fits_its_screen(office, sign_in, width, scheme):
         "crowded": f"/sessions/{crowded}",
         "policies": "/policies",
         "policy": "/policy?id=refunds",
+        "halts": "/halts",
+        "audit": "/audit",
         "missing": "/nowhere",
         "sign-in": "/sign-in",
     }.items():

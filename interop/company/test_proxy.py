@@ -1,69 +1,18 @@
 """Two nodes behind nginx, under a path prefix and with TLS, and people from oidc-provider."""
 
 import asyncio
-import json
-import os
-import re
 import ssl
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
 
 import httpx2
 import pytest
 from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
-from office import AGENT, Office
-from peers import ROOT, binary, command, eventually, free_port, node_program
+from office import AGENT
+from peers import binary, eventually
 from playwright.sync_api import expect
-from services import new_database, nginx, provider
-
-
-@pytest.fixture
-def company(start_nodes, tmp_path):
-    port, provider_port = free_port(), free_port()
-    url, issuer = f"https://127.0.0.1:{port}/approvals", f"http://127.0.0.1:{provider_port}"
-    claims = (ROOT / "examples/claims.json").read_text().replace("https://id.example.com", issuer)
-    (tmp_path / "claims.json").write_text(claims)
-    (work := tmp_path / "work").mkdir()
-    files = command(node_program("mcp-server-filesystem"), work)
-    (tmp_path / "mcp.json").write_text(
-        json.dumps({"tenant": "acme", "mcpServers": {"files": files}})
-    )
-    settings = {
-        "MACP_ALLOW_INSECURE": "0",
-        "MACP_BEHIND_TLS_PROXY": "1",
-        "MACP_HTTP_PUBLIC_URL": url,
-        "MACP_OIDC_ISSUER": issuer,
-        "MACP_OIDC_CLIENT_ID": "macp",
-        "MACP_OIDC_CLIENT_SECRET": "hush",
-        "MACP_OIDC_SCOPES": "email,groups",
-        "MACP_AUTH_CLAIMS_FILE": str(tmp_path / "claims.json"),
-        "MACP_MCP_FILE": str(tmp_path / "mcp.json"),
-        "PATH": os.environ["PATH"],
-    }
-    nodes = start_nodes(new_database(), **settings)
-    with nginx(tmp_path, port, nodes), provider(provider_port, f"{url}/console"):
-        yield SimpleNamespace(
-            url=url,
-            office=Office(nodes[0]),
-            files=files,
-            work=work,
-            authority=tmp_path / "cert.pem",
-        )
-
-
-def signed_in(new_page, company, login, path=""):
-    page = new_page(ignore_https_errors=True)
-    # The provider's own pages ask for a font.
-    page.route(re.compile(r"^https?://(?!127\.0\.0\.1:)"), lambda route: route.abort())
-    page.goto(f"{company.url}/console{path}")
-    page.get_by_role("link", name="Sign in with your organisation").click()
-    page.get_by_placeholder("Enter any login").fill(login)
-    page.get_by_placeholder("and password").fill("any")
-    page.get_by_role("button", name="Sign-in").click()
-    page.get_by_role("button", name="Continue").click()
-    return page
+from signing import signed_in
 
 
 def test_a_person_signs_in_sees_a_request_arrive_and_approves_it(company, new_page):

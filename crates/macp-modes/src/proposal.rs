@@ -22,6 +22,9 @@ pub(crate) struct Negotiation {
     /// Each member's one current acceptance, always of a live proposal.
     accepts: BTreeMap<AgentId, String>,
     rejections: Vec<Rejection>,
+    /// Who has rejected which proposal, and has not accepted it since.
+    #[serde(skip)]
+    objections: BTreeSet<(String, AgentId)>,
     /// Live proposals with a terminal rejection.
     #[serde(skip)]
     deadlocked: BTreeSet<String>,
@@ -169,6 +172,10 @@ impl Mode for Negotiation {
                 self.counter_proposals += 1;
             }
             Message::Accept(accept) => {
+                // Nothing takes back a terminal rejection.
+                if !self.deadlocked.contains(&accept.proposal_id) {
+                    self.objections.remove(&(accept.proposal_id.clone(), turn.sender.clone()));
+                }
                 self.accepts.insert(turn.sender.clone(), accept.proposal_id);
             }
             Message::Reject(RejectPayload { proposal_id, terminal, reason }) => {
@@ -177,6 +184,7 @@ impl Mode for Negotiation {
                     self.deadlocked.insert(proposal_id.clone());
                 }
                 let sender = turn.sender.clone();
+                self.objections.insert((proposal_id.clone(), sender.clone()));
                 self.rejections.push(Rejection { proposal_id, sender, reason, terminal });
             }
             Message::Withdraw(WithdrawPayload { proposal_id: id, .. }) => {
@@ -235,13 +243,8 @@ impl Mode for Negotiation {
         for id in self.accepts.values() {
             scores.entry(id).and_modify(|score| score.approvals += 1);
         }
-        // A participant may reject a proposal again, or go on to accept it.
-        let rejections: BTreeSet<_> = self
-            .rejections
-            .iter()
-            .map(|rejection| (&rejection.proposal_id, &rejection.sender))
-            .collect();
-        for (id, _) in rejections.into_iter().filter(|(id, by)| self.accepts.get(*by) != Some(id)) {
+        // A rejection does not take back an acceptance, so one participant can count on both sides.
+        for (id, _) in &self.objections {
             scores.entry(id).and_modify(|score| score.rejections += 1);
         }
         scores.into_values().collect()

@@ -16,6 +16,8 @@ pub struct SessionQuery {
     pub mode: Option<String>,
     /// The initiator, or one of the roster.
     pub participant: Option<String>,
+    /// The person behind one of its agents, or a participant of this name.
+    pub(crate) person: Option<String>,
     /// Started at this time or later.
     pub from: Option<Timestamp>,
     /// Started before this time.
@@ -27,17 +29,21 @@ pub struct SessionQuery {
 /// Which decisions to list. The default is all.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
+#[expect(clippy::struct_excessive_bools, reason = "they are independent filters")]
 pub struct DecisionQuery {
     pub status: Option<Status>,
     /// Only those that are open under a version of their policy that is no longer active. Leave `status` unset with it.
     pub superseded: bool,
     pub session: Option<String>,
-    /// Only those that the caller could approve now, and has not.
+    /// Only those that the caller could approve now, and would fill a seat of.
     pub awaiting_me: bool,
     /// Only those of a policy that observes, and would have answered so.
     pub would_be: Option<Answer>,
     /// Only those with an open review.
     pub in_review: bool,
+    /// Only those with a review that was closed.
+    pub(crate) reviewed: bool,
+    pub(crate) id: Option<String>,
     /// Made at this time or later.
     pub from: Option<Timestamp>,
     /// Made before this time.

@@ -4,23 +4,96 @@ use std::fmt::{self, Write};
 
 use icu_properties::{
     CodePointMapData, CodePointSetData,
-    props::{DefaultIgnorableCodePoint, GeneralCategory, GeneralCategoryGroup},
+    props::{
+        DefaultIgnorableCodePoint, Emoji, EmojiModifier, ExtendedPictographic, GeneralCategory,
+        GeneralCategoryGroup,
+    },
 };
 
 /// Text on one line, in which whatever is invisible, moves the cursor or changes the direction of
-/// writing appears as its code point: `<U+202E>`.
+/// writing appears as its code point: `<U+202E>`. It is for names, logs and tables.
 pub(crate) struct Visible<'a>(pub(crate) &'a str);
+
+/// The same for running text, which keeps its lines, tabs and no-break spaces.
+pub(crate) struct Prose<'a>(pub(crate) &'a str);
+
+const JOINER: char = '\u{200d}';
+const AS_EMOJI: char = '\u{fe0f}';
+const KEYCAP: char = '\u{20e3}';
+
+impl Visible<'_> {
+    pub(crate) fn deceives(&self) -> bool {
+        marked(self.0).any(|(_, is_hidden)| is_hidden)
+    }
+}
+
+impl Prose<'_> {
+    pub(crate) fn deceives(&self) -> bool {
+        self.marked().any(|(_, is_hidden)| is_hidden)
+    }
+
+    fn marked(&self) -> impl Iterator<Item = (char, bool)> {
+        let is_spacing =
+            |character| matches!(character, '\n' | '\t' | '\u{a0}' | '\u{202f}' | '\u{3000}');
+        // Alone, a carriage return would let a line overwrite itself.
+        let pieces = self.0.split("\r\n").enumerate();
+        pieces
+            .flat_map(|(number, piece)| {
+                (number > 0).then_some(('\n', false)).into_iter().chain(marked(piece))
+            })
+            .map(move |(character, is_hidden)| (character, is_hidden && !is_spacing(character)))
+    }
+}
 
 impl fmt::Display for Visible<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.chars().try_for_each(|character| {
-            if is_hidden(character) {
-                write!(f, "<U+{:04X}>", u32::from(character))
-            } else {
-                f.write_char(character)
-            }
-        })
+        spell(marked(self.0), f)
     }
+}
+
+impl fmt::Display for Prose<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        spell(self.marked(), f)
+    }
+}
+
+fn spell(
+    mut marked: impl Iterator<Item = (char, bool)>,
+    f: &mut fmt::Formatter<'_>,
+) -> fmt::Result {
+    marked.try_for_each(|(character, is_hidden)| {
+        if is_hidden {
+            write!(f, "<U+{:04X}>", u32::from(character))
+        } else {
+            f.write_char(character)
+        }
+    })
+}
+
+/// Each character, and whether it is hidden. One that only shapes an emoji is not.
+fn marked(text: &str) -> impl Iterator<Item = (char, bool)> {
+    let is_picture =
+        |character| CodePointSetData::new::<ExtendedPictographic>().contains(character);
+    let (mut letters, mut before) = (text.chars().peekable(), ' ');
+    // Whether an emoji ends with the character before.
+    let mut follows_emoji = false;
+    std::iter::from_fn(move || {
+        let (character, next) = (letters.next()?, letters.peek().copied().unwrap_or(' '));
+        let shapes = match character {
+            AS_EMOJI => {
+                is_picture(before)
+                    || (next == KEYCAP && CodePointSetData::new::<Emoji>().contains(before))
+            }
+            JOINER => follows_emoji && is_picture(next),
+            _ => false,
+        };
+        follows_emoji = !character.is_ascii()
+            && ((shapes && character == AS_EMOJI)
+                || is_picture(character)
+                || CodePointSetData::new::<EmojiModifier>().contains(character));
+        before = character;
+        Some((character, !shapes && is_hidden(character)))
+    })
 }
 
 pub(crate) fn is_hidden(character: char) -> bool {
@@ -44,5 +117,23 @@ mod tests {
         let shown =
             "pay<U+202E>01<U+200B><U+001B>[2K<U+000A><U+00A0><U+E0041><U+3164> été 支付 שלום";
         assert_eq!(Visible(text).to_string(), shown);
+    }
+
+    #[test]
+    fn prose_keeps_its_spacing_and_its_emoji_and_nothing_that_deceives() {
+        let plain = "one\n\ttwo\u{a0}€ \u{2764}\u{fe0f}\u{200d}\u{1f525} \u{1f469}\u{1f3fd}\u{200d}\u{1f4bb} 1\u{fe0f}\u{20e3}";
+        assert_eq!((Prose(plain).to_string(), Prose(plain).deceives()), (plain.to_owned(), false));
+        assert_eq!(Prose("a\r\nb").to_string(), "a\nb");
+        for text in [
+            "a\rb",
+            "a\u{200d}b",
+            "1\u{fe0f}0",
+            "\u{1f525}\u{fe0f}\u{fe0f}",
+            "\u{1f525}\u{200d}a",
+            "\u{202e}",
+            "\u{2028}",
+        ] {
+            assert!(Prose(text).deceives() && Prose(text).to_string().contains("<U+"), "{text:?}");
+        }
     }
 }

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    Action, ActionOutcome, Actor, DecisionRecord, Deputies, Enforcement, Override, PolicyScope,
-    SessionBinding, Terms, Totals, Utc, WouldBe, words,
+    Action, ActionOutcome, Actor, Attempt, DecisionRecord, Deputies, Enforcement, GateCode,
+    Override, PolicyScope, SessionBinding, Terms, Totals, Utc, WouldBe, words,
 };
 use crate::{AgentId, Pointer, Problem};
 
@@ -96,6 +96,12 @@ pub struct View {
     /// For a call through the gateway: the digest of the tool's definition, as it was then.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tool_definition: Option<String>,
+    /// For such a call: how often its tool was called again, with answers that it had asked for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rounds: Option<u32>,
+    /// The attempts that were refused and kept as evidence, the oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub refused: Vec<RefusedAttempt>,
 }
 
 impl View {
@@ -131,7 +137,26 @@ impl View {
             claim: None,
             session_ends_utc: None,
             tool_definition: None,
+            rounds: None,
+            refused: Vec::new(),
         }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct RefusedAttempt {
+    /// Such as `approve`. It and the code are text, so that a client can read those of a later release.
+    pub attempt: String,
+    pub code: String,
+    #[serde(flatten)]
+    pub by: Option<Actor>,
+    pub utc: Utc,
+}
+
+impl RefusedAttempt {
+    pub fn new(attempt: Attempt, code: GateCode, by: Option<Actor>, utc: Utc) -> Self {
+        Self { attempt: attempt.as_str().to_owned(), code: code.as_str().to_owned(), by, utc }
     }
 }
 
@@ -242,6 +267,9 @@ pub struct PolicyView {
     /// In the answer to a publication with `keepOpen` or `dryRun`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub open_decisions: Option<OpenDecisions>,
+    /// If its policy was retired while this was the active version.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retired: Option<Deed>,
 }
 
 /// What a publication does to the decisions that were open under the version before.
@@ -281,6 +309,7 @@ impl PolicyView {
             warnings: Vec::new(),
             enforcement: Enforcement::Enforce,
             open_decisions: None,
+            retired: None,
         }
     }
 }

@@ -8,7 +8,7 @@ use std::{
 
 use macp_types::{
     Problem, Timestamp,
-    gate::{Action, Actor, DecisionEvent, GateError, PolicyView},
+    gate::{Action, Actor, DecisionEvent, Deed, GateError, PolicyView},
     gate_ensure, gate_error,
 };
 use prost::Message;
@@ -36,6 +36,8 @@ pub struct PolicySet {
     active: BTreeMap<String, Arc<ActivePolicy>>,
     /// Every authority scope that a policy has claimed and nobody has released, by its key.
     gated: BTreeSet<String>,
+    /// By the position of the version that was retired.
+    retirements: BTreeMap<u64, Deed>,
     summary_bytes: usize,
 }
 
@@ -62,6 +64,12 @@ impl PolicySet {
     /// Folds in a retirement.
     pub fn retire(&mut self, id: &str) {
         self.active.remove(id);
+    }
+
+    /// The same, and remembers who did that and when.
+    pub fn retire_as(&mut self, id: &str, deed: Deed) {
+        self.retirements.extend(self.active.get(id).map(|active| (active.version.position, deed)));
+        self.retire(id);
     }
 
     /// Folds in the release of an authority scope.
@@ -164,6 +172,7 @@ impl PolicySet {
 
     pub fn view(&self, version: &PolicyVersion) -> PolicyView {
         let mut view = version.summary.clone();
+        view.retired = self.retirements.get(&version.position).cloned();
         view.active = self.is_active(&view.policy_id, &view.policy_version);
         view
     }

@@ -26,7 +26,10 @@ impl Claims {
         match self.get(path) {
             None => Vec::new(),
             Some(Value::Array(items)) => items.clone(),
-            Some(Value::Object(members)) => members.keys().cloned().map(Value::String).collect(),
+            Some(Value::Object(members)) => {
+                let held = members.iter().filter(|(_, value)| !value.is_null() && **value != false);
+                held.map(|(name, _)| name.as_str().into()).collect()
+            }
             Some(one) => vec![one.clone()],
         }
     }

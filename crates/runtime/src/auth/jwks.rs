@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Context, ensure};
 use base64::{Engine as _, engine::general_purpose::URL_SAFE_NO_PAD_INDIFFERENT};
 use jsonwebtoken::{
-    DecodingKey,
+    Algorithm, DecodingKey,
     jwk::{Jwk, PublicKeyUse},
 };
 use macp_types::json;
@@ -30,8 +30,15 @@ const LEAST_RSA_BITS: usize = 2048;
 pub(super) struct Key {
     pub(super) id: Option<String>,
     /// The one algorithm that it is for, if it says.
-    pub(super) algorithm: Option<String>,
+    algorithm: Option<String>,
     pub(super) key: DecodingKey,
+}
+
+impl Key {
+    pub(super) fn is_for(&self, algorithm: Algorithm) -> bool {
+        self.key.family() == algorithm.family()
+            && self.algorithm.as_ref().is_none_or(|own| own.parse().ok() == Some(algorithm))
+    }
 }
 
 pub(super) enum Jwks {
@@ -107,14 +114,12 @@ impl Jwks {
             .filter(|keys| is_current || usable(keys))
     }
 
-    /// How many keys there are now, or why they cannot be had.
-    pub(super) async fn probe(&self) -> anyhow::Result<usize> {
-        let count = match self {
-            Self::Fixed(keys) => keys.len(),
-            Self::Fetched(source) => source.fetch().await?.len(),
-        };
-        ensure!(count > 0, "the issuer lists no keys");
-        Ok(count)
+    /// The keys as they are now, or why they cannot be had.
+    pub(super) async fn probe(&self) -> anyhow::Result<Arc<[Key]>> {
+        match self {
+            Self::Fixed(keys) => Ok(keys.clone()),
+            Self::Fetched(source) => source.fetch().await,
+        }
     }
 }
 

@@ -30,7 +30,7 @@ pub(super) struct Jwt {
     algorithms: Vec<Algorithm>,
     requires_at_jwt: bool,
     mapping: Mapping,
-    pub(super) jwks: Jwks,
+    jwks: Jwks,
     verified: Mutex<LruCache<Use, Verified>>,
 }
 
@@ -105,14 +105,8 @@ impl Jwt {
         );
         let keys = self.keys(header.kid.as_deref()).await?;
         let named = keys.iter().any(|key| key.id.is_some() && key.id == header.kid);
-        let candidates = keys.iter().filter(|key| {
-            (!named || key.id == header.kid)
-                && key.key.family() == header.alg.family()
-                && key
-                    .algorithm
-                    .as_ref()
-                    .is_none_or(|named_algorithm| *named_algorithm == algorithm)
-        });
+        let candidates =
+            keys.iter().filter(|key| (!named || key.id == header.kid) && key.is_for(header.alg));
         let validation = self.validation(header.alg, resource.as_deref());
         let mut outcomes = candidates
             .map(|key| jsonwebtoken::decode::<Map<String, Value>>(token, &key.key, &validation));
@@ -148,6 +142,20 @@ impl Jwt {
             Verified { identity, claimed_expiry: exp, expires, key_id: header.kid, keys };
         self.verified.lock().insert(remembered_as, verified.clone());
         Ok(verified)
+    }
+
+    /// How many of the issuer's keys can check a JWT.
+    pub(super) async fn probe(&self) -> anyhow::Result<usize> {
+        let keys = self.jwks.probe().await?;
+        let count = keys
+            .iter()
+            .filter(|key| self.algorithms.iter().any(|algorithm| key.is_for(*algorithm)))
+            .count();
+        anyhow::ensure!(
+            count > 0,
+            "none of the issuer's keys is for an algorithm in MACP_AUTH_JWT_ALGS"
+        );
+        Ok(count)
     }
 
     /// Without them nothing is known about a token, so its holder must not be told that it is bad.

@@ -50,6 +50,7 @@ struct Rule {
 pub(super) fn parse(text: &str) -> anyhow::Result<BTreeMap<String, Mapping>> {
     let file: Map<String, Value> = json::parse_file(text).context("it is not a JSON object")?;
     let read = |(issuer, entry): (String, Value)| {
+        ensure!(entry.is_object(), "the entry of {} is not an object", Quoted(&issuer));
         let mapping = serde_path_to_error::deserialize(entry).map_err(anyhow::Error::from);
         let mapping = mapping.and_then(Mapping::checked);
         Ok((issuer.clone(), mapping.with_context(|| format!("issuer {}", Quoted(&issuer)))?))
@@ -126,7 +127,12 @@ impl Mapping {
         let conditions = self.grants.iter().map(|rule| &rule.when).chain([&self.require]);
         let mut read =
             conditions.flat_map(|all| all.0.keys()).chain(&self.roles_claim).chain(tenants);
-        self.name(claims).is_err() || read.any(|path| claims.get(path).is_none())
+        !self.has_best_name(claims) || read.any(|path| claims.get(path).is_none())
+    }
+
+    /// Whether no further claim could give them another name.
+    pub(crate) fn has_best_name(&self, claims: &Claims) -> bool {
+        self.name_claims().first().is_some_and(|path| claims.get(path).is_some())
     }
 
     fn name_claims(&self) -> Vec<ClaimPath> {

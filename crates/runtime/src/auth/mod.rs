@@ -72,7 +72,12 @@ impl Authenticator {
 
     /// Fetches the keys that JWTs are checked against, and counts them. Nothing if JWTs are not accepted.
     pub(crate) async fn probe_issuer(&self) -> Option<anyhow::Result<usize>> {
-        Some(self.jwt.as_ref()?.jwks.probe().await)
+        Some(self.jwt.as_ref()?.probe().await)
+    }
+
+    /// Nothing if there is no token file.
+    pub(crate) fn usable_tokens(&self) -> Option<usize> {
+        Some(self.tokens.as_ref()?.current().usable())
     }
 
     pub(crate) fn is_dev(&self) -> bool {

@@ -62,6 +62,11 @@ impl Tokens {
         Ok(Self(tokens))
     }
 
+    /// How many have not expired.
+    pub(super) fn usable(&self) -> usize {
+        self.0.keys().filter(|hash| self.identify(hash).is_ok()).count()
+    }
+
     pub(super) fn identify(&self, hash: &TokenHash) -> Result<Arc<Identity>, Refusal> {
         let entry =
             self.0.get(hash).ok_or_else(|| refuse!(Unauthenticated, "the token is not known"))?;
@@ -77,7 +82,9 @@ pub(crate) fn read_entry(entry: &Map<String, Value>) -> anyhow::Result<(TokenHas
     for key in
         entry.keys().filter(|key| entry_keys().all(|known| known != *key) && !key.starts_with('_'))
     {
-        match misspelled(key) {
+        let is_about_expiry = key.to_lowercase().starts_with("expir")
+            || ["exp", "valid_until", "not_after"].contains(&key.as_str());
+        match misspelled(key).or(is_about_expiry.then_some("expires_at")) {
             Some(known) => bail!("{} is not an option; did you mean `{known}`?", Quoted(key)),
             None => tracing::warn!("a token's entry has the key {}, which is ignored", Quoted(key)),
         }

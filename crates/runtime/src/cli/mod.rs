@@ -46,7 +46,7 @@ enum Command {
     Demo(demo::Args),
     /// Run the server
     Serve(Box<Config>),
-    /// Check the server's settings and what they name, without serving or changing anything
+    /// Check the server's settings and what they name, without serving or changing any data
     Doctor(Box<doctor::Args>),
     /// Put the gate between a desktop host and an MCP tool server, over stdio
     Mcp(mcp::Args),

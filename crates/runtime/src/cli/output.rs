@@ -12,7 +12,7 @@ use macp_types::json;
 use serde::Serialize;
 
 use crate::{
-    text::{Visible, is_hidden},
+    text::{Prose, Visible, is_hidden},
     wording::Fact,
 };
 
@@ -54,13 +54,25 @@ pub(super) fn facts(out: &mut impl Write, indent: usize, facts: &[Fact]) -> io::
         facts.iter().map(|fact| fact.name.chars().count()).max().unwrap_or(0).min(MAX_CELL_CHARS);
     facts.iter().try_for_each(|Fact { name, value, remark }| {
         let remark = if remark.is_empty() { String::new() } else { format!("({remark})") };
-        let text = format!(
-            "{:indent$}{name:width$}  {}",
-            "",
-            format!("{value} {remark}").trim_matches(' ')
-        );
-        writeln!(out, "{}", Visible(&text))
+        let lead = format!("{:indent$}{:width$}  ", "", Visible(name).to_string());
+        let parts: Vec<_> = [value, &remark]
+            .into_iter()
+            .filter(|part| !part.is_empty())
+            .map(String::as_str)
+            .collect();
+        prose(out, &lead, &parts.join(" "))
     })
+}
+
+/// Someone's text after `lead`. Each of several lines is marked, so that none can pass for one of ours.
+pub(super) fn prose(out: &mut impl Write, lead: &str, text: &str) -> io::Result<()> {
+    let text = Prose(text).to_string();
+    if !text.contains('\n') {
+        return writeln!(out, "{}", format!("{lead}{text}").trim_end_matches(' '));
+    }
+    let margin = " ".repeat(lead.chars().count().min(MAX_CELL_CHARS));
+    let mut leads = [lead].into_iter().chain(std::iter::repeat(margin.as_str()));
+    text.lines().try_for_each(|line| writeln!(out, "{}│ {line}", leads.next().unwrap_or_default()))
 }
 
 pub(super) fn json(value: &impl Serialize) -> io::Result<()> {

@@ -208,7 +208,8 @@ fn show(modes: &Modes, session: &SessionMetadata, events: &[Value]) -> io::Resul
                 };
                 message(modes, &at, &envelope)?;
             }
-            "gate-asked" => output::line(format!("{at}  Commitment denied at the gate"))?,
+            "gate-asked" => output::line(format!("{at}  Commitment put to the gate"))?,
+            "gate-refused" => output::line(format!("{at}  Commitment refused at the gate"))?,
             other => output::line(format!("{at}  {}", other.replace('-', " ")))?,
         }
         let details = [("reason", text("/event/reason")), ("decision", text("/event/decisionId"))];

@@ -60,6 +60,10 @@ pub struct ConsoleSettings {
     /// Those observers read only the sessions begun by credentials of their tenants
     #[arg(long, env = "MACP_OIDC_CONFINE_TO_TENANTS", switch = ())]
     pub oidc_confine_to_tenants: bool,
+
+    /// It ends the name of each cookie.
+    #[arg(skip)]
+    pub(crate) cookie_suffix: String,
 }
 
 impl ConsoleSettings {

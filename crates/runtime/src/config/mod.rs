@@ -114,6 +114,16 @@ impl Config {
                 "--dev listens on loopback only, and {setting} is not"
             );
         }
+        let mut fixed = self
+            .addresses()
+            .into_iter()
+            .filter_map(|(_, address)| address)
+            .filter(|address| address.port() != 0);
+        let mut taken = std::collections::HashSet::new();
+        ensure!(
+            fixed.all(|address| taken.insert(address)),
+            "MACP_BIND_ADDR, MACP_HTTP_BIND_ADDR and MACP_METRICS_ADDR each need a port of their own"
+        );
         ensure!(
             tls_cert_path.is_some() == tls_key_path.is_some(),
             "TLS needs both MACP_TLS_CERT_PATH and MACP_TLS_KEY_PATH"

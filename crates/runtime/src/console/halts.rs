@@ -2,7 +2,7 @@
 
 use askama::Template;
 use macp_policy::gate::HaltRight;
-use macp_types::gate::{Contract, GateCode, GateError, HaltList, HaltRequest, Remark};
+use macp_types::gate::{Contract, GateError, HaltList, HaltRequest, Remark};
 use serde_json::{Map, Value, json};
 
 use super::{

@@ -1,21 +1,24 @@
 //! Pages for approvers, auditors and operators. They are a skin over the engine, which makes every
 //! judgement: a page only asks it what the visitor may do.
 
+mod audit;
 mod decision;
-mod decisions;
 mod halts;
+mod lists;
 mod live;
 mod oidc;
 mod page;
+mod paging;
 mod policies;
-mod queues;
+mod rows;
 mod session;
 mod sessions;
 mod sign_in;
 mod sign_ins;
+mod trip;
 mod visit;
 
-use std::sync::Arc;
+use std::{future::ready, sync::Arc};
 
 use axum::{
     Router, middleware,
@@ -26,6 +29,7 @@ use http::{
     HeaderValue,
     header::{CACHE_CONTROL, CONTENT_TYPE},
 };
+use lists::List;
 pub(crate) use oidc::Provider;
 use page::AsText;
 use visit::{private, public};
@@ -47,9 +51,14 @@ const HEADERS: [(&str, &str); 6] = [
     ("x-content-type-options", "nosniff"),
 ];
 
-const ASSETS: [(&str, &str, &str); 3] = [
+const SCRIPT: &str = "text/javascript; charset=utf-8";
+const ASSETS: [(&str, &str, &str); 6] = [
     ("console.css", "text/css; charset=utf-8", include_str!("assets/console.css")),
-    ("console.js", "text/javascript; charset=utf-8", include_str!("assets/console.js")),
+    ("console.js", SCRIPT, include_str!("assets/console.js")),
+    ("draft.js", SCRIPT, include_str!("assets/draft.js")),
+    ("live.js", SCRIPT, include_str!("assets/live.js")),
+    // Idiomorph 0.8.0 from npm, unchanged. Its licence is 0BSD.
+    ("idiomorph.min.js", SCRIPT, include_str!("assets/idiomorph.min.js")),
     ("icon.svg", "image/svg+xml", include_str!("assets/icon.svg")),
 ];
 
@@ -68,10 +77,24 @@ impl Console {
     pub(crate) fn router(self) -> Router {
         let home = Redirect::to(&self.root);
         let pages = Router::new()
-            .route("/", private("inbox", queues::inbox))
-            .route("/reviews", private("reviews", queues::reviews))
-            .route("/decisions", private("decisions", decisions::page))
-            .route("/decisions.csv", private("decisionsCsv", decisions::csv))
+            .route("/", private("inbox", |visitor| lists::page(visitor, List::Inbox)))
+            .route(
+                "/inbox.csv",
+                private("decisionsCsv", |visitor| ready(lists::csv(&visitor, List::Inbox))),
+            )
+            .route("/reviews", private("reviews", |visitor| lists::page(visitor, List::Reviews)))
+            .route(
+                "/reviews.csv",
+                private("decisionsCsv", |visitor| ready(lists::csv(&visitor, List::Reviews))),
+            )
+            .route(
+                "/decisions",
+                private("decisions", |visitor| lists::page(visitor, List::Decisions)),
+            )
+            .route(
+                "/decisions.csv",
+                private("decisionsCsv", |visitor| ready(lists::csv(&visitor, List::Decisions))),
+            )
             .route("/decisions/{id}", private("decision", decision::page))
             .route("/decisions/{id}/evidence", private("evidence", decision::evidence))
             .route("/sessions", private("sessions", sessions::page))
@@ -80,11 +103,13 @@ impl Console {
             .route("/policies", private("policies", policies::list))
             .route("/policy", private("policy", policies::one))
             .route("/halts", private("halts", halts::page))
+            .route("/audit", private("audit", audit::page))
+            .route("/audit/evidence", private("evidence", audit::evidence))
             .route("/live", private("live", live::ticks))
             .route("/sign-in", public("signIn", sign_in::page))
             .route("/sign-out", private("signOut", sign_in::sign_out))
-            .route("/oidc/start", public("oidcStart", sign_in::to_provider))
-            .route("/oidc/callback", public("oidcCallback", sign_in::from_provider))
+            .route("/oidc/start", public("oidcStart", trip::to_provider))
+            .route("/oidc/callback", public("oidcCallback", trip::from_provider))
             .fallback(private("unknown", page::unknown));
         let pages = ASSETS.into_iter().fold(pages, |pages, (name, kind, text)| {
             let headers = [(CONTENT_TYPE, kind), (CACHE_CONTROL, "max-age=300")];

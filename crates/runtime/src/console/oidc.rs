@@ -13,8 +13,8 @@ use openidconnect::{
     OAuth2TokenResponse, PkceCodeChallenge, PkceCodeVerifier, RedirectUrl, RequestTokenError,
     Scope, TokenResponse,
     core::{
-        CoreAuthenticationFlow, CoreClient, CoreClientAuthMethod, CoreErrorResponseType,
-        CoreIdToken, CoreProviderMetadata,
+        CoreAuthPrompt, CoreAuthenticationFlow, CoreClient, CoreClientAuthMethod,
+        CoreErrorResponseType, CoreIdToken, CoreProviderMetadata,
     },
 };
 use tokio::sync::Mutex;
@@ -23,6 +23,7 @@ use url::Url;
 use crate::{
     auth::{self, Claims, Credential, Grants, Mapping},
     config::ConsoleSettings,
+    http::media,
     outbound,
     text::Visible,
 };
@@ -30,6 +31,10 @@ use crate::{
 /// How long the provider's description and keys are used. It also spaces out failed fetches, since
 /// anyone can start a sign-in.
 const FRESH: Duration = Duration::from_secs(10);
+
+/// The oldest login that is taken, and so also how long a sign-out must be remembered. Asking for
+/// any limit makes the provider say when the login was.
+pub(super) const OLDEST_LOGIN: Duration = Duration::from_hours(30 * 24);
 
 const MAX_DESCRIPTION_CHARS: usize = 300;
 
@@ -57,6 +62,20 @@ pub(super) struct Secrets {
     pub(super) state: String,
     pub(super) nonce: String,
     pub(super) verifier: String,
+}
+
+/// Whether the provider may go by a login that it remembers.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Login {
+    Any,
+    Again,
+}
+
+pub(super) struct Person {
+    pub(super) name: String,
+    pub(super) credential: Credential,
+    /// How long ago they proved who they are, if the provider says.
+    pub(super) login_age_ms: Option<i64>,
 }
 
 /// Why nobody was signed in.
@@ -115,7 +134,11 @@ impl Provider {
         &self.issuer
     }
 
-    pub(super) async fn authorization_url(&self, secrets: &Secrets) -> anyhow::Result<Url> {
+    pub(super) async fn authorization_url(
+        &self,
+        secrets: &Secrets,
+        login: Login,
+    ) -> anyhow::Result<Url> {
         let (client, state, nonce) =
             (self.client().await?, secrets.state.clone(), secrets.nonce.clone());
         let challenge = PkceCodeChallenge::from_code_verifier_sha256(&PkceCodeVerifier::new(
@@ -128,6 +151,10 @@ impl Provider {
             || CsrfToken::new(state),
             || Nonce::new(nonce),
         );
+        let request = match login {
+            Login::Any => request.set_max_age(OLDEST_LOGIN),
+            Login::Again => request.set_max_age(Duration::ZERO).add_prompt(CoreAuthPrompt::Login),
+        };
         let (url, ..) = request.add_scopes(scopes).set_pkce_challenge(challenge).url();
         outbound::check_url(&url, self.insecure).context("the provider's page is not secure")?;
         Ok(url)
@@ -139,16 +166,31 @@ impl Provider {
         code: &str,
         secrets: &Secrets,
         mapping: &Mapping,
-    ) -> Result<Credential, Failure> {
+    ) -> Result<Person, Failure> {
         use Failure::{Refused, Unavailable};
         let client = self.client().await.map_err(Unavailable)?;
         let (id_token, access_token) = self.exchange(&client, code, secrets).await?;
         let mut claims = self.verify(&client, &id_token, secrets).map_err(Refused)?;
+        let seconds = |name| claims.0.get(name)?.as_i64();
+        // Both are by the provider's clock, so it does not matter how far that is from ours.
+        let login_age_ms = seconds("iat")
+            .zip(seconds("auth_time"))
+            .map(|(now, then)| now.saturating_sub(then).saturating_mul(1000));
         if let Some(url) = client.user_info_url().filter(|_| mapping.misses(&claims)) {
             let more = self.user_info(url.url(), &access_token, &claims).await;
-            claims.fill_from(
-                more.context("the provider's UserInfo cannot be used").map_err(Unavailable)?,
-            );
+            match more.context("the provider's UserInfo cannot be used").map_err(Unavailable)? {
+                Some(more) => claims.fill_from(more),
+                None if mapping.has_best_name(&claims) => {
+                    tracing::warn!(
+                        "the provider's UserInfo is closed to the console, or signed, so only the ID token is read"
+                    )
+                }
+                None => {
+                    return Err(Refused(anyhow!(
+                        "the ID token lacks the claim that gives the name, and UserInfo is closed to the console"
+                    )));
+                }
+            }
         }
         // A sign-in reaches nothing but the console's pages.
         let base = Grants { can_start_sessions: false, ..Grants::default() };
@@ -162,7 +204,12 @@ impl Provider {
                 Visible(&names)
             );
         }
-        Ok(Credential::Vouched { issuer: self.issuer().to_owned(), sender, grants })
+        let credential = Credential::Vouched {
+            issuer: self.issuer().to_owned(),
+            sender: sender.clone(),
+            grants,
+        };
+        Ok(Person { name: sender, credential, login_age_ms })
     }
 
     async fn exchange(
@@ -211,17 +258,24 @@ impl Provider {
         Ok(Claims(jsonwebtoken::dangerous::insecure_decode(token.to_string())?.claims))
     }
 
+    /// Nothing if the provider will not tell the console more, however often it is asked.
     async fn user_info(
         &self,
         url: &Url,
         token: &AccessToken,
         known: &Claims,
-    ) -> anyhow::Result<Claims> {
+    ) -> anyhow::Result<Option<Claims>> {
         outbound::check_url(url, self.insecure)?;
-        let text = outbound::text(self.web.get(url.clone()).bearer_auth(token.secret())).await?;
+        let response = self.web.get(url.clone()).bearer_auth(token.secret()).send().await?;
+        let (status, kind) = (response.status(), media::content_type(response.headers()));
+        if matches!(status.as_u16(), 401 | 403) || kind.as_deref() == Some("application/jwt") {
+            return Ok(None);
+        }
+        ensure!(status.is_success(), "it answered {status}");
+        let text = String::from_utf8(outbound::body(response).await?)?;
         let claims = Claims(json::parse(&text).context("it is not a JSON object")?);
         ensure!(claims.0.get("sub") == known.0.get("sub"), "its `sub` is not the ID token's");
-        Ok(claims)
+        Ok(Some(claims))
     }
 
     /// Fetches the provider's description and keys, and gives the redirect URI that it must know.

@@ -15,10 +15,15 @@ use macp_types::{
 };
 
 use super::{
-    Console,
-    visit::{Answer, Visitor},
+    Console, page,
+    visit::{Answer, Visit, Visitor},
 };
-use crate::{http::delivery, service::gate::Download, text::Visible, wording};
+use crate::{
+    http::delivery,
+    service::gate::{Download, Proven},
+    text::{Prose, Visible},
+    wording,
+};
 
 /// Escapes markup, and spells out the characters that cannot be seen or that turn text around.
 #[derive(Clone, Copy)]
@@ -28,6 +33,19 @@ impl Escaper for AsText {
     fn write_escaped_str<W: fmt::Write>(&self, page: W, text: &str) -> fmt::Result {
         Html.write_escaped_str(page, &Visible(text).to_string())
     }
+}
+
+/// Escapes running text, which keeps its lines. A template marks the result as safe.
+pub(super) fn prose(text: &str) -> String {
+    verbatim(&Prose(text).to_string())
+}
+
+/// Escapes a value that a form sends back, and that must therefore stay as it is.
+pub(super) fn verbatim(text: &str) -> String {
+    let mut escaped = String::new();
+    // Writing to a string cannot fail.
+    let _ = Html.write_escaped_str(&mut escaped, text);
+    escaped
 }
 
 pub(super) struct Frame {
@@ -50,17 +68,38 @@ struct Failure<'a> {
     frame: Frame,
     title: &'static str,
     error: &'a GateError,
+    retry: Retry,
+}
+
+/// The way on from a page that tells of a failure.
+#[derive(Default)]
+pub(super) struct Retry {
+    /// The page to go back to, if not the inbox.
+    pub(super) url: Option<String>,
+    pub(super) unsent: Vec<String>,
+}
+
+impl Retry {
+    pub(super) fn of(visit: &Visit) -> Self {
+        Self { url: visit.is_post.then(|| visit.url(&visit.target)), unsent: visit.unsent() }
+    }
 }
 
 impl Frame {
-    pub(super) const TABS: [(&str, &str); 6] = [
+    pub(super) const TABS: [(&str, &str); 7] = [
         ("Inbox", ""),
         ("Reviews", "/reviews"),
         ("Decisions", "/decisions"),
         ("Sessions", "/sessions"),
         ("Policies", "/policies"),
         ("Halts", "/halts"),
+        ("Audit", "/audit"),
     ];
+
+    /// Where the keys that evidence is checked with are served.
+    pub(super) fn keys_url(&self) -> String {
+        format!("{}/gate/v1/keys", self.root.strip_suffix(super::PATH).unwrap_or_default())
+    }
 
     pub(super) fn bare(console: &Console) -> Self {
         Self { root: console.root.clone(), section: "", badge: None }
@@ -92,14 +131,42 @@ pub(super) fn refused(mut page: Response, error: &GateError) -> Response {
     page
 }
 
-pub(super) fn failure(frame: Frame, error: &GateError) -> Response {
+pub(super) fn failure(frame: Frame, error: &GateError, retry: Retry) -> Response {
     let title = match error.code {
         GateCode::NotFound => "Nothing here",
         GateCode::Forbidden | GateCode::Unauthenticated => "Not allowed",
         GateCode::RateLimited | GateCode::Unavailable => "Try again shortly",
         _ => "That did not work",
     };
-    refused(show(&Failure { frame, title, error }).unwrap_or_default(), error)
+    refused(show(&Failure { frame, title, error, retry }).unwrap_or_default(), error)
+}
+
+/// What became of a form that was refused. A commit that fails may still have been made.
+pub(super) fn consequence(error: &GateError) -> &'static str {
+    match error.code {
+        GateCode::Unavailable => {
+            "It is not known whether this took effect, so look at the page before you try again"
+        }
+        _ => "Nothing was changed",
+    }
+}
+
+/// The protocol tells an outsider that a session exists. The console does not.
+pub(super) fn unless_forbidden<T>(
+    session_id: &str,
+    outcome: Result<T, impl Into<GateError>>,
+) -> Result<T, GateError> {
+    outcome.map_err(|error| match error.into() {
+        GateError { code: GateCode::Forbidden, .. } => {
+            gate_error!(NotFound, "no session {}", session_id)
+        }
+        other => other,
+    })
+}
+
+/// Whether the visitor asks for evidence with the audit tree's proofs.
+pub(super) fn proven(visitor: &Visitor) -> Proven {
+    if visitor.field("proofs") == "true" { Proven::Yes } else { Proven::No }
 }
 
 pub(super) async fn unknown(_: Visitor) -> Answer {

@@ -43,16 +43,16 @@ pub(super) async fn list(visitor: Visitor) -> Answer {
 
 /// Names are in the query, since an id such as `..` would not survive in a path.
 pub(super) async fn one(visitor: Visitor) -> Answer {
-    let (engine, identity, id) = (visitor.engine(), &visitor.identity, visitor.field("id"));
-    let policy =
-        engine.policies.get(identity, id, visitor.parsed::<String>("version")?.as_deref()).await?;
+    let (engine, identity, id) = (visitor.engine(), &visitor.identity, visitor.exact("id"));
+    let named = |field| Some(visitor.exact(field)).filter(|version| !version.is_empty());
+    let policy = engine.policies.get(identity, id, named("version")).await?;
     let versions = engine.policies.versions(identity, id).await?.policies;
     let previous = versions
         .iter()
         .skip_while(|version| version.policy_version != policy.policy_version)
         .nth(1);
-    let against = visitor
-        .parsed("against")?
+    let against = named("against")
+        .map(str::to_owned)
         .or_else(|| previous.map(|version| version.policy_version.clone()));
     let text = outline(policy.document.as_ref());
     let hunks = match &against {

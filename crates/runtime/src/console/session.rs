@@ -4,19 +4,19 @@ use askama::Template;
 use macp_modes::{Modes, Score};
 use macp_types::{
     Refusal, Timestamp,
+    gate::Verdict,
     wire::{SessionMetadata, SessionState},
 };
 
 use super::{
     page::{self, Frame},
-    queues::Row,
+    rows::{self, Row},
     visit::{Answer, Visitor},
 };
 use crate::{
     kernel::{Session, SessionEvent},
     log::Record,
     query::DecisionQuery,
-    service::gate::Proven,
     wording::{self, Fact},
 };
 
@@ -32,6 +32,7 @@ const MAX_SCORES: usize = 20;
 struct Page {
     frame: Frame,
     session: SessionMetadata,
+    intent: String,
     scores: Vec<Score>,
     unshown_scores: usize,
     obstacle: Option<Refusal>,
@@ -63,22 +64,27 @@ pub(super) async fn page(visitor: Visitor) -> Answer {
     let look = move |session: &Session| {
         (
             session.metadata(),
+            session.intent().to_owned(),
             session.scores(),
             session.obstacle(now).filter(|_| session.state() == SessionState::Open),
         )
     };
-    let (session, mut scores, obstacle) = engine.sessions.read(identity, id, look).await?;
+    let (session, intent, mut scores, obstacle) =
+        page::unless_forbidden(id, engine.sessions.read(identity, id, look).await)?;
     let unshown_scores = scores.len().saturating_sub(MAX_SCORES);
-    scores.sort_by_key(|score| std::cmp::Reverse(score.approvals));
+    scores.sort_by_key(|score| std::cmp::Reverse(score.approvals + score.rejections));
     scores.truncate(MAX_SCORES);
 
-    let mut turns = Vec::new();
-    let keep = |position, record| turns.push(Turn::new(engine.modes(), position, record));
-    engine.history.records(identity, id, before, RECORDS_PER_PAGE, keep).await?;
     let linked = engine.decision_listing.list(identity, &DecisionQuery::of_session(id)).await?;
+    let (decisions, mut turns) =
+        (rows::rows(&visitor, linked.decisions, rows::of_decision).await?, Vec::new());
+    let keep =
+        |position, record| turns.push(Turn::new(engine.modes(), &decisions, position, record));
+    engine.history.records(identity, id, before, RECORDS_PER_PAGE, keep).await?;
     page::show(&Page {
         frame: Frame::of(&visitor, "Sessions"),
-        decisions: linked.decisions.into_iter().map(|view| Row::new(view, now)).collect(),
+        decisions,
+        intent,
         lanes: lanes(&session, &turns),
         earlier: turns
             .first()
@@ -95,10 +101,12 @@ pub(super) async fn page(visitor: Visitor) -> Answer {
 }
 
 pub(super) async fn evidence(visitor: Visitor) -> Answer {
-    page::download(
-        &visitor,
-        visitor.engine().evidence.of_session(&visitor.identity, &visitor.id, Proven::No).await?,
-    )
+    let evidence = visitor.engine().evidence.of_session(
+        &visitor.identity,
+        &visitor.id,
+        page::proven(&visitor),
+    );
+    page::download(&visitor, page::unless_forbidden(&visitor.id, evidence.await)?)
 }
 
 /// The initiator first. Where not all fit, those who speak on this page come before the silent.
@@ -140,6 +148,7 @@ impl Page {
 impl Turn {
     fn new(
         modes: &Modes,
+        decisions: &[Row],
         position: u64,
         Record { at, actor, event }: Record<SessionEvent>,
     ) -> Self {
@@ -172,11 +181,22 @@ impl Turn {
         }
         let (what, reason) = match event {
             SessionEvent::GateAsked(id) => {
+                let decision = decisions.iter().find(|row| row.view.record.decision_id == id);
+                let (title, tone) = match decision.map(|row| row.view.record.decision) {
+                    Some(Verdict::ApprovalRequired) => ("Commitment held for approval", "held"),
+                    Some(Verdict::Deny) => ("Commitment denied at the gate", "bad"),
+                    Some(Verdict::Abstain) => ("Commitment not permitted at the gate", "bad"),
+                    Some(Verdict::Allow) | None => ("Commitment put to the gate", "held"),
+                };
+                return Self { sender, title: title.into(), tone, decision_id: Some(id), ..plain };
+            }
+            SessionEvent::GateRefused(reason) => {
+                let facts = vec![Fact::plain("reason", wording::message(&reason))];
                 return Self {
                     sender,
-                    title: "Commitment denied at the gate".into(),
-                    tone: "held",
-                    decision_id: Some(id),
+                    title: "Commitment refused at the gate".into(),
+                    tone: "bad",
+                    facts,
                     ..plain
                 };
             }

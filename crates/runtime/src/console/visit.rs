@@ -22,8 +22,8 @@ use url::form_urlencoded;
 
 use super::{
     Console,
-    page::{self, Frame},
-    sign_ins,
+    page::{self, Frame, Retry},
+    sign_in, sign_ins,
 };
 use crate::{
     api::{Call, Recipient, Turn},
@@ -75,8 +75,9 @@ where
                 .api
                 .in_time(async { handler(Visit::read(console.clone(), request).await?).await });
             let answer = answer.await.unwrap_or_else(|refusal| Err(refusal.into()));
-            let mut response =
-                answer.unwrap_or_else(|error| page::failure(Frame::bare(&console), &error));
+            let mut response = answer.unwrap_or_else(|error| {
+                page::failure(Frame::bare(&console), &error, Retry::default())
+            });
             let sender = response
                 .extensions_mut()
                 .remove::<Recipient>()
@@ -99,19 +100,18 @@ where
     public(name, move |visit| async move {
         let cookie = visit.cookie(SIGN_IN_COOKIE).unwrap_or_default();
         let Some(identity) = sign_ins::find(&visit.console, &cookie).await? else {
-            return Ok(
-                visit.redirect(&format!("/sign-in?{}", query([("next", visit.target.as_str())])))
-            );
+            return sign_in::required(&visit);
         };
         let visitor = Visitor { visit, identity, cookie };
         let (frame, sender) = (Frame::of(&visitor, ""), Some(visitor.identity.sender().clone()));
+        let retry = Retry::of(&visitor);
         let answer = async {
             if visitor.is_post {
                 visitor.check_form(&visitor.cookie)?;
             }
             handler(visitor).await
         };
-        let mut response = answer.await.unwrap_or_else(|error| page::failure(frame, &error));
+        let mut response = answer.await.unwrap_or_else(|error| page::failure(frame, &error, retry));
         response.extensions_mut().insert(Recipient { sender, ..Recipient::default() });
         Ok(response)
     })
@@ -150,7 +150,25 @@ impl Visit {
 
     /// A field without the space around it. One that is absent is empty.
     pub(super) fn field(&self, name: &str) -> &str {
-        self.fields.get(name).map_or("", |value| value.trim())
+        self.exact(name).trim()
+    }
+
+    /// A field that holds a name which the page gave, and which may have space around it.
+    pub(super) fn exact(&self, name: &str) -> &str {
+        self.fields.get(name).map_or("", String::as_str)
+    }
+
+    /// What someone typed into a form that then had no effect. Another site must not get its words shown.
+    pub(super) fn unsent(&self) -> Vec<String> {
+        let typed = ["reason", "evidence"].map(|name| self.field(name).to_owned());
+        typed
+            .into_iter()
+            .filter(|text| self.is_post && self.is_from_here() && !text.is_empty())
+            .collect()
+    }
+
+    fn is_from_here(&self) -> bool {
+        self.headers.get("sec-fetch-site").is_none_or(|site| site == "same-origin")
     }
 
     pub(super) fn parsed<T: FromStr<Err: Display>>(
@@ -172,6 +190,15 @@ impl Visit {
             .map_or_else(|| self.parsed(name), |time| Ok(Some(time)))
     }
 
+    /// That time again, as such a field takes it.
+    pub(super) fn time_in_field(&self, name: &str) -> String {
+        self.time(name)
+            .ok()
+            .flatten()
+            .map(|time| time.to_string().replace('Z', ""))
+            .unwrap_or_default()
+    }
+
     /// The query of a listing, without its page.
     pub(super) fn search(&self) -> String {
         let kept = self.fields.iter().filter(|(name, value)| *name != "page" && !value.is_empty());
@@ -181,13 +208,8 @@ impl Visit {
         query(fields)
     }
 
-    /// The query of the next page of a listing, if there is one.
-    pub(super) fn next_page(&self, token: &str) -> Option<String> {
-        let mut search = form_urlencoded::Serializer::for_suffix(self.search(), 0);
-        (!token.is_empty()).then(|| search.append_pair("page", token).finish())
-    }
-
     pub(super) fn cookie(&self, name: &str) -> Option<String> {
+        let name = self.cookie_name(name);
         let lines = self
             .headers
             .get_all(COOKIE)
@@ -209,7 +231,7 @@ impl Visit {
         seconds: i64,
         response: Response,
     ) -> Response {
-        let cookie = Cookie::build((name, value))
+        let cookie = Cookie::build((self.cookie_name(name), value))
             .path(&self.console.root)
             .http_only(true)
             .secure(self.console.api.config.is_public_https())
@@ -219,32 +241,36 @@ impl Visit {
             .into_response()
     }
 
+    fn cookie_name(&self, name: &str) -> String {
+        [name, &self.console.api.config.console.cookie_suffix].concat()
+    }
+
     /// What a form must carry. Another site can make a browser send the cookie, but cannot learn this.
     pub(super) fn form_token(&self, cookie: &str) -> String {
         self.engine().keys().hash("console-form", cookie)
     }
 
     pub(super) fn check_form(&self, cookie: &str) -> Result<(), GateError> {
-        let from_here = self.headers.get("sec-fetch-site").is_none_or(|site| site == "same-origin");
         gate_ensure!(
             self.is_post
-                && from_here
+                && self.is_from_here()
                 && !cookie.is_empty()
                 && same(self.field("csrf"), &self.form_token(cookie)),
             Forbidden,
-            "the form is stale, or did not come from this console; reload the page and try again"
+            "nothing was changed, since this browser has signed in again after the form was shown, or the form is not from this console"
         );
         Ok(())
     }
 
     /// To a path below the console's root.
     pub(super) fn redirect(&self, target: &str) -> Response {
-        Redirect::to(&format!(
-            "{}{}",
-            self.console.root,
-            target.strip_suffix('/').unwrap_or(target)
-        ))
-        .into_response()
+        Redirect::to(&self.url(target)).into_response()
+    }
+
+    pub(super) fn url(&self, target: &str) -> String {
+        let is_root = target == "/" || target.starts_with("/?");
+        [&self.console.root, target.strip_prefix('/').filter(|_| is_root).unwrap_or(target)]
+            .concat()
     }
 }
 

@@ -22,6 +22,8 @@ event_enum! {
         Discarded(Box<Summary>) = 8,
         /// A Commitment was refused, and the decision with this id was made about it.
         GateAsked(String) = 9,
+        /// A Commitment was refused for this reason before any decision could be made.
+        GateRefused(String) = 10,
     }
 }
 
@@ -64,6 +66,9 @@ pub(crate) struct Summary {
     /// See [`Started::tenants`].
     #[prost(string, repeated, tag = 6)]
     pub tenants: Vec<String>,
+    /// The people behind its envelopes, where they are not the senders.
+    #[prost(string, repeated, tag = 7)]
+    pub persons: Vec<String>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -137,9 +142,11 @@ impl SessionEvent {
             {
                 SessionState::Resolved
             }
-            Self::Started(_) | Self::Accepted(_) | Self::Resumed(_) | Self::GateAsked(_) => {
-                SessionState::Open
-            }
+            Self::Started(_)
+            | Self::Accepted(_)
+            | Self::Resumed(_)
+            | Self::GateAsked(_)
+            | Self::GateRefused(_) => SessionState::Open,
             Self::Suspended(_) => SessionState::Suspended,
             Self::Cancelled(_) => SessionState::Cancelled,
             Self::Expired(_) => SessionState::Expired,

@@ -76,7 +76,8 @@ impl Lifecycle {
             SessionEvent::Cancelled(_)
             | SessionEvent::Expired(_)
             | SessionEvent::ReceiptIssued(_)
-            | SessionEvent::GateAsked(_) => {}
+            | SessionEvent::GateAsked(_)
+            | SessionEvent::GateRefused(_) => {}
         }
     }
 

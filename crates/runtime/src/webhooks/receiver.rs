@@ -71,13 +71,13 @@ impl Receiver {
         }
     }
 
-    /// Sees that it answers, without sending a notice. Most receivers take only POST, so most refusals mean nothing.
-    pub(super) async fn probe(&self) -> anyhow::Result<()> {
+    /// Sees that it answers, without sending a notice. Most receivers take only POST, so its status says little.
+    pub(super) async fn probe(&self) -> anyhow::Result<StatusCode> {
         let status = send(self.client.head(self.url.clone())).await?.status();
         let is_down = status.is_server_error() && status != StatusCode::NOT_IMPLEMENTED;
         let is_elsewhere = status.is_redirection() || status == StatusCode::GONE;
         anyhow::ensure!(!is_down && !is_elsewhere, "it answered {status}");
-        Ok(())
+        Ok(status)
     }
 }
 

@@ -127,7 +127,7 @@ impl Target {
         })
     }
 
-    pub(crate) async fn probe(&self) -> anyhow::Result<()> {
+    pub(crate) async fn probe(&self) -> anyhow::Result<http::StatusCode> {
         self.receiver.probe().await
     }
 

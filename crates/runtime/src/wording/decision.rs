@@ -3,27 +3,19 @@
 use macp_policy::gate::{Standing, open_review};
 use macp_types::{
     Timestamp,
-    gate::{Deed, Halt, Status, View},
+    gate::{ActionOutcome, Deed, Halt, Status, View},
 };
 
-use super::{Fact, facts, span, who};
+use super::{Fact, as_amount, facts, span, who};
 
 /// It stands wherever a policy with `enforcement: observe` is shown.
 pub(crate) const OBSERVES: &str = "only observes, and enforces nothing";
-
-/// Something that happened to a decision.
-pub(crate) struct Step {
-    pub(crate) at: Timestamp,
-    pub(crate) what: String,
-    /// What the person wrote, if anything.
-    pub(crate) words: String,
-}
 
 /// Each tally's total with this action.
 pub(crate) fn tallies(view: &View) -> Vec<Fact> {
     let fact = |(name, total): (&String, &String)| Fact {
         remark: "in all, with this action",
-        ..Fact::plain(name, total)
+        ..Fact::plain(name, as_amount(total))
     };
     view.tallies.iter().map(fact).collect()
 }
@@ -55,12 +47,6 @@ pub(crate) fn commitment(view: &View) -> Vec<Fact> {
     let members =
         view.session.iter().filter_map(|binding| binding.commitment.as_object()).flatten();
     facts(members.filter(|(_, value)| !value.is_null() && *value != ""))
-}
-
-/// A few short parameters, to tell decisions apart in a list.
-pub(crate) fn gist(view: &View, most: usize) -> Vec<Fact> {
-    let all = view.action.parameters.iter().map(|(name, value)| Fact::new(name, value));
-    all.filter(|fact| fact.value.len() <= 40).take(most).collect()
 }
 
 pub(crate) fn requester(view: &View) -> String {
@@ -112,81 +98,58 @@ pub(crate) fn status(view: &View) -> &'static str {
     if Standing::of(view) == Standing::Superseded { "superseded" } else { view.status.as_str() }
 }
 
+/// The word that heads a decision. What has become of it matters more than its status.
+pub(crate) fn headline(view: &View) -> &'static str {
+    if view.overridden_by.is_some() {
+        "overridden"
+    } else if has_failed(view) {
+        "failed"
+    } else {
+        status(view)
+    }
+}
+
+fn has_failed(view: &View) -> bool {
+    view.outcome.as_ref().is_some_and(|reported| reported.outcome == ActionOutcome::Failed)
+}
+
+/// What a seat that nobody has filled is called.
+pub(crate) fn empty_seat(view: &View) -> &'static str {
+    if Standing::of(view) == Standing::AwaitsApproval { "open" } else { "not filled" }
+}
+
+/// The roles of the seats that are still open.
+pub(crate) fn awaited(view: &View) -> String {
+    let open = view.seats.iter().filter(|seat| seat.filled_by.is_none());
+    let mut roles: Vec<_> = open.map(|seat| seat.role.as_str()).collect();
+    roles.dedup();
+    roles.join(" and ")
+}
+
 /// What a status means for the action.
 pub(crate) fn meaning(view: &View) -> &'static str {
     match view.status {
         _ if Standing::of(view) == Standing::Superseded => {
             "Its policy has changed, so it can no longer run. It must be asked for again."
         }
+        Status::Rejected if view.overridden_by.is_some() => {
+            "An approver said no, and someone else overrode that."
+        }
+        _ if view.overridden_by.is_some() => {
+            "The policy did not permit it, and someone overrode that."
+        }
+        _ if has_failed(view) => {
+            "It was permitted and carried out, and it failed. The permission is used up."
+        }
         Status::Pending => "It runs only if every seat is filled in time.",
         Status::Allowed | Status::Approved => "It may run once, before it expires.",
         Status::Redeemed => "The permission has been used, and cannot be used again.",
         Status::Denied => "The policy does not permit it.",
         Status::Abstained => "The policy has no answer, so it is not permitted.",
-        Status::Rejected => "An approver said no, which is final.",
+        Status::Rejected => "An approver said no, so it does not run.",
         Status::Cancelled => "It was withdrawn before it ran.",
         Status::Expired => "Its time ran out before it ran.",
     }
-}
-
-/// A decision's life so far, in order.
-pub(crate) fn history(view: &View) -> Vec<Step> {
-    let issued = view.record.issued_utc.0;
-    let by = |what: &str, deed: &Deed| {
-        let roles = if deed.roles.is_empty() {
-            String::new()
-        } else {
-            format!(" as {}", deed.roles.join(", "))
-        };
-        Step {
-            at: deed.utc.0,
-            what: format!("{what} by {}{roles}", doer(deed)),
-            words: deed.reason.clone(),
-        }
-    };
-    let mut steps = vec![match &view.overrides {
-        Some(made) => Step {
-            at: issued,
-            what: format!(
-                "Permitted by an override of {}, citing {}",
-                who(&made.by.sender, &made.by.person),
-                made.evidence_refs.join(", ")
-            ),
-            words: made.reason.clone(),
-        },
-        None => Step {
-            at: issued,
-            what: format!("Asked for by {}", requester(view)),
-            words: String::new(),
-        },
-    }];
-    steps.extend(view.approvals.iter().map(|deed| by("Approved", deed)));
-    for (what, deed) in [
-        ("Rejected", &view.rejection),
-        ("Cancelled", &view.cancellation),
-        ("Redeemed", &view.redemption),
-        ("Claimed", &view.claim),
-        ("Forgotten", &view.temporary.as_ref().and_then(|temporary| temporary.forgotten.clone())),
-    ] {
-        steps.extend(deed.iter().map(|deed| by(what, deed)));
-    }
-    let expired = view.record.expires_utc.filter(|_| view.status == Status::Expired);
-    steps.extend(expired.map(|at| Step {
-        at: at.0,
-        what: "Expired".to_owned(),
-        words: String::new(),
-    }));
-    steps.extend(view.outcome.iter().map(|reported| Step {
-        at: reported.utc.0,
-        what: format!("The action {}", reported.outcome),
-        words: reported.detail.clone(),
-    }));
-    for review in &view.reviews {
-        steps.push(by("Review opened", &review.opened));
-        steps.extend(review.closed.iter().map(|deed| by("Review closed", deed)));
-    }
-    steps.sort_by_key(|step| step.at);
-    steps
 }
 
 /// When an open decision closes: at its expiry, or when its session ends before that.

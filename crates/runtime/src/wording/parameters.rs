@@ -1,11 +1,13 @@
 //! An action's parameters, with what its policy withholds of them.
 
-use super::{Fact, facts};
+use super::{Fact, as_amount, facts};
 use macp_types::{
     Pointer,
-    gate::{Parameter, PolicyDocument, Redact, View},
+    gate::{Input, Parameter, ParameterType, PolicyDocument, Redact, View},
 };
 use serde_json::{Map, Value};
+
+const HASH: &str = "hash ";
 
 /// An action's parameters, whole. With its policy, it also says which ones are withheld.
 pub(crate) fn parameters(view: &View, policy: Option<&PolicyDocument>) -> Vec<Fact> {
@@ -19,6 +21,44 @@ pub(crate) fn parameters(view: &View, policy: Option<&PolicyDocument>) -> Vec<Fa
         &view.action.parameters,
     );
     shown.facts
+}
+
+/// A few parameters on one line, to tell decisions apart in a list. Those that the policy goes by come first.
+pub(crate) fn gist(view: &View, policy: Option<&PolicyDocument>) -> Vec<Fact> {
+    const SHOWN: usize = 3;
+    const MAX_CHARS: usize = 60;
+    let read: Vec<_> =
+        policy.iter().flat_map(|policy| policy.inputs.values()).flat_map(read_by).collect();
+    let is_read = |fact: &Fact| {
+        // An input names a field without its place in a list.
+        let steps = fact.name.split('.').map(|step| step.split('[').next().unwrap_or(step));
+        read.contains(&steps.collect::<Vec<_>>().join(".").as_str())
+    };
+    let mut all = parameters(view, policy);
+    all.retain(|fact| !fact.value.is_empty());
+    all.sort_by_cached_key(|fact| {
+        (!is_read(fact), fact.value.starts_with(HASH), fact.value.len() > MAX_CHARS)
+    });
+    all.truncate(SHOWN);
+    for fact in &mut all {
+        let mut letters =
+            fact.value.chars().map(|letter| if letter.is_whitespace() { ' ' } else { letter });
+        let start: String = letters.by_ref().take(MAX_CHARS).collect();
+        fact.value = start + letters.next().map_or("", |_| "…");
+    }
+    all
+}
+
+fn read_by(input: &Input) -> Vec<&str> {
+    match input {
+        Input::Parameter { parameter, .. } => vec![parameter],
+        Input::Parameters(several) => several.names().collect(),
+        Input::Tally(tally) => {
+            let keys = tally.by.iter().filter_map(|key| key.strip_prefix("parameter:"));
+            tally.sum.as_deref().into_iter().chain(keys).collect()
+        }
+        _ => Vec::new(),
+    }
 }
 
 /// Gives each field of an object a line of its own, such as `customer.iban`.
@@ -63,7 +103,7 @@ impl Parameters<'_> {
             }
             (Some(Redact::Hash), ..) => {
                 fact.value =
-                    format!("hash {:.16}", fact.value.rsplit(':').next().unwrap_or_default());
+                    format!("{HASH}{:.16}", fact.value.rsplit(':').next().unwrap_or_default());
                 fact.remark = match temporary {
                     Some(temporary) if temporary.is_lost => {
                         "it should be readable, but what was kept is lost or damaged"
@@ -85,6 +125,9 @@ impl Parameters<'_> {
                     self.value(&format!("{name}[{index}]"), &path.join(index), item, value);
                 }
                 return;
+            }
+            (None, Value::Number(_), ..) if declared.kind == ParameterType::Decimal => {
+                fact.value = as_amount(&fact.value)
             }
             (None, ..) => {}
         }

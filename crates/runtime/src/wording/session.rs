@@ -7,7 +7,7 @@ use macp_types::{
     mode_id,
     wire::{CommitmentPayload, Envelope, decode_payload, message_type},
 };
-use prost_reflect::{DynamicMessage, ReflectMessage, Value as Field};
+use prost_reflect::{DynamicMessage, Kind, ReflectMessage, Value as Field};
 
 use super::Fact;
 
@@ -30,7 +30,7 @@ pub(crate) fn title(envelope: &Envelope) -> &str {
     }
 }
 
-/// The fields that an envelope's payload sets. Long ones are cut, and say so.
+/// The fields that an envelope's payload sets, and any 0 or `false`, which Protobuf sends as nothing. Long ones are cut, and say so.
 pub(crate) fn payload(modes: &Modes, envelope: &Envelope) -> Vec<Fact> {
     let bytes = envelope.payload.as_slice();
     if bytes.len() > MAX_PAYLOAD_BYTES {
@@ -48,7 +48,19 @@ pub(crate) fn payload(modes: &Modes, envelope: &Envelope) -> Vec<Fact> {
         return vec![cut(of_bytes("payload", bytes))];
     };
     let json = codec.to_json(&message.descriptor(), bytes).unwrap_or_default();
-    let fields = message.fields().filter_map(|(field, value)| match value {
+    // In a start, 0 only asks for the server's default.
+    let shows_zero = envelope.message_type != message_type::SESSION_START;
+    let descriptor = message.descriptor();
+    let shown = descriptor.fields().filter(|field| {
+        let is_scalar = !field.supports_presence() && !field.is_list() && !field.is_map();
+        message.has_field(field)
+            || (shows_zero
+                && is_scalar
+                && !matches!(field.kind(), Kind::String | Kind::Bytes | Kind::Enum(_)))
+    });
+    let fields = shown.filter_map(|field| match &*message.get_field(&field) {
+        Field::Bool(flag) => Some(Fact::plain(field.name(), flag.to_string())),
+        _ if !message.has_field(&field) => Some(Fact::plain(field.name(), "0")),
         Field::Bytes(bytes) => Some(of_bytes(field.name(), bytes)),
         Field::List(items) if items.iter().all(|item| item.as_str().is_some()) => {
             Some(Fact::plain(
@@ -94,7 +106,7 @@ pub(crate) fn full_mode(name: &str) -> Result<String, String> {
     let found = modes
         .iter()
         .map(ModeDef::name)
-        .find(|full| mode(full) == name)
+        .find(|full| mode(full).eq_ignore_ascii_case(&name.replace([' ', '-'], "_")))
         .or(name.contains('.').then_some(name));
     let known =
         || modes.iter().map(|definition| mode(definition.name())).collect::<Vec<_>>().join(", ");

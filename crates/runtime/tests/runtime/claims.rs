@@ -71,6 +71,10 @@ async fn a_jwt_takes_its_name_and_rights_from_ordinary_claims() {
             "the claim `hd` lacks the value that this server requires",
         ),
         (json!({ "hd": null }), "the claim `hd` lacks the value that this server requires"),
+        (
+            json!({ "groups": { "finance-eu": false, "finance-us": null } }),
+            "agent://lead: no roles",
+        ),
         (json!({ "oid": 7 }), "the claim `oid` is not a string"),
     ] {
         changes.as_object_mut().unwrap().entry("hd").or_insert("acme.test".into());
@@ -91,6 +95,7 @@ fn a_slip_in_the_claims_file_stops_the_server() {
     let grant = |rule| json!({ "grants": [rule] });
     for (issuer, mapping, cause) in [
         ("https://issuer.example/", json!({}), "is neither MACP_AUTH_ISSUER nor MACP_OIDC_ISSUER"),
+        (ISSUER, json!([]), "is not an object"),
         (ISSUER, json!({ "requires": {} }), "unknown field `requires`"),
         (ISSUER, grant(json!({ "roles": ["a"] })), "missing field `when`"),
         (
@@ -137,6 +142,9 @@ async fn a_token_ends_at_its_expiry_with_its_streams_and_sign_ins() {
     assert!(refusal(ended).message.starts_with("the token expired at 20"));
     until(async || !browser.is_signed_in().await).await;
 
+    let entries = tokens(&json!({ "lead": { "expires": "2020-01-01" } }));
+    let error = ServerProcess::start(serve(folder.path()).env("MACP_AUTH_TOKENS_JSON", entries));
+    assert!(error.err().unwrap().to_string().contains("did you mean `expires_at`"));
     for never in [json!("next year"), json!(1_900_000_000_000_i64)] {
         let entries = tokens(&json!({ "lead": { "expires_at": never } }));
         let error =

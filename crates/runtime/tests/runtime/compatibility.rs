@@ -150,6 +150,8 @@ async fn the_console_pages() {
         "/sessions/ID/evidence",
         "/policies",
         "/policy",
+        "/halts",
+        "/audit",
     ] {
         browser.get(path).await.lacks(UNKNOWN);
     }

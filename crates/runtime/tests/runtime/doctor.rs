@@ -113,7 +113,8 @@ async fn it_calls_on_each_outside_system_and_changes_nothing() {
             ("listeners", "warning", "MACP_HTTP_BIND_ADDR"),
             ("store", "ok", "the first start makes the store"),
             ("keys", "ok", ""),
-            ("credentials", "ok", "JWTs with: 1"),
+            ("credentials", "ok", "can be used: 1"),
+            ("issuer", "ok", "JWTs with: 1"),
             ("provider", "ok", "/console/oidc/callback"),
             ("public URL", "ok", ""),
             ("webhook chat", "ok", ""),
@@ -141,8 +142,28 @@ async fn it_calls_on_each_outside_system_and_changes_nothing() {
         &found,
         &[
             ("provider", "failed", "unexpected issuer"),
-            ("credentials", "failed", "no array `keys`"),
+            ("issuer", "failed", "no array `keys`"),
             ("public URL", "warning", "no server answers"),
+        ],
+    );
+    let found = doctor(
+        folder.path(),
+        &[
+            ("MACP_AUTH_TOKENS_JSON", "[]"),
+            ("MACP_AUTH_ISSUER", &issuer),
+            ("MACP_AUTH_JWKS_URL", &format!("{issuer}/keys")),
+            ("MACP_AUTH_JWT_ALGS", "RS256"),
+            ("MACP_DATABASE_URL", "postgres://a:b@s3cret@127.0.0.1/d"),
+        ],
+    )
+    .await;
+    expect(
+        &found,
+        &[
+            ("credentials", "warning", "no token"),
+            ("issuer", "failed", "MACP_AUTH_JWT_ALGS"),
+            ("database", "failed", "as %40"),
+            ("keys", "skipped", ""),
         ],
     );
 }

@@ -92,14 +92,16 @@ impl Decision {
             .then_some(DecisionEvent::Refused { attempt, code })
     }
 
-    /// Whether the caller could approve now, and has not.
+    /// Whether the caller could approve now, and would fill a seat by that.
     pub fn awaits(&self, context: Context<'_>) -> bool {
         let ballot =
             Ballot { action_digest: self.terms.action_digest.clone(), reason: String::new() };
-        matches!(self.judge(&Command::Approve(ballot), context), Ok(Change::Record(_)))
+        let judged = self.judge(&Command::Approve(ballot), context);
+        matches!(judged, Ok(Change::Record(DecisionEvent::Approved { roles, .. }))
+            if self.seats.clone().seat(&context.caller.actor.person, &seat_roles(&self.deputies, &roles)))
     }
 
-    fn is_approved_by(&self, context: Context<'_>) -> bool {
+    pub fn is_approved_by(&self, context: Context<'_>) -> bool {
         let mut approvers = self.approvals.iter().filter_map(|approval| approval.by.as_ref());
         let person = &context.caller.actor.person;
         approvers.any(|approver| context.edition.is_same_person(&approver.person, person))

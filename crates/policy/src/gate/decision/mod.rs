@@ -192,7 +192,9 @@ impl Decision {
                     review.closed = Some(deed(Vec::new(), finding));
                 }
             }
-            DecisionEvent::Refused { attempt, code } => self.refusals.add(by, attempt, code),
+            DecisionEvent::Refused { attempt, code } => {
+                self.refusals.add(by, Utc(at), attempt, code)
+            }
             DecisionEvent::Addendum(addendum) => {
                 self.deputies.clone_from(&addendum.deputies);
                 self.addendum = addendum.into();
@@ -297,6 +299,16 @@ impl Decision {
 
     pub fn open_review(&self) -> Option<&Review> {
         open_review(&self.reviews)
+    }
+
+    /// Whether a review of it has been closed.
+    pub fn was_reviewed(&self) -> bool {
+        self.reviews.iter().any(|review| review.closed.is_some())
+    }
+
+    /// The oldest first. Only the last can be open.
+    pub fn reviews(&self) -> &[Review] {
+        &self.reviews
     }
 
     pub fn is_readable_by(&self, caller: Caller<'_>) -> bool {

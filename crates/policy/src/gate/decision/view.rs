@@ -26,6 +26,8 @@ impl Decision {
         view.deputies = self.deputies;
         view.tool_definition.clone_from(&self.addendum.tool_definition);
         view.kept_under = self.kept_under.into_iter().next_back().map(|(version, _)| version);
+        view.rounds = Some(self.rounds).filter(|rounds| *rounds > 0);
+        view.refused = self.refusals.into_view();
         view.claim = self.claim.map(|(deed, _)| deed);
         view
     }

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use macp_policy::gate::open_review;
-use macp_types::gate::{Contract, PolicyDocument, Status, View};
+use macp_types::gate::{Contract, PolicyDocument, View};
 
 use crate::{
     cli::output,
@@ -21,14 +21,16 @@ pub(in crate::cli) async fn show(out: &mut impl Write, gate: &Gate, view: &View)
     let now = SystemClock.now();
     let seats = view.seats.iter().map(|seat| match &seat.filled_by {
         Some(person) => format!("{} filled by {person}", seat.role),
-        None if view.status == Status::Pending => {
-            format!("{}{} open", seat.role, wording::deputies(view, &seat.role))
-        }
-        None => format!("{} not filled", seat.role),
+        None => format!(
+            "{}{} {}",
+            seat.role,
+            wording::deputies(view, &seat.role),
+            wording::empty_seat(view)
+        ),
     });
     let summary = [
         ("Decision", Some(record.decision_id.clone())),
-        ("Status", Some(format!("{}. {}", wording::status(view), wording::meaning(view)))),
+        ("Status", Some(format!("{}. {}", wording::headline(view), wording::meaning(view)))),
         ("Action", Some(format!("{} on {}", action.tool_ref, action.resource))),
         ("Task", Some(format!("{} in {}", action.task_type, action.tenant_ref))),
         ("Asked by", Some(wording::requester(view))),
@@ -48,8 +50,10 @@ pub(in crate::cli) async fn show(out: &mut impl Write, gate: &Gate, view: &View)
         ("Overridden by", view.overridden_by.clone()),
         ("Digest", Some(view.action_digest.clone())),
     ];
-    let summary: Vec<_> =
-        summary.into_iter().filter_map(|(name, value)| Some(Fact::plain(name, value?))).collect();
+    let summary: Vec<_> = summary
+        .into_iter()
+        .filter_map(|(name, value)| Some(Fact::plain(name, Visible(&value?).to_string())))
+        .collect();
     output::facts(out, 0, &summary)?;
     for (title, facts) in [
         ("Parameters", wording::parameters(view, policy.as_ref())),
@@ -70,13 +74,8 @@ pub(in crate::cli) async fn show(out: &mut impl Write, gate: &Gate, view: &View)
     writeln!(out, "\nHistory")?;
     wording::history(view).iter().try_for_each(|step| {
         let colon = if step.words.is_empty() { "" } else { ": " };
-        writeln!(
-            out,
-            "  {}  {}{colon}{}",
-            wording::moment(step.at),
-            Visible(&step.what),
-            Visible(&step.words)
-        )
+        let lead = format!("  {}  {}{colon}", wording::moment(step.at), Visible(&step.what));
+        output::prose(out, &lead, &step.words)
     })
 }
 
@@ -87,9 +86,9 @@ pub(super) fn list(views: &[View], awaiting_me: bool) -> io::Result<()> {
             view.record.decision_id.clone(),
             match &view.would_be {
                 Some(would_be) => {
-                    format!("{}; would be {}", wording::status(view), would_be.decision)
+                    format!("{}; would be {}", wording::headline(view), would_be.decision)
                 }
-                None => wording::status(view).to_owned(),
+                None => wording::headline(view).to_owned(),
             },
             action(view),
             wording::requester(view),

@@ -7,6 +7,7 @@ mod tool_call;
 
 use std::{
     collections::HashMap,
+    convert::Infallible,
     io::{self, IsTerminal},
     path::PathBuf,
     time::Duration,
@@ -20,8 +21,14 @@ use macp_types::{
     json,
 };
 use serde_json::{Value, json};
+use tokio::sync::{Mutex, mpsc};
 
-use super::{Exit, decision, output::line, serve::stop_signal, verify};
+use super::{
+    Exit, decision,
+    output::{self, line},
+    serve::stop_signal,
+    verify,
+};
 use crate::{client::Gate, config::Config, console, keys, server::Server};
 
 const OPERATOR: &str = "operator";
@@ -60,6 +67,8 @@ struct Stage<'a> {
     /// By sender.
     tokens: HashMap<String, String>,
     approves: bool,
+    /// Nothing if nobody is at a terminal.
+    presses: Option<Mutex<mpsc::Receiver<()>>>,
 }
 
 pub(super) async fn run(args: Args, modes: Modes) -> anyhow::Result<Exit> {
@@ -88,6 +97,8 @@ pub(super) async fn run(args: Args, modes: Modes) -> anyhow::Result<Exit> {
         &json!(cast).to_string(),
     ])?;
     config.http.http_bind_addr = Some(([127, 0, 0, 1], args.port.unwrap_or(0)).into());
+    // Browsers share cookies between ports, so it would sign people out of a real console on this machine.
+    config.console.cookie_suffix = format!("_demo_{:.8}", keys::random_token()?);
     config.storage.data_dir = folder.path().join("data");
     config.mcp.mcp_file = is_mcp.then(|| tool_call::set_up(folder.path())).transpose()?;
     let server = Server::start(&config, modes)
@@ -104,6 +115,7 @@ pub(super) async fn run(args: Args, modes: Modes) -> anyhow::Result<Exit> {
             url,
             tokens,
             approves: args.yes,
+            presses: (io::stdin().is_terminal() && !args.yes).then(presses).transpose()?,
         };
         if is_mcp {
             tool_call::play(&stage, folder.path(), &mut exit).await
@@ -146,7 +158,25 @@ impl Stage<'_> {
         line("   Open this page, press Sign in, and approve or reject. Ctrl-C ends the demo.")?;
         line("")?;
         line(self.link(&format!("/decisions/{id}")))?;
-        Ok(decision::settled(&gate, view, Duration::MAX).await?.status)
+        let settled = tokio::select! {
+            settled = decision::settled(&gate, view, Duration::MAX) => settled?,
+            never = self.ignore_enter() => match never {},
+        };
+        for deed in settled.rejection.iter().chain(&settled.cancellation) {
+            line("")?;
+            output::prose(&mut io::stdout(), "   The reason: ", &deed.reason)?;
+        }
+        Ok(settled.status)
+    }
+
+    /// Otherwise an Enter that was pressed during the wait would end the demo as soon as it is over.
+    async fn ignore_enter(&self) -> Infallible {
+        if let Some(presses) = &self.presses {
+            while presses.lock().await.recv().await.is_some() {
+                eprintln!("   Still waiting for your decision on that page.");
+            }
+        }
+        std::future::pending().await
     }
 
     async fn verify(&self, evidence: &Bundle) -> anyhow::Result<()> {
@@ -160,19 +190,26 @@ impl Stage<'_> {
         if self.approves {
             return Ok(());
         }
-        if !io::stdin().is_terminal() {
+        let Some(presses) = &self.presses else {
             tokio::time::sleep(LINGER).await;
             return Ok(());
-        }
+        };
         heading("Look around, if you like. Enter ends the demo, and removes its store.")?;
         line("")?;
         line(self.link(page))?;
-        // A thread of its own, since the runtime would wait for the read when Ctrl-C ends it.
-        let (pressed, was_pressed) = tokio::sync::oneshot::channel();
-        std::thread::Builder::new().spawn(move || pressed.send(io::stdin().lines().next()))?;
-        let _ = was_pressed.await;
+        presses.lock().await.recv().await;
         Ok(())
     }
+}
+
+/// Each press of Enter. It has a thread of its own, since the runtime would wait for the read when Ctrl-C ends the demo.
+fn presses() -> io::Result<Mutex<mpsc::Receiver<()>>> {
+    let (sender, presses) = mpsc::channel(1);
+    let listen = move || {
+        io::stdin().lines().try_for_each(|line| line.ok().and(sender.blocking_send(()).ok()))
+    };
+    std::thread::Builder::new().spawn(listen)?;
+    Ok(Mutex::new(presses))
 }
 
 fn heading(text: &str) -> io::Result<()> {

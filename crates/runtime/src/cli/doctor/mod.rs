@@ -1,4 +1,4 @@
-//! `macp doctor`: start-up's own checks, and then a call on each outside system. It changes nothing.
+//! `macp doctor`: start-up's own checks, and then a call on each outside system. It changes no data.
 
 mod report;
 
@@ -54,7 +54,7 @@ pub(super) async fn run(Args { json, config }: &Args, modes: &Modes) -> anyhow::
     let mut findings = settings(config, modes);
     findings.extend([certificate(config), found.0]);
     findings.extend(
-        found.1.into_iter().chain([found.2, found.3, found.4]).chain(found.5).chain(found.6),
+        found.1.into_iter().chain(found.2).chain([found.3, found.4]).chain(found.5).chain(found.6),
     );
     if *json { output::json(&findings) } else { report::print(&findings) }?;
     Ok(Exit::of(findings.iter().all(|finding| finding.verdict != Verdict::Failed)))
@@ -132,7 +132,7 @@ async fn store_and_keys(config: &Config, modes: &Modes) -> [Finding; 2] {
     let check = match config.storage.database_url {
         Some(_) => Check::new(
             "database",
-            "check the host, the role and its password, and that this machine can reach the primary",
+            "correct what is named above, in MACP_DATABASE_URL or at the database; `psql` takes the same URL",
         ),
         None => Check::new(
             "store",
@@ -152,8 +152,16 @@ async fn store_and_keys(config: &Config, modes: &Modes) -> [Finding; 2] {
         "keys",
         "put the store's own keys in MACP_KEYS_DIR; for a new store, `macp keys make DIR` makes them",
     );
-    let known = store.as_ref().ok().and_then(Option::as_deref);
-    [found, check.judge(keys(config, known, modes).await)]
+    let keys = keys(config, store.as_ref().ok().and_then(Option::as_deref), modes).await;
+    let is_unknown = keys.is_ok() && store.is_err();
+    [
+        found,
+        if is_unknown {
+            check.skipped("they cannot be compared with the store")
+        } else {
+            check.judge(keys)
+        },
+    ]
 }
 
 async fn keys(
@@ -174,29 +182,43 @@ async fn keys(
     })
 }
 
-async fn credentials(config: &Config) -> Finding {
-    const REMEDY: &str = "name a token file from `macp token add`, or an issuer and the `jwks_uri` of its description";
-    let check = Check::new("credentials", REMEDY);
+async fn credentials(config: &Config) -> Vec<Finding> {
+    const ADD: &str =
+        "make a token with `macp token add`, and name its file in MACP_AUTH_TOKENS_FILE";
+    let check = Check::new(
+        "credentials",
+        "correct the setting or the file that is named above; docs/identity.md explains each",
+    );
     let auth = match setup::credentials(config) {
-        Err(error) => return check.failed(&error),
-        Ok(auth) if auth.is_dev() => return check.warning(setup::DEV_MODE, REMEDY),
+        Err(error) => return vec![check.failed(&error)],
+        Ok(auth) if auth.is_dev() => return vec![check.warning(setup::DEV_MODE, ADD)],
         Ok(auth) => auth,
     };
-    match auth.probe_issuer().await {
-        Some(keys) => check.judge(keys.map(|count| format!("keys to check JWTs with: {count}"))),
-        None => check.ok("the tokens can be read"),
-    }
+    let tokens = auth.usable_tokens().map(|count| match count {
+        0 => check.warning("there is no token, or all have expired", ADD),
+        _ => check.ok(format!("tokens that can be used: {count}")),
+    });
+    let check = Check::new(
+        "issuer",
+        "MACP_AUTH_JWKS_URL must be the `jwks_uri` in the issuer's description, and MACP_AUTH_JWT_ALGS fit its keys",
+    );
+    let keys = auth
+        .probe_issuer()
+        .await
+        .map(|keys| check.judge(keys.map(|count| format!("keys to check JWTs with: {count}"))));
+    tokens.into_iter().chain(keys).collect()
 }
 
 async fn provider(config: &Config, public_url: Option<&str>) -> Finding {
+    const ISSUER: &str = "MACP_OIDC_ISSUER must be reachable, and be letter for letter the `issuer` in its /.well-known/openid-configuration";
     let check = Check::new(
         "provider",
-        "MACP_OIDC_ISSUER must be, letter for letter, the `issuer` in the provider's /.well-known/openid-configuration",
+        "correct the setting that is named above; docs/identity.md explains each",
     );
     match config.console.provider(public_url, config.is_insecure()) {
         Err(error) => check.failed(&error),
         Ok(None) => check.skipped("MACP_OIDC_ISSUER is not set"),
-        Ok(Some(provider)) => check.judge(provider.probe().await.map(|callback| {
+        Ok(Some(provider)) => Check::new("provider", ISSUER).judge(provider.probe().await.map(|callback| {
             format!("it gives its description and keys. Only a sign-in tests the secret, and that it allows {callback}")
         })),
     }
@@ -234,8 +256,14 @@ async fn webhooks(config: &Config, public_url: Option<&str>) -> Vec<Finding> {
         Ok(targets) => targets,
     };
     join_all(targets.iter().map(async |target| {
-        let answers = target.probe().await.map(|()| "its receiver answers; no notice was sent");
-        Check::new(format!("webhook {}", target.name), REMEDY).judge(answers)
+        let check = Check::new(format!("webhook {}", target.name), REMEDY);
+        match target.probe().await {
+            Ok(http::StatusCode::NOT_FOUND) => check.warning(
+                "its receiver answers a HEAD with 404; no notice was sent",
+                "check the path in its `url`. If that is right, the receiver only knows POST there",
+            ),
+            answer => check.judge(answer.map(|_| "its receiver answers; no notice was sent")),
+        }
     }))
     .await
 }

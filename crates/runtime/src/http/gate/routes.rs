@@ -342,6 +342,7 @@ async fn sessions(request: GateCall) -> Result<SessionPage, GateError> {
         state: parsed("state", state)?,
         mode,
         participant,
+        person: None,
         from: parsed("from", from)?,
         until: parsed("until", until)?,
         page_size: parsed("pageSize", size)?,

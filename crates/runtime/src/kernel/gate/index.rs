@@ -40,6 +40,10 @@ pub(crate) fn in_review() -> IndexEntry {
     IndexEntry::new("decision-review", "open")
 }
 
+pub(crate) fn reviewed() -> IndexEntry {
+    IndexEntry::new("decision-review", "closed")
+}
+
 /// It is pending and not superseded, and counts towards the limit of the person behind its requester.
 pub(crate) fn pending_for(person: &str) -> IndexEntry {
     IndexEntry::new("decision-pending-for", &person_key(person))
@@ -57,6 +61,7 @@ pub(super) fn update(before: Option<&Decision>, after: &Decision) -> IndexUpdate
     let changing = |decision: &Decision| {
         let mut entries = vec![status(decision.status())];
         entries.extend(decision.open_review().map(|_| in_review()));
+        entries.extend(decision.was_reviewed().then(reviewed));
         entries.extend(decision.later_facets().map(|(kind, value)| facet(kind, value)));
         entries.extend(decision.reader_roles().map(|name| role(name)));
         entries

@@ -2,7 +2,7 @@
 
 use macp_modes::Modes;
 use macp_policy::gate::{PolicySet, Published};
-use macp_types::gate::Halt;
+use macp_types::gate::{Deed, Halt, Utc};
 use serde::de::DeserializeOwned;
 
 use crate::{
@@ -54,7 +54,10 @@ impl Aggregate for PolicySet {
             GateEvent::Published(published) => {
                 policies.add(published, record.actor.clone(), record.at, position)
             }
-            GateEvent::Retired(id) => policies.retire(id),
+            GateEvent::Retired(id) => {
+                let (by, utc) = (record.actor.clone(), Utc(record.at));
+                policies.retire_as(id, Deed { by, utc, roles: Vec::new(), reason: String::new() })
+            }
             GateEvent::Released(scope) => policies.release(scope),
             GateEvent::Halted(halt) => policies.halts.place(parse(halt)?),
             GateEvent::Lifted(halt) => policies.halts.lift(parse(halt)?),

@@ -48,6 +48,7 @@ pub(crate) fn evidence_of(head: &Head, record: &Record<SessionEvent>) -> Map<Str
         SessionEvent::Expired(expired) => json!({ "type": "expired", "reason": expired.reason }),
         SessionEvent::ReceiptIssued(text) => json!({ "type": "receipt-issued", "receipt": text }),
         SessionEvent::GateAsked(id) => json!({ "type": "gate-asked", "decisionId": id }),
+        SessionEvent::GateRefused(reason) => json!({ "type": "gate-refused", "reason": reason }),
         SessionEvent::Discarded(summary) => json!({
             "type": "discarded",
             "state": summary.metadata.state().word(),
@@ -68,7 +69,10 @@ pub(crate) fn evidence_of(head: &Head, record: &Record<SessionEvent>) -> Map<Str
 /// Whether a session has ended by this event of its evidence.
 pub(crate) fn is_final_evidence(entry: &Map<String, Value>) -> bool {
     let kind = entry.get("event").and_then(|event| event.get("type")?.as_str());
-    !matches!(kind, Some("started" | "accepted" | "suspended" | "resumed" | "gate-asked"))
+    !matches!(
+        kind,
+        Some("started" | "accepted" | "suspended" | "resumed" | "gate-asked" | "gate-refused")
+    )
 }
 
 fn envelope(envelope: &Envelope) -> Value {

@@ -1,5 +1,7 @@
 //! How sessions are indexed.
 
+use std::collections::BTreeSet;
+
 use macp_types::{
     Timestamp,
     gate::PolicyScope,
@@ -15,6 +17,11 @@ use crate::{
 /// `agent` started the session, or is on its roster.
 pub(crate) fn party(agent: &str) -> IndexEntry {
     IndexEntry::new("party", agent)
+}
+
+/// An agent has sent an envelope for `name`.
+pub(crate) fn person(name: &str) -> IndexEntry {
+    IndexEntry::new("session-person", name)
 }
 
 pub(crate) fn mode(name: &str) -> IndexEntry {
@@ -41,8 +48,12 @@ pub(super) fn effects(session: Option<&Session>, records: &[Record<SessionEvent>
     let began = session.map(|session| session.started_at).unwrap_or_default();
     let mut update = IndexUpdate { began, ..IndexUpdate::default() };
     let mut initiator = session.map_or("", |session| session.parties.initiator());
-    let (mut after, mut replaces_history) = (before, false);
+    let (mut after, mut replaces_history, mut persons) = (before, false, BTreeSet::new());
     for record in records {
+        let author = record.actor.as_ref().filter(|_| record.event.envelope().is_some());
+        persons.extend(
+            author.filter(|actor| actor.person != actor.sender).map(|actor| &*actor.person),
+        );
         after.apply(record);
         update.active_until =
             Some(if after.state().is_final() { record.at } else { Timestamp::MAX });
@@ -57,6 +68,7 @@ pub(super) fn effects(session: Option<&Session>, records: &[Record<SessionEvent>
             // When the index is rebuilt, the summary is all that is left to go by.
             if session.is_none() {
                 let kept = &summary.metadata;
+                persons.extend(summary.persons.iter().map(String::as_str));
                 update.began = Timestamp(kept.started_at_unix_ms);
                 update.added =
                     lasting(&kept.initiator, &kept.participants, &kept.mode, &summary.tenants);
@@ -64,6 +76,8 @@ pub(super) fn effects(session: Option<&Session>, records: &[Record<SessionEvent>
         }
     }
     update.due = after.next_due();
+    persons.retain(|name| session.is_none_or(|session| !session.persons.contains(*name)));
+    update.added.extend(persons.iter().map(|name| person(name)));
 
     let changes_state = after.state() != before.state();
     if changes_state {
@@ -76,7 +90,8 @@ pub(super) fn effects(session: Option<&Session>, records: &[Record<SessionEvent>
         update
             .replace(&session.map(|_| of(before.state())).unwrap_or_default(), &of(after.state()));
     }
-    let differs = changes_state || replaces_history || update.due != before.next_due();
+    let differs =
+        changes_state || replaces_history || !persons.is_empty() || update.due != before.next_due();
     Effects {
         index: differs.then_some(update),
         // The audit tree takes each head that a session has from its end on.

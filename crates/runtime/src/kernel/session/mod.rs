@@ -12,7 +12,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use macp_modes::{ModeDef, ModeState, Modes, Score, Turn};
 use macp_policy::Governance;
 use macp_types::{
-    AgentId, Parties, Timestamp,
+    AgentId, Parties, Refusal, Timestamp,
     facts::Subject,
     wire::{
         Envelope, ParticipantActivity, SessionMetadata, SessionStartPayload, SessionState,
@@ -35,9 +35,16 @@ use crate::log::{Fault, Record};
 /// What an envelope counts for in a history, beyond its own size.
 const ENVELOPE_OVERHEAD: usize = 256;
 
+/// Of a session's intent, lists show no more than this.
+const INTENT_BYTES: usize = 200;
+/// A sender who tries again and again must not fill the history with the gate's refusals.
+const MAX_GATE_REFUSALS: usize = 32;
+const GATE_REFUSAL_BYTES: usize = 1024;
+
 pub struct Session {
     id: String,
     started_at: Timestamp,
+    intent: String,
     context_id: String,
     extension_keys: Vec<String>,
     parties: Parties,
@@ -60,6 +67,8 @@ pub struct Session {
     persons: BTreeSet<AgentId>,
     /// The decisions that were made about Commitments which the gate refused.
     asked: Vec<String>,
+    /// Why the gate refused Commitments about which it made no decision.
+    gate_refusals: Vec<String>,
     redeemed: Option<String>,
     history_bytes: usize,
     resolution: Option<Vec<u8>>,
@@ -99,6 +108,10 @@ impl Aggregate for Session {
             SessionEvent::Accepted(accepted) => session.accept(accepted, record)?,
             SessionEvent::ReceiptIssued(receipt) => session.receipt = Some(receipt.clone()),
             SessionEvent::GateAsked(id) => session.asked.push(id.clone()),
+            SessionEvent::GateRefused(reason) => {
+                session.history_bytes += reason.len();
+                session.gate_refusals.push(reason.clone());
+            }
             // The lifecycle has taken in all that these say.
             SessionEvent::Started(_)
             | SessionEvent::Suspended(_)
@@ -149,6 +162,7 @@ impl Session {
         Ok(Self {
             id: envelope.session_id.clone(),
             started_at: at,
+            intent: shortened(&start.intent, INTENT_BYTES),
             context_id: start.context_id,
             extension_keys: start.extensions.into_keys().collect(),
             parties: Parties::new(AgentId::new(&envelope.sender), start.participants),
@@ -169,6 +183,7 @@ impl Session {
             activity: BTreeMap::new(),
             persons: BTreeSet::new(),
             asked: Vec::new(),
+            gate_refusals: Vec::new(),
             redeemed: None,
             history_bytes: 0,
             resolution: None,
@@ -248,6 +263,19 @@ impl Session {
         &self.asked
     }
 
+    /// What to record of a refusal that left no decision. Nothing if it only repeats the last.
+    pub(crate) fn trace_of(&self, refusal: &Refusal) -> Option<SessionEvent> {
+        let reason = shortened(&refusal.message, GATE_REFUSAL_BYTES);
+        let is_news = self.gate_refusals.last() != Some(&reason);
+        (is_news && self.gate_refusals.len() < MAX_GATE_REFUSALS)
+            .then_some(SessionEvent::GateRefused(reason))
+    }
+
+    /// The start of what it was begun for.
+    pub(crate) fn intent(&self) -> &str {
+        &self.intent
+    }
+
     /// What the session has agreed on, for a Commitment that `sender` sends now.
     pub(crate) fn subject(&self, sender: &AgentId, now: Timestamp) -> Subject<'_> {
         self.mode_state.subject(Turn::new(sender, now, &self.parties, &()))
@@ -302,4 +330,9 @@ impl Session {
             extension_keys: self.extension_keys.clone(),
         }
     }
+}
+
+fn shortened(text: &str, bytes: usize) -> String {
+    let (kept, rest) = text.split_at(text.floor_char_boundary(bytes));
+    [kept, if rest.is_empty() { "" } else { "…" }].concat()
 }

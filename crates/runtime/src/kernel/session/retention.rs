@@ -24,6 +24,7 @@ impl Session {
             receipt: self.receipt.clone(),
             decision_id: self.redeemed.clone(),
             tenants: self.tenants.clone(),
+            persons: self.persons.iter().map(AgentId::to_string).collect(),
         };
         let event = SessionEvent::Discarded(Box::new(summary));
         (self.state().is_final() && !self.discarded).then_some(Record {
@@ -80,6 +81,7 @@ impl Session {
             receipt: summary.receipt.clone(),
             redeemed: summary.decision_id.clone(),
             tenants: summary.tenants.clone(),
+            persons: summary.persons.iter().map(AgentId::new).collect(),
             discarded: true,
             ..Self::new(&started, Timestamp(metadata.started_at_unix_ms), &Modes::empty())?
         })

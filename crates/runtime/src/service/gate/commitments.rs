@@ -2,11 +2,9 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use macp_policy::gate::{
-    Admission, Admitted, Commitment, Decision, GatedRequest, Linked, PolicySet,
-};
+use macp_policy::gate::{Admission, Admitted, Commitment, Decision, Linked, PolicySet};
 use macp_types::{
-    Refusal, refuse,
+    ErrorCode, Refusal, refuse,
     wire::{CommitmentPayload, SessionState, decode_payload},
 };
 
@@ -69,8 +67,13 @@ impl Commitments {
                 runtime_id: self.open.transactions.store.runtime_id(),
                 now,
             };
-            if let Some(request) = commitment.request()? {
-                admission = self.judge(txn, &commitment, request).await?;
+            match self.judge(txn, &commitment).await {
+                Ok(judged) => admission = judged.unwrap_or(admission),
+                Err(Error::Refused(refusal)) if refusal.code == ErrorCode::PolicyDenied => {
+                    let trace = session.trace_of(&refusal).map(|event| Record { event, ..ending });
+                    return Ok((trace, Err(refusal)));
+                }
+                Err(error) => return Err(error),
             }
         }
 
@@ -92,12 +95,13 @@ impl Commitments {
         })
     }
 
+    /// Nothing if the Commitment is not gated.
     async fn judge(
         &self,
         txn: &Txn,
         commitment: &Commitment<'_>,
-        mut request: GatedRequest<'_>,
-    ) -> Result<Admission, Error> {
+    ) -> Result<Option<Admission>, Error> {
+        let Some(mut request) = commitment.request()? else { return Ok(None) };
         let Commitment { sender, participants, now, .. } = commitment;
         (_, request.totals) =
             self.open.prepare(request.policy, &request.action, sender.actor, *now).await?;
@@ -111,7 +115,7 @@ impl Commitments {
             }
             commitment.redeem(&mut admission, rechecked);
         }
-        Ok(admission)
+        Ok(Some(admission))
     }
 
     async fn append(

@@ -27,6 +27,8 @@ use crate::{
 /// The longest that one request waits for a decision.
 pub const MAX_WAIT: Duration = Duration::from_hours(1);
 
+type Expect<'a> = dyn Fn(&Decision) -> Result<(), GateError> + Sync + 'a;
+
 pub(crate) struct Decisions {
     pub(crate) transactions: Arc<Transactions>,
     pub(crate) sessions: Arc<Sessions>,
@@ -160,8 +162,20 @@ impl Decisions {
         id: &str,
         command: &Command,
     ) -> Result<View, GateError> {
+        self.act_if(caller, id, command, &|_| Ok(())).await
+    }
+
+    /// The same, unless `expect` finds that the decision is no longer as its caller saw it.
+    pub(crate) async fn act_if(
+        &self,
+        caller: &Identity,
+        id: &str,
+        command: &Command,
+        expect: &Expect<'_>,
+    ) -> Result<View, GateError> {
         self.rates.count_request(caller)?;
-        let (decision, superseded, replayed) = self.carry_out(caller, id, None, command).await?;
+        let (decision, superseded, replayed) =
+            self.carry_out(caller, id, None, command, expect).await?;
         let mut view = self.present(decision, superseded).await?;
         view.replayed = replayed;
         Ok(view)
@@ -175,6 +189,7 @@ impl Decisions {
         id: &str,
         kept: Option<&Read<Decision>>,
         command: &Command,
+        expect: &Expect<'_>,
     ) -> Result<(Decision, bool, Option<bool>), GateError> {
         let _turn = self.transactions.lock(&StreamId::decision(id)).await;
         let outcome = self.transactions.run(|txn| async move {
@@ -187,6 +202,7 @@ impl Decisions {
                 }
                 None => readable(&self.open, &txn, caller, id).await?,
             };
+            expect(&decision)?;
             let surroundings = self.surroundings(&txn, &decision).await?;
             let judged = decision.judge(command, self.context(&surroundings, caller, read.now));
             let is_grant = matches!(command, Command::Redeem(_) | Command::Claim(_));
@@ -239,20 +255,17 @@ impl Decisions {
         outcome.await?
     }
 
-    /// What would come of each of `commands` now. Nothing is recorded.
-    pub(crate) async fn dry_run<const N: usize>(
+    /// Lets `look` judge what would come of the caller's commands now. Nothing is recorded.
+    pub(crate) async fn dry_run<T>(
         &self,
         caller: &Identity,
         id: &str,
-        commands: &[Command; N],
-    ) -> Result<[Result<bool, GateError>; N], GateError> {
+        look: &(impl Fn(&Decision, Context<'_>) -> T + Sync),
+    ) -> Result<T, GateError> {
         let judged = self.transactions.run(|txn| async move {
             let (read, decision) = readable(&self.open, &txn, caller, id).await?;
             let surroundings = self.surroundings(&txn, &decision).await?;
-            let context = self.context(&surroundings, caller, read.now);
-            let changes =
-                |command| decision.judge(command, context).map(|change| change != Change::None);
-            Ok(commands.each_ref().map(changes))
+            Ok(look(&decision, self.context(&surroundings, caller, read.now)))
         });
         judged.await
     }

@@ -1,9 +1,9 @@
 //! Finding the decisions that a caller may read.
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 use futures_util::{StreamExt, stream};
-use macp_policy::gate::{Caller, Decision, PolicySet, open_review};
+use macp_policy::gate::{Caller, Decision, PolicySet, decision_id};
 use macp_types::{
     Timestamp,
     gate::{DecisionPage, Facet, GateError, PolicyScope, Status, View},
@@ -22,8 +22,6 @@ use crate::{
     transaction::{Error, unless_unreadable},
 };
 
-/// The most entries of the index that a queue is picked from, the newest first.
-const QUEUE_SCAN: u32 = 100_000;
 /// How many open decisions a page looks past, such as those that its caller may not approve.
 const PASSED_OVER: u32 = 2000;
 /// A page also ends once its decisions take about this much memory.
@@ -40,11 +38,6 @@ impl DecisionListing {
         caller: &Identity,
         query: &DecisionQuery,
     ) -> Result<DecisionPage, GateError> {
-        gate_ensure!(
-            query.from.zip(query.to).is_none_or(|(from, to)| from <= to),
-            ContractValidationFailed,
-            "`from` must not be after `to`"
-        );
         let Paging { size, after } = Paging::new(query.page_size, &query.page_token)?;
         let read_at_most =
             size + if query.awaiting_me || query.superseded { PASSED_OVER } else { 0 };
@@ -54,41 +47,35 @@ impl DecisionListing {
         Ok(DecisionPage { decisions, next_page_token: Paging::token(&hits, read) })
     }
 
-    /// One page of a queue: what is overdue, and then the nearest deadlines. It also says whether
-    /// there may be more.
-    pub(crate) async fn most_urgent(
-        &self,
-        caller: &Identity,
-        query: &DecisionQuery,
-    ) -> Result<(Vec<View>, bool), GateError> {
-        let size = Paging::new(query.page_size, "")?.size;
-        let (policies, mut hits) = self.search(caller, query, None, QUEUE_SCAN).await?;
-        hits.sort_by_key(|hit| (hit.due, hit.place));
-        let (mut views, read) = self.page(caller, query, &policies, &hits, size).await?;
-        views.sort_by_key(|view| match open_review(&view.reviews).filter(|_| query.in_review) {
-            Some(review) => Some(review.due_utc),
-            None => view.record.expires_utc,
-        });
-        Ok((views, read < hits.len()))
-    }
-
-    async fn search(
+    pub(super) async fn search(
         &self,
         caller: &Identity,
         query: &DecisionQuery,
         after: Option<(Timestamp, i64)>,
         limit: u32,
-    ) -> Result<(Arc<PolicySet>, Vec<SearchHit>), Error> {
+    ) -> Result<(Arc<PolicySet>, Vec<SearchHit>), GateError> {
+        gate_ensure!(
+            query.from.zip(query.to).is_none_or(|(from, to)| from <= to),
+            ContractValidationFailed,
+            "`from` must not be after `to`"
+        );
         let transactions = &self.decisions.transactions;
         let policies = transactions.registry::<PolicySet>().await?;
+        if let Some(id) = &query.id {
+            let hit = || SearchHit {
+                stream: StreamId::decision(id),
+                place: Default::default(),
+                due: None,
+            };
+            return Ok((policies, decision_id::is_valid(id).then(hit).into_iter().collect()));
+        }
         let all_of = index_entries(query, caller.at_gate(), &policies);
-        let began = query.from.unwrap_or(Timestamp::MIN)..query.to.unwrap_or(Timestamp::MAX);
-        let search = Search { all_of, began, after, limit };
-        Ok((policies, transactions.store.search(search).await?))
+        let search = Search { all_of, began: period(query), after, limit };
+        Ok((policies, transactions.store.search(search).await.map_err(Error::from)?))
     }
 
     /// Reads candidates until a page is full. It also says how many it read.
-    async fn page(
+    pub(super) async fn page(
         &self,
         caller: &Identity,
         query: &DecisionQuery,
@@ -116,7 +103,6 @@ impl DecisionListing {
         Ok((views, read))
     }
 
-    /// The decision, if it matches. The index only narrows the search, and it may have changed since.
     async fn listed(
         &self,
         caller: &Identity,
@@ -124,6 +110,21 @@ impl DecisionListing {
         policies: &PolicySet,
         stream: StreamId,
     ) -> Result<Option<View>, Error> {
+        let Some(decision) = self.matching(caller, query, policies, stream).await? else {
+            return Ok(None);
+        };
+        let superseded = policies.supersedes(&decision);
+        self.decisions.present(decision, superseded).await.map(Some)
+    }
+
+    /// The decision, if it matches. The index only narrows the search, and it may have changed since.
+    pub(super) async fn matching(
+        &self,
+        caller: &Identity,
+        query: &DecisionQuery,
+        policies: &PolicySet,
+        stream: StreamId,
+    ) -> Result<Option<Decision>, Error> {
         let (decisions, stream) = (&*self.decisions, &stream);
         let matches = |decision: &&Decision| {
             let session = decision.terms().session.as_ref().map(|binding| &binding.session_id);
@@ -140,6 +141,8 @@ impl DecisionListing {
                         .is_some_and(|would_be| would_be.decision == answer)
                 })
                 && query.facets.iter().all(|(facet, value)| decision.has_facet(*facet, value))
+                && period(query).contains(&decision.terms().record.issued_utc.0)
+                && (!query.reviewed || decision.was_reviewed())
                 && (!query.in_review || decision.open_review().is_some())
         };
         let listed = decisions.transactions.run(|txn| async move {
@@ -153,10 +156,12 @@ impl DecisionListing {
             }
             Ok::<_, Error>(Some(decision.clone()))
         });
-        let Some(decision) = listed.await? else { return Ok(None) };
-        let superseded = policies.supersedes(&decision);
-        decisions.present(decision, superseded).await.map(Some)
+        listed.await
     }
+}
+
+fn period(query: &DecisionQuery) -> Range<Timestamp> {
+    query.from.unwrap_or(Timestamp::MIN)..query.to.unwrap_or(Timestamp::MAX)
 }
 
 /// A decision that matches has an entry from each of these lists.
@@ -171,6 +176,7 @@ pub(super) fn index_entries(
     all_of.extend(query.facets.iter().map(|(facet, value)| vec![index::facet(*facet, value)]));
     all_of.extend(query.would_be.map(|answer| vec![index::would_be(answer)]));
     all_of.extend(query.in_review.then(|| vec![index::in_review()]));
+    all_of.extend(query.reviewed.then(|| vec![index::reviewed()]));
     all_of.extend(query.status.map(|status| vec![index::status(status)]));
     all_of.extend(query.superseded.then(index::open));
     if query.awaiting_me {

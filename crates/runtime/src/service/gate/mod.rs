@@ -1,5 +1,6 @@
 //! The gate's services. They read and append; every judgement is [`macp_policy::gate`]'s.
 
+mod browsing;
 mod commitments;
 mod decisions;
 mod evidence;
@@ -18,10 +19,11 @@ mod views;
 
 use macp_policy::gate::{Decision, Entry};
 
+pub(crate) use browsing::Found;
 pub(crate) use commitments::Commitments;
 pub(crate) use decisions::Decisions;
 pub use decisions::MAX_WAIT;
-pub(crate) use evidence::{Download, Evidence, Proven};
+pub(crate) use evidence::{Download, Evidence, Proven, evidence_file_name};
 pub(crate) use halts::Halts;
 pub(crate) use listing::DecisionListing;
 pub(crate) use open::OpenDecisions;

@@ -206,7 +206,7 @@ impl Decisions {
         kept: Option<&Read<Decision>>,
         report: OutcomeReport,
     ) -> Result<(), GateError> {
-        self.carry_out(caller, id, kept, &Command::Report(report)).await.map(drop)
+        self.carry_out(caller, id, kept, &Command::Report(report), &|_| Ok(())).await.map(drop)
     }
 
     /// Which of a server's tools its callers are shown.

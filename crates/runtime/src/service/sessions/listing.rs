@@ -29,6 +29,11 @@ pub(crate) struct SessionListing {
     pub(crate) listed_ms: i64,
 }
 
+pub(crate) struct Listed {
+    pub(crate) session: SessionMetadata,
+    pub(crate) intent: String,
+}
+
 impl SessionListing {
     /// Live and lately ended sessions after `after`, by id; and the id to go on after, if more follow.
     pub(crate) async fn list(
@@ -41,7 +46,7 @@ impl SessionListing {
         let ids: Vec<_> = active.into_iter().map(|(id, _)| id).collect();
         let (sessions, read) = self.page(caller, &ids, size, None).await?;
         let last = read.checked_sub(1).filter(|_| read < ids.len()).and_then(|last| ids.get(last));
-        Ok((sessions, last.cloned()))
+        Ok((sessions.into_iter().map(|listed| listed.session).collect(), last.cloned()))
     }
 
     /// A page of all stored sessions, the newest first, and the next page's token.
@@ -50,6 +55,15 @@ impl SessionListing {
         caller: &Identity,
         query: &SessionQuery,
     ) -> Result<(Vec<SessionMetadata>, String), Refusal> {
+        let (found, token) = self.search_with_intents(caller, query).await?;
+        Ok((found.into_iter().map(|listed| listed.session).collect(), token))
+    }
+
+    pub(crate) async fn search_with_intents(
+        &self,
+        caller: &Identity,
+        query: &SessionQuery,
+    ) -> Result<(Vec<Listed>, String), Refusal> {
         let wanted = [
             query.state.map(index::state),
             query.mode.as_deref().map(index::mode),
@@ -57,6 +71,9 @@ impl SessionListing {
         ];
         let wanted = wanted.into_iter().flatten().map(|entry| vec![entry]);
         let mut all_of: Vec<_> = wanted.chain(visible_to(caller)).collect();
+        all_of.extend(
+            query.person.as_ref().map(|name| vec![index::person(name), index::party(name)]),
+        );
         if all_of.is_empty() {
             all_of.push(SessionState::ALL.map(index::state).into());
         }
@@ -91,7 +108,7 @@ impl SessionListing {
                 after = Some(last.clone());
                 // The feed tells of those that began since.
                 for (id, _) in active.into_iter().filter(|(_, began)| *began <= start) {
-                    if let Some(session) = self.listed(&caller, &id).await? {
+                    if let Some(Listed { session, .. }) = self.listed(&caller, &id).await? {
                         yield event(EventType::Created, session.started_at_unix_ms, session);
                     }
                 }
@@ -100,7 +117,7 @@ impl SessionListing {
                 // Only this much of each record is kept, since the watcher may stop reading.
                 let changes: Vec<_> = feed.next().await?.iter().filter_map(change).collect();
                 for (id, change) in changes {
-                    if let Some(session) = self.listed(&caller, &id).await? {
+                    if let Some(Listed { session, .. }) = self.listed(&caller, &id).await? {
                         let (kind, at) = change.map_err(Error::from)?;
                         yield event(kind, at.0, session);
                     }
@@ -116,7 +133,7 @@ impl SessionListing {
         ids: &[SessionId],
         size: u32,
         state: Option<SessionState>,
-    ) -> Result<(Vec<SessionMetadata>, usize), Refusal> {
+    ) -> Result<(Vec<Listed>, usize), Refusal> {
         let lookups: Vec<_> =
             ids.iter().take(size as usize).map(|id| self.listed(caller, id)).collect();
         let mut lookups = stream::iter(lookups).buffered(LOOKUPS);
@@ -126,9 +143,8 @@ impl SessionListing {
         {
             read += 1;
             // Looking at a session can find it expired.
-            let listed =
-                listed?.filter(|session| state.is_none_or(|state| state == session.state()));
-            sessions.extend(listed.inspect(|session| bytes += session.encoded_len()));
+            let listed = listed?.filter(|it| state.is_none_or(|state| state == it.session.state()));
+            sessions.extend(listed.inspect(|it| bytes += it.session.encoded_len()));
         }
         Ok((sessions, read))
     }
@@ -160,15 +176,19 @@ impl SessionListing {
     }
 
     /// A session as lists show it to `caller`, if they do.
-    async fn listed(
+    pub(crate) async fn listed(
         &self,
         caller: &Identity,
         id: &SessionId,
-    ) -> Result<Option<SessionMetadata>, Error> {
+    ) -> Result<Option<Listed>, Error> {
         let admit = |session: &Session| {
             if caller.lists_all() { Ok(()) } else { caller.check_reads(session) }
         };
-        match self.sessions.look(id, &admit, &|read| read.state().map(Session::metadata)).await {
+        let listed = |session: &Session| Listed {
+            session: session.metadata(),
+            intent: session.intent().to_owned(),
+        };
+        match self.sessions.look(id, &admit, &|read| read.state().map(listed)).await {
             Err(Error::Refused(refusal)) if refusal.code == macp_types::ErrorCode::Forbidden => {
                 Ok(None)
             }

@@ -12,7 +12,7 @@ use macp_types::{
 };
 
 pub(crate) use history::SessionHistory;
-pub(crate) use listing::SessionListing;
+pub(crate) use listing::{Listed, SessionListing};
 pub use subscription::{Delivery, Subscription};
 
 use super::{gate::Commitments, rate::RateLimits, signals::Signals};

@@ -2,18 +2,16 @@
 
 use std::{
     net::IpAddr,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, AtomicUsize, Ordering},
-    },
+    sync::{Arc, atomic::AtomicBool},
     time::Duration,
 };
 
 use anyhow::{Context, anyhow, bail, ensure};
-use tokio::time::timeout;
+use parking_lot::Mutex;
+use tokio::{net::lookup_host, time::timeout};
 use tokio_postgres::{
     Client, Connection, SimpleQueryMessage, Socket,
-    config::{LoadBalanceHosts, TargetSessionAttrs},
+    config::{LoadBalanceHosts, SslMode, TargetSessionAttrs},
     tls::MakeTlsConnect,
 };
 use tokio_postgres_rustls::MakeRustlsConnect;
@@ -50,10 +48,8 @@ impl<Text: AsRef<str> + ?Sized> From<&Text> for DatabaseUrl {
 
 pub(super) struct Database {
     hosts: Vec<Host>,
-    /// The host that last worked is tried first, so that one which hangs delays only one connection.
-    first: AtomicUsize,
-    /// For one host's whole handshake. The driver's own limit covers only the socket.
-    handshake: Duration,
+    /// The host and the address that last worked are tried first, so that one which hangs delays only one connection.
+    first: Mutex<(usize, Option<IpAddr>)>,
     password_file: Option<PasswordFile>,
     pub(super) tls: MakeRustlsConnect,
     /// Set while commits wait for a [standby](super::standby).
@@ -83,51 +79,62 @@ impl Database {
         let (mode, tls) =
             tls::choose(&tls::Wishes { mode, authority, is_local, allows_unverified })?;
 
+        if mode == SslMode::Disable && !is_local {
+            tracing::warn!(
+                "`sslmode` or PGSSLMODE is `disable`, so traffic to the database is not encrypted"
+            );
+        }
+
         let common = &hosts.first().context("it names no host")?.config;
-        let usual = if hosts.len() == 1 { PATIENCE } else { PATIENCE / 4 };
-        let handshake = common.get_connect_timeout().copied().unwrap_or(usual);
         let is_random = common.get_load_balance_hosts() == LoadBalanceHosts::Random;
         let first = if is_random { uuid::Uuid::new_v4().as_fields().1.into() } else { 0 };
         for Host { config, .. } in &mut hosts {
             // A standby's answers could be stale.
             config.ssl_mode(mode).target_session_attrs(TargetSessionAttrs::ReadWrite);
-            // This one is for each of the addresses that a name has.
-            config.connect_timeout(config.get_connect_timeout().copied().unwrap_or(PATIENCE / 4));
             config.application_name(config.get_application_name().unwrap_or("macp").to_owned());
         }
         Ok(Self {
             hosts,
-            first: AtomicUsize::new(first),
-            handshake,
+            first: Mutex::new((first, None)),
             password_file: password_file.map(|path| PasswordFile(path.into())),
             tls,
             is_stalled: AtomicBool::new(false),
         })
     }
 
-    /// The longest that [`Self::connect`] takes.
-    pub(super) fn longest_connect(&self) -> Duration {
-        self.handshake.saturating_mul(self.hosts.len().try_into().unwrap_or(u32::MAX))
+    /// Enough for [`Self::connect`] to get past two addresses of each host that hang.
+    pub(super) fn patience(&self) -> Duration {
+        let each = self.hosts.iter().map(|host| handshake(host, false).saturating_mul(2));
+        each.fold(PATIENCE / 10, Duration::saturating_add).max(PATIENCE + PATIENCE / 10)
     }
 
     pub(super) async fn connect(&self) -> anyhow::Result<(Client, Connection<Socket, Stream>)> {
-        let in_turn =
-            self.hosts.iter().enumerate().cycle().skip(self.first.load(Ordering::Relaxed));
-        let mut causes = Vec::new();
-        for (place, host) in in_turn.take(self.hosts.len()) {
-            match self.connect_to(host).await {
-                Ok(connected) => {
-                    if !causes.is_empty() {
-                        tracing::warn!(
-                            "the database host {} is used, after {}",
-                            host.name,
-                            causes.join("; ")
-                        );
+        let ((first_host, first_address), mut causes) = (*self.first.lock(), Vec::new());
+        for (place, host) in
+            self.hosts.iter().enumerate().cycle().skip(first_host).take(self.hosts.len())
+        {
+            let mut addresses = addresses(host).await.unwrap_or_else(|error| {
+                causes.push(format!("{}: {error}", host.name));
+                Vec::new()
+            });
+            addresses.sort_by_key(|address| *address != first_address);
+            let limit = handshake(host, self.hosts.len() == 1 && addresses.len() == 1);
+            for address in addresses {
+                let at = address.map(|address| format!(" at {address}")).unwrap_or_default();
+                let name = format!("{}:{}{at}", host.name, host.port);
+                match self.connect_to(host, address, limit).await {
+                    Ok(connected) => {
+                        if !causes.is_empty() {
+                            tracing::warn!(
+                                "the database at {name} is used, after {}",
+                                causes.join("; ")
+                            );
+                        }
+                        *self.first.lock() = (place, address);
+                        return Ok(connected);
                     }
-                    self.first.store(place, Ordering::Relaxed);
-                    return Ok(connected);
+                    Err(error) => causes.push(format!("{name}: {error:#}")),
                 }
-                Err(error) => causes.push(format!("{}:{}: {error:#}", host.name, host.port)),
             }
         }
         bail!(causes.join("; "))
@@ -136,15 +143,19 @@ impl Database {
     async fn connect_to(
         &self,
         host: &Host,
+        address: Option<IpAddr>,
+        limit: Duration,
     ) -> anyhow::Result<(Client, Connection<Socket, Stream>)> {
         let mut config = host.config.clone();
+        if let Some(address) = address {
+            config.hostaddr(address);
+        }
         let file = self.password_file.as_ref().filter(|_| config.get_password().is_none());
         if let Some(password) = file.and_then(|file| file.password_for(host)) {
             config.password(password);
         }
-        let connected = timeout(self.handshake, config.connect(self.tls.clone())).await;
-        let connected =
-            connected.map_err(|_| anyhow!("it did not let us in within {:?}", self.handshake))?;
+        let connected = timeout(limit, config.connect(self.tls.clone())).await;
+        let connected = connected.map_err(|_| anyhow!("it did not let us in within {limit:?}"))?;
         connected.map_err(|error| match tls_error(&error) {
             Some(cause @ rustls::Error::InvalidCertificate(_)) => {
                 anyhow!("{cause}; {}", tls::REMEDY)
@@ -159,6 +170,25 @@ impl Database {
         tokio::spawn(connection);
         Ok(client)
     }
+}
+
+/// How long one address has for the whole handshake. The driver's own limit covers only the socket.
+fn handshake(host: &Host, is_only_hope: bool) -> Duration {
+    host.config.get_connect_timeout().copied().unwrap_or(if is_only_hope {
+        PATIENCE
+    } else {
+        PATIENCE / 4
+    })
+}
+
+/// Those that its name stands for, or else one `None` if it needs no look-up.
+async fn addresses(host: &Host) -> anyhow::Result<Vec<Option<IpAddr>>> {
+    let is_known = !host.config.get_hostaddrs().is_empty() || host.name.parse::<IpAddr>().is_ok();
+    if is_known || host.name.starts_with('/') {
+        return Ok(vec![None]);
+    }
+    let found = timeout(handshake(host, true), lookup_host((&*host.name, 0))).await;
+    Ok(found.context("its name was not found in time")??.map(|socket| Some(socket.ip())).collect())
 }
 
 /// Behind a pooler in transaction mode, two clients share a backend, or one client's changes.

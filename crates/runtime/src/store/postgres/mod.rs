@@ -56,7 +56,7 @@ impl PostgresStore {
     pub async fn open(url: impl Into<DatabaseUrl>, pool_size: usize) -> anyhow::Result<Self> {
         let database = Database::at(&url.into()).await?;
         let mut client = pool::unhurried(&database).await?;
-        schema::check_rights(&*client).await?;
+        check_usable(&client).await?;
         let transaction = client.transaction().await?;
         schema::migrate(&transaction, &super::new_runtime_id()).await?;
         transaction.commit().await?;
@@ -80,7 +80,7 @@ impl PostgresStore {
     /// The same, but a database in which a server could make a store is no error.
     pub(crate) async fn inspect(url: &DatabaseUrl) -> anyhow::Result<Option<Self>> {
         let database = Database::at(url).await?;
-        schema::check_rights(&*pool::unhurried(&database).await?).await?;
+        check_usable(&*pool::unhurried(&database).await?).await?;
         Self::found_in(&database).await
     }
 
@@ -137,6 +137,11 @@ impl PostgresStore {
             .copied()
             .ok_or_else(|| StoreError::Failed("PostgreSQL gave no answer".into()))
     }
+}
+
+async fn check_usable(client: &tokio_postgres::Client) -> anyhow::Result<()> {
+    schema::check_rights(client).await?;
+    Ok(standby::check(client).await?)
 }
 
 impl Store for PostgresStore {}

@@ -51,6 +51,11 @@ impl Parameters {
             rest.context("it must be a URL such as postgres://user:password@host/database")?;
         let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
         let (login, rest) = rest.split_once('@').unwrap_or(("", rest));
+        // What follows the first would be taken for the host, and so be logged.
+        ensure!(
+            !rest.split('/').next().unwrap_or_default().contains('@'),
+            "it has more than one `@`; write the one in a password or a name as %40"
+        );
         let (user, password) = login.split_once(':').unwrap_or((login, ""));
         let (places, dbname) = rest.split_once('/').unwrap_or((rest, ""));
         let (hosts, ports): (Vec<_>, Vec<_>) = places.split(',').map(host_and_port).unzip();

@@ -36,7 +36,9 @@ pub(super) enum Failure {
     Connect(anyhow::Error),
     #[error("PostgreSQL did not answer in {PATIENCE:?}")]
     Silent,
-    #[error("PostgreSQL's commits are waiting for a synchronous standby")]
+    #[error(
+        "PostgreSQL's commits are waiting for a synchronous standby; see `synchronous_standby_names` and `pg_stat_replication`"
+    )]
     Stalled,
 }
 
@@ -54,7 +56,7 @@ impl managed::Manager for Sessions {
 }
 
 /// A connection with our settings.
-async fn session(database: &Database) -> Result<ClientWrapper, Failure> {
+pub(super) async fn session(database: &Database) -> Result<ClientWrapper, Failure> {
     let (client, connection) = database.connect().await.map_err(Failure::Connect)?;
     let task = tokio::spawn(async {
         if let Err(error) = connection.await {
@@ -121,9 +123,7 @@ impl Pool {
         if self.database().is_stalled.load(Ordering::Relaxed) {
             return Err(Failure::Stalled);
         }
-        // A little longer than connecting takes, whose own error names the hosts.
-        let patience =
-            PATIENCE.max(self.database().longest_connect()).saturating_add(PATIENCE / 10);
+        let patience = self.database().patience();
         timeout(patience, self.0.get()).await.map_err(|_| Failure::Silent)?.map_err(|error| {
             match error {
                 PoolError::Backend(failure) => failure,

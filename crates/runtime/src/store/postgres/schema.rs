@@ -23,15 +23,22 @@ pub(super) async fn format(db: &impl GenericClient) -> anyhow::Result<usize> {
     Ok(format)
 }
 
-/// Refuses a role that could not make the store, where there is none yet.
+/// Refuses a role that could not write to the store, or could not make one where there is none.
 pub(super) async fn check_rights(db: &impl GenericClient) -> anyhow::Result<()> {
-    let may_create = "SELECT coalesce(
-        (SELECT has_schema_privilege(oid, 'CREATE') FROM pg_namespace WHERE nspname = 'macp'),
-        has_database_privilege(current_database(), 'CREATE'))";
-    ensure!(
-        format(db).await? > 0 || db.query_one(may_create, &[]).await?.try_get(0)?,
-        "its role may not create the schema `macp`; grant it CREATE on the database, or make that schema and let the role own it"
-    );
+    let (question, refusal) = if format(db).await? > 0 {
+        (
+            "SELECT has_table_privilege('macp.records', 'INSERT') AND has_sequence_privilege('macp.sequence', 'USAGE, UPDATE')",
+            "its role may not write to the schema `macp`; connect as the role that owns it",
+        )
+    } else {
+        (
+            "SELECT coalesce(
+                (SELECT has_schema_privilege(oid, 'CREATE') FROM pg_namespace WHERE nspname = 'macp'),
+                has_database_privilege(current_database(), 'CREATE'))",
+            "its role may not create the schema `macp`; grant it CREATE on the database, or make that schema and let the role own it",
+        )
+    };
+    ensure!(db.query_one(question, &[]).await?.try_get::<_, bool>(0)?, refusal);
     Ok(())
 }
 

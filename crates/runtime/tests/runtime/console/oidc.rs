@@ -224,3 +224,46 @@ async fn a_refusal_is_explained_and_an_outage_is_no_refusal() {
     let away = browser.send(web().get(back)).await;
     assert_eq!(away.says("Try again shortly").status, 503);
 }
+
+#[tokio::test]
+async fn a_closed_user_info_is_done_without_unless_the_name_depends_on_it() {
+    let (provider, url) = provider().await;
+    let file = claims_file(&url, &json!({ "name_claim": ["email", "sub"] }));
+    let (plain, by_email) = (
+        console(&url, &[]).await,
+        console(&url, &["--auth-claims-file", file.path().to_str().unwrap()]).await,
+    );
+    provider.lock().unwrap().user_info = Some((403, Value::Null));
+    assert_eq!(sign_in(&mut Browser::new(&plain.url(""))).await.status, 303);
+    let mut browser = Browser::new(&by_email.url(""));
+    assert_eq!(sign_in(&mut browser).await.status, 401);
+
+    let claims = json!({ "sub": "lead", "email": "lead@acme.example", "email_verified": true });
+    provider.lock().unwrap().user_info = Some((200, claims));
+    sign_in(&mut browser).await;
+    assert_eq!(browser.get("").await.badge(), "lead@acme.example: no roles");
+}
+
+#[tokio::test]
+async fn after_a_sign_out_only_a_new_login_counts() {
+    let (provider, server) = start(&[]).await;
+    let mut browser = Browser::new(&server.url(""));
+    let now = jsonwebtoken::get_current_timestamp();
+    provider.lock().unwrap().changes = json!({ "auth_time": now - 60 });
+    sign_in(&mut browser).await;
+    let token = browser.get("").await.form_token();
+    browser.send(browser.form("/sign-out", &[("csrf", &token)])).await;
+
+    // It holds in a browser that has lost its cookies too. The first provider ignores the demand.
+    for (auth_time, status) in [(now - 60, 401), (now + 60, 303)] {
+        let mut browser = Browser::new(&server.url(""));
+        let again = sign_in(&mut browser).await;
+        assert!(again.header("location").contains("prompt=login") && !browser.is_signed_in().await);
+        provider.lock().unwrap().changes = json!({ "auth_time": auth_time });
+        let back = web().get(again.header("location")).send().await.unwrap();
+        assert_eq!(
+            browser.send(web().get(back.headers()["location"].to_str().unwrap())).await.status,
+            status
+        );
+    }
+}

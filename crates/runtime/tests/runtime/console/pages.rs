@@ -18,7 +18,7 @@ use crate::{
     support::{accept, send},
 };
 
-const ROW: &str = r#"<li><a href="/console"#;
+const ROW: &str = r#"<a class="row" href="/console"#;
 
 fn path(view: &View) -> String {
     format!("/decisions/{}", view.record.decision_id)
@@ -60,7 +60,7 @@ async fn a_decision_is_approved_by_others_only_and_shows_no_secret() {
     owner
         .get(page)
         .await
-        .says("You cannot approve this: `owner` had a hand")
+        .says("You cannot approve this: “owner” had a hand")
         .lacks(r#"value="approve""#);
     assert_eq!(owner.submit(page, &approve).await.says("separation-of-duties").status, 403);
     assert_eq!(as_("foreigner").await.get(page).await.status, 404);
@@ -84,7 +84,7 @@ async fn a_decision_is_approved_by_others_only_and_shows_no_secret() {
         .await
         .lacks("filled by");
     assert_eq!(lead.submit(page, &approve).await.status, 303);
-    lead.get(page).await.says("filled by <bdi>lead").says("you have approved already");
+    lead.get(page).await.says("filled by <bdi>lead").says("Recorded; waiting for finance");
     as_("finance").await.submit(page, &approve).await;
     assert_eq!(
         gate.with_token(LEAD)
@@ -110,7 +110,7 @@ async fn an_override_goes_to_the_review_queue_where_it_falls_overdue() {
         .await
         .get(&denied)
         .await
-        .says("You cannot override this: `admin` published the policy");
+        .says("You cannot override this: “admin” published the policy");
     as_("auditor").await.get(&denied).await.lacks("Override");
 
     let form = [
@@ -185,12 +185,12 @@ async fn the_archive_is_searched_and_a_session_shows_its_tally_and_its_denied_co
             "{query}"
         );
     }
-    observer.get("/sessions?from=soon").await.says("`from` is not valid");
+    observer.get("/sessions?from=soon").await.says("“from” is not valid");
     observer.get(ended).await.says("Negative Commitment").lacks("turn good");
     let picture = observer.get(held).await;
     picture
         .says("2 for, 1 against")
-        .says("Commitment denied at the gate")
+        .says("Commitment held for approval")
         .says("Its decision</a> is pending");
     assert_eq!(
         (
@@ -212,7 +212,7 @@ async fn the_archive_is_searched_and_a_session_shows_its_tally_and_its_denied_co
     for page in
         [held.clone(), format!("{held}/evidence"), held.replace("/sessions/", "/live?session=")]
     {
-        assert_eq!(stranger.get(&page).await.status, 403, "{page}");
+        assert_eq!(stranger.get(&page).await.status, 404, "{page}");
     }
 }
 
@@ -245,7 +245,7 @@ async fn a_long_session_and_a_long_archive_come_in_pages() {
         .lacks("Earlier");
     let first = browser.get("/sessions").await;
     let rest = browser.get(&format!("/sessions{}", first.after(r#"rel="next" href=""#)[0])).await;
-    assert_eq!((first.after(ROW).len(), rest.lacks("Older").after(ROW).len()), (50, 6));
+    assert_eq!((first.after(ROW).len(), rest.lacks(r#"rel="next""#).after(ROW).len()), (50, 6));
 }
 
 #[tokio::test]

@@ -79,6 +79,11 @@ async fn variables_and_the_password_file_fill_in_what_the_url_omits() {
         right[1],
     ];
     start(&cluster, "postgres://", &all).unwrap();
+    sql.batch_execute("GRANT pg_read_all_data TO guest").await.unwrap();
+    expect(
+        &doctor(cluster.folder.path(), &as_guest).await,
+        &[("database", "failed", "may not write")],
+    );
     start(
         &cluster,
         &url.replace('@', ":s3cret%3A1@"),
@@ -156,6 +161,14 @@ async fn without_its_standby_no_node_is_ready_and_no_backend_leaks() {
         assert!(node.process.log().contains("waiting for a synchronous standby"));
     }
     assert!(sql.query(appends, &[]).await.unwrap().is_empty());
+    let long_waits = "SELECT FROM pg_stat_activity WHERE wait_event = 'SyncRep' AND query_start < now() - interval '3 s'";
+    until(async || sql.query(long_waits, &[]).await.unwrap().len() == 1).await;
+    assert!(
+        start(&cluster, &cluster.database.url(), &[])
+            .err()
+            .unwrap()
+            .contains("synchronous standby")
+    );
 
     set_standby("").await;
     until(async || is_ready(&one).await && is_ready(&idle).await).await;

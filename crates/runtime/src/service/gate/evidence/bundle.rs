@@ -131,7 +131,7 @@ impl Evidence {
             yield format!("{text},\n\"heads\":{heads},\n\"signature\":{signature}}}\n");
         };
         // The id has been checked.
-        let file_name = format!("evidence-{}.json", about.replace(':', "-"));
+        let file_name = evidence_file_name(about);
         Ok(Download { file_name, media_type: "application/json", text: text.boxed() })
     }
 }
@@ -148,4 +148,9 @@ fn opening(Bundle { format, issuer, issued_utc, about, .. }: &Bundle) -> String 
 #[expect(clippy::needless_pass_by_value, reason = "see above")]
 fn line(unsent: &mut String, number: usize, item: String) -> String {
     [&std::mem::take(unsent), comma(number), "\n", &item].concat()
+}
+
+/// `about` is the id of a decision or of a session.
+pub(crate) fn evidence_file_name(about: &str) -> String {
+    format!("evidence-{}.json", about.replace(':', "-"))
 }

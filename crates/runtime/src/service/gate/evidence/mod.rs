@@ -7,6 +7,8 @@ mod bundle;
 mod period;
 mod proofs;
 
+pub(crate) use bundle::evidence_file_name;
+
 use std::sync::Arc;
 
 use futures_util::{TryStreamExt, stream::BoxStream};
