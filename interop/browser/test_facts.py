@@ -1,5 +1,6 @@
 """Pages state what is so."""
 
+import csv
 import datetime
 import os
 import re
@@ -71,7 +72,7 @@ def test_lines_are_lines_and_only_what_deceives_raises_the_alarm(office, sign_in
     shown = macp(office, "decision", "show", view["record"]["decisionId"])
     assert re.search(r"text +│ Dear customer,\n +│ \t180\u00a0EUR", shown) and "<U+" not in shown
 
-    for action in [note("pay\u202e01"), note("a\u200bb"), {**note(), "resource": "a\nb"}]:
+    for action in [note("pay\u202e01"), note("a" + "\n" * 60 + "b"), {**note(), "resource": "a\nb"}]:
         page.goto(f"{office.url}/console{page_of(office.request(action))}")
         expect(page.locator("#action .notice")).to_contain_text("cannot be seen")
 
@@ -105,6 +106,11 @@ def test_a_superseded_request_does_not_look_pending(office, sign_in):
     page = sign_in("shift-lead", page_of(view))
     expect(page.locator("#seats")).to_contain_text("not filled")
     expect(page.locator("#ballot form")).to_have_count(0)
+    page.goto(f"{office.url}/console/decisions?status=pending")
+    expect(page.locator("#count")).to_have_text("0 decisions")
+    page.goto(f"{office.url}/console/decisions?reason=Above+petty+amount")
+    expect(page.locator("#count")).to_have_text("1 decision")
+    assert ",superseded," in macp(office, "decision", "list", "--csv")
 
 
 def test_an_override_and_what_it_overrode_each_tell_of_the_other(office, sign_in):
@@ -129,6 +135,9 @@ def test_an_override_and_what_it_overrode_each_tell_of_the_other(office, sign_in
     expect(page.locator("#head .state")).to_have_text("failed")
     page.goto(f"{office.url}/console/decisions")
     expect(page.locator(".row .state")).to_have_text(["failed", "overridden"])
+    rows = csv.DictReader(macp(office, "decision", "list", "--csv").splitlines())
+    ids = [it["record"]["decisionId"] for it in [view, made]]
+    assert [(it["overrideOf"], it["overriddenIn"]) for it in rows] == [(ids[0], ""), ("", ids[1])]
 
 
 def test_policies_show_their_retirement_and_compare_by_any_name(office, sign_in):

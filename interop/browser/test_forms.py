@@ -96,3 +96,17 @@ def test_a_stale_form_touches_no_other_review(office, sign_in):
         expect(closer.locator("#history")).to_contain_text("The second")
         expect(closer.locator("#history")).to_contain_text("The review is due")
         expect(closer.get_by_label("Finding")).to_have_value("")
+
+
+@pytest.mark.parametrize(("evidence", "seconds"), [("ticket:2", "1800"), ("ticket:1", "300")])
+def test_a_second_override_that_differs_is_no_success(office, sign_in, evidence, seconds):
+    view = office.ask(31000)
+    pages = [sign_in("controller", page_of(view), java_script_enabled=False) for _ in range(2)]
+    for page, words in zip(pages, [("ticket:1", "1800"), (evidence, seconds)], strict=True):
+        page.get_by_label("Reason").fill("Court")
+        page.get_by_label("Evidence").fill(words[0])
+        page.get_by_label("Good for").select_option(words[1])
+        page.get_by_role("button", name="Override").click()
+        page.wait_for_load_state()
+    expect(pages[0].locator("#overridden")).to_contain_text("Court")
+    expect(pages[1].get_by_role("alert")).to_contain_text("Nothing was changed")

@@ -102,3 +102,48 @@ def test_the_notice_that_the_server_is_away_is_in_view(office, sign_in):
     page.unroute("**/console")
     office.ask(100)
     expect(page.get_by_text("the server cannot be reached")).to_be_hidden()
+
+
+def test_a_halt_that_is_lifted_keeps_its_place(office, sign_in):
+    for tool in "abc":
+        office.post("operator", "/gate/v1/halts", {"toolRef": tool, "reason": "A leak"})
+    page, stale = (sign_in("operator", "/halts", java_script_enabled=it) for it in [True, False])
+    buttons = page.get_by_role("button", name="Lift the halt").all()
+    before, first = [it.bounding_box() for it in buttons], buttons[0].get_attribute("value")
+    office.post("operator", f"/gate/v1/halts/{first}/lift", {"reason": "Mended"})
+    expect(page.locator(".gone")).to_contain_text("It has been lifted")
+    expect(buttons[0]).to_be_disabled()
+    assert [it.bounding_box() for it in buttons] == before
+
+    stale.get_by_label("Why it can be lifted").first.fill("A false alarm")
+    stale.get_by_role("button", name="Lift the halt").first.click()
+    expect(stale.get_by_role("alert")).to_contain_text("had been lifted already")
+    expect(stale.locator(".unsent")).to_contain_text("A false alarm")
+
+
+def test_withdraw_never_takes_the_place_of_another_button(office, sign_in):
+    view = office.ask(100)
+    page = sign_in("shift-lead", page_of(view), viewport={"width": 375, "height": 2000})
+    page.get_by_text("Withdraw, or ask for a review").click()
+    withdraw = page.get_by_role("button", name="Withdraw it")
+    before = withdraw.bounding_box()["x"]
+    office.act("auditor", view, "review", reason="Why?")
+    expect(page.get_by_role("button", name="Open a review")).to_be_disabled()
+    assert withdraw.bounding_box()["x"] == before
+
+
+def test_text_outlives_a_form_that_no_longer_applies(office, sign_in):
+    view = office.ask(100)
+    page = sign_in("shift-lead", page_of(view))
+    page.get_by_label("Reason").fill("<b>No receipt</b>")
+    office.act("second-lead", view, "approve")
+    expect(page.locator(".unsent")).to_contain_text("<b>No receipt</b>")
+
+
+def test_no_row_takes_the_place_of_the_next_page(office, sign_in):
+    first, *_ = [office.ask(100) for _ in range(52)]
+    page = sign_in("shift-lead")
+    before = page.get_by_role("link", name="Next").bounding_box()
+    office.act("second-lead", first, "approve")
+    expect(page.locator(".gone")).to_have_count(1)
+    assert page.get_by_role("link", name="Next").bounding_box() == before

@@ -1,14 +1,18 @@
-//! A store that fails and dawdles on cue. It has no clock and no news, so a test owns both.
+//! A store that fails and dawdles on cue. Its clock and its news are a test's, and by default it has neither.
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use futures_util::{
+    StreamExt,
+    stream::{self, BoxStream},
+};
 use macp_runtime::{
     log::{IndexEntry, Leaf, StreamId},
     store::{
         ActiveQuery, Attachments, Cluster, Cursor, Expiring, Feed, FeedPage, Housekeeping,
-        IndexedStream, Indexes, Maintenance, Page, Records, Search, SearchHit, Store, StoreError,
-        StreamIndex, Tree, Write,
+        IndexedStream, Indexes, Maintenance, News, Page, Records, Search, SearchHit, Store,
+        StoreError, StreamIndex, Tree, Write,
     },
 };
 use macp_types::Timestamp;
@@ -32,6 +36,20 @@ pub trait Faults: Send + Sync + 'static {
 
     /// Sees each append before the store does.
     fn tamper(&self, _writes: &mut Vec<Write>) {}
+
+    /// Sees each page of the feed before its reader does.
+    fn tamper_with_feed(&self, _page: &mut FeedPage) {}
+
+    /// The store's own clock, by which an append lapses as it does on PostgreSQL.
+    fn now(&self) -> Option<Timestamp> {
+        None
+    }
+
+    fn appended(&self, _streams: Vec<StreamId>) {}
+
+    fn news(&self) -> BoxStream<'static, News> {
+        stream::pending().boxed()
+    }
 }
 
 impl Faults for () {}
@@ -40,26 +58,15 @@ pub struct Faulty<F> {
     pub inner: Arc<dyn Store>,
     pub faults: F,
     pub is_shared: bool,
-    /// Blocks the thread during each call, so that the inner store's own threads cannot change
-    /// the order in which tasks run.
-    pub in_step: bool,
 }
 
 impl<F: Faults> Faulty<F> {
-    async fn call<T>(&self, work: impl Future<Output = T>) -> T {
-        if self.in_step {
-            futures_executor::block_on(tokio::task::unconstrained(work))
-        } else {
-            work.await
-        }
-    }
-
     async fn reading<T>(
         &self,
         work: impl Future<Output = Result<T, StoreError>>,
     ) -> Result<T, StoreError> {
         self.faults.at(Moment::BeforeRead).await?;
-        let answer = self.call(work).await?;
+        let answer = work.await?;
         self.faults.at(Moment::AfterRead).await.map(|()| answer)
     }
 }
@@ -71,7 +78,16 @@ impl<F: Faults> Records for Faulty<F> {
     async fn append(&self, mut writes: Vec<Write>) -> Result<(), StoreError> {
         self.faults.at(Moment::BeforeAppend).await?;
         self.faults.tamper(&mut writes);
-        self.call(self.inner.append(writes)).await?;
+        let has_lapsed = |now: &Timestamp| {
+            writes.iter().filter_map(|write| write.valid_until).any(|until| until <= *now)
+        };
+        if let Some(now) = self.faults.now().filter(has_lapsed) {
+            return Err(StoreError::Lapsed(now));
+        }
+        let written = writes.iter().filter(|write| !write.records.is_empty());
+        let streams = written.map(|write| write.stream.clone()).collect();
+        self.inner.append(writes).await?;
+        self.faults.appended(streams);
         self.faults.at(Moment::AfterAppend).await
     }
 
@@ -100,7 +116,7 @@ impl<F: Faults> Attachments for Faulty<F> {
     }
 
     async fn finish_erasing(&self) -> Result<(), StoreError> {
-        self.call(self.inner.finish_erasing()).await
+        self.inner.finish_erasing().await
     }
 }
 
@@ -116,7 +132,7 @@ impl<F: Faults> Indexes for Faulty<F> {
     }
 
     async fn postpone(&self, stream: &StreamId, until: Timestamp) -> Result<(), StoreError> {
-        self.call(self.inner.postpone(stream, until)).await
+        self.inner.postpone(stream, until).await
     }
 
     async fn search(&self, search: Search) -> Result<Vec<SearchHit>, StoreError> {
@@ -139,7 +155,9 @@ impl<F: Faults> Indexes for Faulty<F> {
 #[async_trait]
 impl<F: Faults> Feed for Faulty<F> {
     async fn feed(&self, after: Cursor) -> Result<FeedPage, StoreError> {
-        self.reading(self.inner.feed(after)).await
+        let mut page = self.reading(self.inner.feed(after)).await?;
+        self.faults.tamper_with_feed(&mut page);
+        Ok(page)
     }
 
     async fn feed_end(&self) -> Result<Cursor, StoreError> {
@@ -163,7 +181,7 @@ impl<F: Faults> Tree for Faulty<F> {
 
     async fn add_leaves(&self, leaves: Vec<Leaf>) -> Result<bool, StoreError> {
         self.faults.at(Moment::BeforeAppend).await?;
-        let is_added = self.call(self.inner.add_leaves(leaves)).await?;
+        let is_added = self.inner.add_leaves(leaves).await?;
         self.faults.at(Moment::AfterAppend).await.map(|()| is_added)
     }
 }
@@ -182,11 +200,11 @@ impl<F: Faults> Maintenance for Faulty<F> {
         &self,
         repairs: Vec<(IndexedStream, StreamIndex)>,
     ) -> Result<usize, StoreError> {
-        self.call(self.inner.replace_indexes(repairs)).await
+        self.inner.replace_indexes(repairs).await
     }
 
     async fn remove_stray_entries(&self) -> Result<(), StoreError> {
-        self.call(self.inner.remove_stray_entries()).await
+        self.inner.remove_stray_entries().await
     }
 }
 
@@ -203,7 +221,7 @@ impl<F: Faults> Housekeeping for Faulty<F> {
         new: Option<Expiring>,
         now: Timestamp,
     ) -> Result<bool, StoreError> {
-        self.call(self.inner.compare_and_swap(name, expected, new, now)).await
+        self.reading(self.inner.compare_and_swap(name, expected, new, now)).await
     }
 }
 
@@ -211,5 +229,14 @@ impl<F: Faults> Housekeeping for Faulty<F> {
 impl<F: Faults> Cluster for Faulty<F> {
     fn is_shared(&self) -> bool {
         self.is_shared
+    }
+
+    async fn now(&self) -> Result<Option<Timestamp>, StoreError> {
+        let Some(_) = self.faults.now() else { return Ok(None) };
+        self.reading(async { Ok(self.faults.now()) }).await
+    }
+
+    fn news(&self) -> BoxStream<'static, News> {
+        self.faults.news()
     }
 }

@@ -38,6 +38,9 @@ pub mod keys;
 pub mod log;
 #[cfg(feature = "server")]
 #[doc(hidden)]
+pub mod simulated;
+#[cfg(feature = "server")]
+#[doc(hidden)]
 pub mod store;
 #[cfg(feature = "server")]
 #[doc(hidden)]

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::ensure;
+use async_trait::async_trait;
 use url::Url;
 
 use crate::web_client::{builder, is_loopback};
@@ -36,4 +37,11 @@ pub(crate) async fn body(mut response: reqwest::Response) -> anyhow::Result<Vec<
         ensure!(body.len() <= MAX_RESPONSE_BYTES, "its answer is over {MAX_RESPONSE_BYTES} bytes");
     }
     Ok(body)
+}
+
+/// Takes the place of a tool server or a webhook's receiver, in a simulation.
+#[async_trait]
+pub trait StandIn: Send + Sync {
+    /// An error is what a broken connection would give.
+    async fn answer(&self, message: String) -> anyhow::Result<Option<String>>;
 }

@@ -43,6 +43,8 @@ pub struct DecisionQuery {
     pub in_review: bool,
     /// Only those with a review that was closed.
     pub(crate) reviewed: bool,
+    /// Only those that are not superseded, whatever their status still says.
+    pub(crate) current: bool,
     pub(crate) id: Option<String>,
     /// Made at this time or later.
     pub from: Option<Timestamp>,

@@ -6,7 +6,7 @@ use icu_properties::{
     CodePointMapData, CodePointSetData,
     props::{
         DefaultIgnorableCodePoint, Emoji, EmojiModifier, ExtendedPictographic, GeneralCategory,
-        GeneralCategoryGroup,
+        GeneralCategoryGroup, Script,
     },
 };
 
@@ -17,6 +17,11 @@ pub(crate) struct Visible<'a>(pub(crate) &'a str);
 /// The same for running text, which keeps its lines, tabs and no-break spaces.
 pub(crate) struct Prose<'a>(pub(crate) &'a str);
 
+/// More line breaks in a row would push what follows out of sight.
+const MOST_BREAKS: usize = 4;
+
+const NON_JOINER: char = '\u{200c}';
+const AS_TEXT: char = '\u{fe0e}';
 const JOINER: char = '\u{200d}';
 const AS_EMOJI: char = '\u{fe0f}';
 const KEYCAP: char = '\u{20e3}';
@@ -41,7 +46,12 @@ impl Prose<'_> {
             .flat_map(|(number, piece)| {
                 (number > 0).then_some(('\n', false)).into_iter().chain(marked(piece))
             })
-            .map(move |(character, is_hidden)| (character, is_hidden && !is_spacing(character)))
+            .scan(0, move |breaks, (character, is_hidden)| {
+                *breaks = if character.is_whitespace() { *breaks } else { 0 };
+                *breaks += usize::from(character == '\n');
+                let is_padding = character == '\n' && *breaks > MOST_BREAKS;
+                Some((character, is_padding || (is_hidden && !is_spacing(character))))
+            })
     }
 }
 
@@ -70,7 +80,7 @@ fn spell(
     })
 }
 
-/// Each character, and whether it is hidden. One that only shapes an emoji is not.
+/// Each character, and whether it is hidden. One that only shapes an emoji or a letter is not.
 fn marked(text: &str) -> impl Iterator<Item = (char, bool)> {
     let is_picture =
         |character| CodePointSetData::new::<ExtendedPictographic>().contains(character);
@@ -83,6 +93,12 @@ fn marked(text: &str) -> impl Iterator<Item = (char, bool)> {
             AS_EMOJI => {
                 is_picture(before)
                     || (next == KEYCAP && CodePointSetData::new::<Emoji>().contains(before))
+            }
+            AS_TEXT => is_picture(before),
+            // Persian spells many words with it, and it changes the shapes of its neighbours.
+            NON_JOINER => {
+                [before, next].map(|it| CodePointMapData::<Script>::new().get(it))
+                    == [Script::Arabic; 2]
             }
             JOINER => follows_emoji && is_picture(next),
             _ => false,
@@ -121,11 +137,13 @@ mod tests {
 
     #[test]
     fn prose_keeps_its_spacing_and_its_emoji_and_nothing_that_deceives() {
-        let plain = "one\n\ttwo\u{a0}€ \u{2764}\u{fe0f}\u{200d}\u{1f525} \u{1f469}\u{1f3fd}\u{200d}\u{1f4bb} 1\u{fe0f}\u{20e3}";
+        let plain = "one\n\ttwo\u{a0}€ \u{2764}\u{fe0f}\u{200d}\u{1f525} \u{1f469}\u{1f3fd}\u{200d}\u{1f4bb} 1\u{fe0f}\u{20e3} \u{263a}\u{fe0e}\n\n\n\nمی\u{200c}خواهم";
         assert_eq!((Prose(plain).to_string(), Prose(plain).deceives()), (plain.to_owned(), false));
         assert_eq!(Prose("a\r\nb").to_string(), "a\nb");
         for text in [
             "a\rb",
+            "a\n \n\r\n\t\n\nb",
+            "a\u{200c}b",
             "a\u{200d}b",
             "1\u{fe0f}0",
             "\u{1f525}\u{fe0f}\u{fe0f}",

@@ -75,13 +75,13 @@ pub(super) async fn run(bench: &Bench, sessions: u32) -> anyhow::Result<()> {
     let [(archive, data), _] = &stores;
     for _ in 0..bench.rounds {
         for (name, data) in [(*archive, data.clone()), ("empty", contender::folder()?)] {
-            let server = [bench.macp.start_on(data, &[]).await?];
+            let server = bench.macp.start_on(data, &[]).await?;
             table.note(
                 "64 clients, messages/s",
                 name,
                 workload::sessions(&server, CLIENTS, bench.duration).await?.per_second,
             );
-            table.note("MiB resident at most, under that load", name, server[0].peak_mib()?);
+            table.note("MiB resident at most, under that load", name, server.peak_mib()?);
         }
     }
     println!("The archive holds {sessions} sessions.\n\n{table}");

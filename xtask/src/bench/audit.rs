@@ -24,27 +24,33 @@ use super::{
     Bench, CLIENTS,
     archive::{NEW_KEYS, paged},
     gate::decisions_on,
-    table::Table,
+    table::{Table, Target::*},
     workload,
 };
 use crate::contender::{self, Running};
 
 const FEW: u32 = 1000;
 const PAGE: u32 = 100;
+const MOST_MIB: f64 = 100.0;
 /// The time between two decisions.
 const STEP_MS: i64 = 10;
 
 pub(super) async fn tree(bench: &Bench) -> anyhow::Result<()> {
     let mut table = Table::default();
+    let figures @ [of_messages, of_decisions] =
+        ["64 clients, messages/s", "64 clients, decisions/s"];
+    for figure in figures {
+        table.aim(figure, "without", AtLeast(0.95));
+    }
     let mut contenders = [("with the tree", true), ("without", false)];
     for _ in 0..bench.rounds {
         for (name, has_tree) in contenders {
-            let server = [started(bench, has_tree).await?];
+            let server = started(bench, has_tree).await?;
             let messages = workload::sessions(&server, CLIENTS, bench.duration).await?;
-            table.note("64 clients, messages/s", name, messages.per_second);
+            table.note(of_messages, name, messages.per_second);
             drop(server);
             let decisions = decisions_on(&started(bench, has_tree).await?, bench, CLIENTS).await?;
-            table.note("64 clients, decisions/s", name, decisions.per_second);
+            table.note(of_decisions, name, decisions.per_second);
         }
         contenders.reverse();
     }
@@ -80,10 +86,14 @@ pub(super) async fn run(bench: &Bench, decisions: u32) -> anyhow::Result<()> {
         for (name, count, data) in &stores {
             let server = bench.macp.start_on(data.clone(), &[]).await?;
             let gate = Gate::new(&server.http_url, None)?.with_token("observer");
-            proofs(&gate, &mut |figure, ms| table.note(figure, name, ms)).await?;
+            let mut note = |figure, ms| {
+                table.note(figure, name, ms);
+                table.aim(figure, "1,000", AtMost(2.0));
+            };
+            proofs(&gate, &mut note).await?;
             for (figure, expected, query) in searches(first.plus(i64::from(count / 2) * STEP_MS)) {
                 let page = async || Ok(gate.decisions(&query).await?.decisions.len());
-                table.note(figure, name, paged(expected, page).await?);
+                note(figure, paged(expected, page).await?);
             }
         }
     }
@@ -99,6 +109,7 @@ pub(super) async fn run(bench: &Bench, decisions: u32) -> anyhow::Result<()> {
                 watched(command.env("MACP_URL", &server.http_url).env("MACP_TOKEN", "observer"))?;
             table.note(seconds, name, took);
             table.note(mib, name, peak);
+            table.limit(mib, name, MOST_MIB);
             anyhow::Ok(())
         };
         measure(
@@ -109,6 +120,7 @@ pub(super) async fn run(bench: &Bench, decisions: u32) -> anyhow::Result<()> {
         measure("verify all.jsonl --keys keys.json", "Verifying it, seconds", "Verifying it, MiB")?;
         measure("verify .", "Verifying the store, seconds", "Verifying the store, MiB")?;
         table.note("Export, MiB of the server", name, server.peak_mib()?);
+        table.limit("Export, MiB of the server", name, MOST_MIB);
     }
     println!("The many are {decisions} decisions.\n\n{table}");
     Ok(())

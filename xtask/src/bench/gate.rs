@@ -15,7 +15,7 @@ use tokio::task::JoinSet;
 
 use super::{
     Bench, CLIENTS,
-    table::Table,
+    table::{Table, Target::AtLeast},
     workload::{self, Load, Stopwatch},
 };
 use crate::contender::{Running, millis};
@@ -25,6 +25,7 @@ const EVALUATIONS: u32 = 2000;
 
 pub(super) async fn run(bench: &Bench) -> anyhow::Result<()> {
     let (mut evaluation, mut durable) = (Table::default(), Table::default());
+    durable.aim("64 clients, each second", "messages", AtLeast(0.7));
     for _ in 0..bench.rounds {
         let [ours, cedar] = evaluate()?;
         evaluation.note("100 rules, µs", "the gate", ours);
@@ -35,7 +36,7 @@ pub(super) async fn run(bench: &Bench) -> anyhow::Result<()> {
             decisions(bench, CLIENTS).await?.per_second,
         );
         let messages =
-            workload::sessions(&[bench.macp.start().await?], CLIENTS, bench.duration).await?;
+            workload::sessions(&bench.macp.start().await?, CLIENTS, bench.duration).await?;
         durable.note("64 clients, each second", "messages", messages.per_second);
     }
     println!("{evaluation}\n{durable}");

@@ -12,7 +12,7 @@ mod workload;
 
 use std::{num::NonZeroUsize, path::PathBuf, time::Duration};
 
-use table::Table;
+use table::{Table, Target::*};
 
 use crate::{
     cargo,
@@ -20,6 +20,8 @@ use crate::{
 };
 
 const CLIENTS: usize = 64;
+const RATE: &str = "64 clients, messages/s";
+const LATENCY: &str = "1 client, median in ms";
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -94,16 +96,19 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
 
 async fn messages(bench: &Bench) -> anyhow::Result<()> {
     let (floor, mut table) = (Contender::floor()?, Table::default());
+    table.aim(RATE, floor.name, AtLeast(0.8));
+    table.aim(RATE, "reference", AtLeast(10.0));
+    table.aim(LATENCY, floor.name, AtMost(1.2));
     for _ in 0..bench.rounds {
         for contender in [&bench.macp, &floor].into_iter().chain(&bench.peer) {
             let mut note = |figure, value| table.note(figure, contender.name, value);
             let load =
-                workload::sessions(&[contender.start().await?], CLIENTS, bench.duration).await?;
-            note("64 clients, messages/s", load.per_second);
+                workload::sessions(&contender.start().await?, CLIENTS, bench.duration).await?;
+            note(RATE, load.per_second);
             note("64 clients, p99 in ms", load.p99_ms);
             note(
-                "1 client, median in ms",
-                workload::sessions(&[contender.start().await?], 1, bench.duration / 2)
+                LATENCY,
+                workload::sessions(&contender.start().await?, 1, bench.duration / 2)
                     .await?
                     .median_ms,
             );
@@ -135,12 +140,17 @@ async fn messages(bench: &Bench) -> anyhow::Result<()> {
 #[cfg(unix)]
 async fn postgres(bench: &Bench) -> anyhow::Result<()> {
     let mut table = Table::default();
+    table.aim(RATE, "1 node", AtLeast(0.9));
     let mut note = |name, load: workload::Load| {
-        table.note("64 clients, messages/s", name, load.per_second);
+        table.note(RATE, name, load.per_second);
         table.note("64 clients, p99 in ms", name, load.p99_ms);
     };
     for _ in 0..bench.rounds {
-        for (name, count) in [("1 node on PostgreSQL", 1), ("2 nodes, alternating", 2)] {
+        for (name, count, routing) in [
+            ("2 nodes, each session on one", 2, workload::Routing::BySession),
+            ("1 node", 1, workload::Routing::BySession),
+            ("2 nodes, alternating", 2, workload::Routing::ByMessage),
+        ] {
             let (database, keys) = (
                 macp_conformance::Postgres::start_in(&contender::scratch()?)?,
                 contender::folder()?,
@@ -154,12 +164,12 @@ async fn postgres(bench: &Bench) -> anyhow::Result<()> {
                         .await?,
                 );
             }
-            note(name, workload::sessions(&nodes, CLIENTS, bench.duration).await?);
+            note(name, workload::spread(&nodes, routing, CLIENTS, bench.duration).await?);
         }
         if let Some(peer) = &bench.peer {
             note(
                 peer.name,
-                workload::sessions(&[peer.start().await?], CLIENTS, bench.duration).await?,
+                workload::sessions(&peer.start().await?, CLIENTS, bench.duration).await?,
             );
         }
     }

@@ -10,7 +10,10 @@ use macp_runtime::client::Gate;
 use macp_types::gate::DecisionRequest;
 use serde_json::json;
 
-use super::{Bench, CLIENTS, table::Table};
+use super::{
+    Bench, CLIENTS,
+    table::{Table, Target::AtMost},
+};
 use crate::contender::millis;
 
 const FEW: u32 = 100;
@@ -36,6 +39,7 @@ pub(super) async fn run(bench: &Bench) -> anyhow::Result<()> {
             ("1 client, 100 in the window, ms", few.as_str()),
             ("1 client, 100,000 in the window, ms", "many"),
         ] {
+            table.aim(figure, WITHOUT, AtMost(1.5));
             let mut times = [Vec::new(), Vec::new()];
             for _ in 0..SAMPLES {
                 for (tool, times) in [WITH, WITHOUT].into_iter().zip(&mut times) {

@@ -58,22 +58,44 @@ impl Stopwatch {
     }
 }
 
-/// Closed-loop clients, each with its own connection, running whole Decision sessions. With several
-/// nodes, each message goes to the next.
+/// When a client turns to the next node.
+#[derive(Clone, Copy)]
+pub(super) enum Routing {
+    BySession,
+    ByMessage,
+}
+
+/// Closed-loop clients, each with its own connection, running whole Decision sessions.
 pub(super) async fn sessions(
+    server: &Running,
+    clients: usize,
+    duration: Duration,
+) -> anyhow::Result<Load> {
+    spread(std::slice::from_ref(server), Routing::BySession, clients, duration).await
+}
+
+/// The same, over several nodes.
+pub(super) async fn spread(
     nodes: &[Running],
+    routing: Routing,
     clients: usize,
     duration: Duration,
 ) -> anyhow::Result<Load> {
     let (stopwatch, mut tasks) = (Stopwatch::new(duration), JoinSet::new());
-    for _ in 0..clients {
+    for client in 0..clients {
         let (remotes, mut stopwatch) = (
             try_join_all(nodes.iter().map(|node| Remote::connect(&node.url))).await?,
             stopwatch.clone(),
         );
         tasks.spawn(async move {
             let envelopes = std::iter::repeat_with(|| DecisionSession::random().whole()).flatten();
-            for (envelope, remote) in envelopes.zip(remotes.iter().cycle()) {
+            let turn = match routing {
+                Routing::BySession => DecisionSession::random().whole().len(),
+                Routing::ByMessage => 1,
+            };
+            let remotes = remotes.iter().cycle().skip(client);
+            let remotes = remotes.flat_map(|remote| std::iter::repeat_n(remote, turn));
+            for (envelope, remote) in envelopes.zip(remotes) {
                 if !stopwatch.note(timed(remote, envelope).await?) {
                     break;
                 }

@@ -2,21 +2,26 @@
 
 use std::{
     cell::{Cell, RefCell},
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     rc::Rc,
 };
 
 use anyhow::{Context, ensure};
 use macp_policy::gate::{Command, Format, Publication};
-use macp_runtime::{engine::DecisionQuery, log::StreamId};
+use macp_runtime::{
+    engine::DecisionQuery,
+    log::StreamId,
+    store::{Announced, Cursor},
+};
 use macp_types::{
     gate::{DecisionRequest, GateCode, Remark, Status, View},
     wire::{Envelope, SessionState},
 };
 
 use super::{
+    node::Node,
     sessions::Talk,
-    world::{Node, Tick, World},
+    world::{Tick, World},
 };
 use crate::{
     InProcess,
@@ -24,10 +29,16 @@ use crate::{
     sample::{LEAD, VOTERS},
 };
 
+const GATE_POLICIES: &str = "registry/gate";
+/// Of all records in that stream, only the refund policy's hold this.
+const REFUND_TOOL: &str = "payments.refund";
+
 #[derive(Default)]
 pub(super) struct Ledger {
     cases: RefCell<Vec<Rc<Case>>>,
     version: Cell<u32>,
+    /// How many refund policies had been published before each record.
+    eras: RefCell<BTreeMap<(StreamId, u64), u32>>,
 }
 
 /// A decision that some client has heard of.
@@ -157,6 +168,10 @@ pub(super) async fn act(world: &World) -> anyhow::Result<()> {
 }
 
 impl Ledger {
+    pub(super) fn recent_id(&self, world: &World) -> Option<String> {
+        Some(world.chaos.recent(&self.cases.borrow())?.id().to_owned())
+    }
+
     fn learn(&self, view: View, amount: u32) {
         let mut cases = self.cases.borrow_mut();
         let known = cases.iter().rposition(|case| case.id() == view.record.decision_id);
@@ -284,7 +299,10 @@ async fn check_permitted(
             .is_some_and(|kind| kind == "redeemed")
     });
     let era = |position| {
-        world.chaos.era(StreamId::decision(id), position).context("a record was never appended")
+        let eras = world.ledger.eras.borrow();
+        eras.get(&(StreamId::decision(id), position))
+            .copied()
+            .context("a record is not in the feed")
     };
     ensure!(
         era(1)? == era(redemption.context("no redemption")?.0)?,
@@ -320,6 +338,22 @@ pub(super) async fn check_session(
         if view.status == Status::Redeemed && !view.approvals.is_empty() {
             world.chaos.count("Commitments approved");
         }
+    }
+    Ok(())
+}
+
+/// The feed has the records of all decisions and policies in the order of their commits.
+pub(super) async fn note_eras(world: &World) -> anyhow::Result<()> {
+    let (mut cursor, mut era) = (Cursor::default(), 0);
+    while cursor < world.store.feed_end().await? {
+        let page = world.store.feed(cursor).await?;
+        for Announced { stream, record, .. } in page.records {
+            let is_publication = stream.as_str() == GATE_POLICIES
+                && String::from_utf8_lossy(&record.body).contains(REFUND_TOOL);
+            era += u32::from(is_publication);
+            world.ledger.eras.borrow_mut().insert((stream, record.position), era);
+        }
+        cursor = page.next;
     }
     Ok(())
 }

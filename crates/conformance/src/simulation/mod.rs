@@ -1,25 +1,35 @@
-//! Drives the real kernel, gate and engine through faults, in an order that a seed decides.
+//! Drives whole servers through faults, in an order that a seed decides.
 //!
-//! Clients overlap on one thread, and every call to the store is a point at which another may get
-//! ahead. A model keeps only what clients were told, and is compared with the log at the end.
+//! Nodes and clients overlap on one thread, on paused time, and every call to the store is a point at which
+//! another may get ahead. A model keeps only what clients were told. Once the faults stop it is compared with
+//! the log, and all that is due must then happen unasked.
 
 mod budget;
+mod calls;
 mod chaos;
 mod gate;
+mod link;
+mod node;
+mod notices;
 mod sessions;
+mod traffic;
+mod tree;
+mod waiters;
 mod world;
 
 use std::{collections::BTreeMap, rc::Rc};
 
 use anyhow::{Context, ensure};
-use futures_util::{FutureExt, future::LocalBoxFuture};
 use tokio::{
-    runtime::{Builder, Handle},
-    task::{JoinError, JoinSet, LocalSet, yield_now},
+    runtime::Builder,
+    task::{JoinError, JoinSet, LocalSet},
 };
 
 pub use chaos::Bug;
-use world::World;
+use world::{World, all_decisions};
+
+/// It is past every deadline that a run can set.
+const YEAR_MS: i64 = 365 * 86_400_000;
 
 /// The most requests under way at once.
 const CLIENTS: usize = 8;
@@ -49,8 +59,8 @@ impl Simulation {
     /// Call it outside any async runtime. An error says how to repeat the run.
     pub fn run(self) -> anyhow::Result<Census> {
         let Self { seed, steps, .. } = self;
-        let outcome =
-            LocalSet::new().block_on(&Builder::new_current_thread().build()?, self.play());
+        let runtime = Builder::new_current_thread().enable_time().start_paused(true).build()?;
+        let outcome = LocalSet::new().block_on(&runtime, self.play());
         outcome.with_context(|| {
             format!("repeat with `cargo xtask simulate --from {seed} --seeds 1 --steps {steps}`")
         })
@@ -60,16 +70,17 @@ impl Simulation {
         let world = Rc::new(World::new(self.seed, self.planted).await?);
         gate::publish(&world).await?;
         budget::publish(&world).await?;
+        calls::publish(&world).await?;
         world.chaos.set_stormy(true);
 
-        let mut clients = JoinSet::new();
+        let (mix, mut clients) = (traffic::mix(&world.chaos), JoinSet::new());
         for _ in 0..self.steps {
             while clients.len() >= CLIENTS
                 && let Some(ended) = clients.join_next().await
             {
                 verdict(ended)?;
             }
-            let client = clients.spawn_local(step(world.clone()));
+            let client = clients.spawn_local(traffic::step(world.clone(), mix.clone()));
             world.chaos.dawdle().await;
             if world.chaos.one_in(12) && !client.is_finished() {
                 world.chaos.count("callers dropped");
@@ -79,44 +90,44 @@ impl Simulation {
         while let Some(ended) = clients.join_next().await {
             verdict(ended)?;
         }
-        // What callers who went away had begun is still being finished.
-        while Handle::current().metrics().num_alive_tasks() > 0 || world.is_restarting() {
-            yield_now().await;
-        }
-
         world.chaos.set_stormy(false);
-        let witness = world.witness().await?;
-        sessions::check(&world, &witness).await?;
-        gate::check(&world, &witness).await?;
-        budget::check(&world, &witness).await?;
-        let faults = world.audit().await?;
-        ensure!(faults.is_empty(), "the store is damaged: {faults:?}");
+        world.settle().await;
+        check_safety(&world).await?;
+        check_liveness(&world).await?;
         Ok(world.chaos.census())
     }
 }
 
-fn step(world: Rc<World>) -> LocalBoxFuture<'static, anyhow::Result<()>> {
-    async move {
-        match world.chaos.below(245) {
-            0..8 => sessions::start(&world).await,
-            8..68 => sessions::speak(&world).await,
-            68..83 => sessions::retry(&world).await,
-            83..88 => sessions::control(&world).await,
-            88..100 => sessions::read(&world).await,
-            100..112 => sessions::listen(&world).await,
-            112..120 => gate::ask(&world).await,
-            120..188 => gate::act(&world).await,
-            188..191 => gate::publish(&world).await,
-            191..194 => world.restart().await,
-            194..200 => world.pass_time().await,
-            200..208 => budget::ask(&world).await,
-            208..233 => budget::redeem(&world).await,
-            233..236 => budget::publish(&world).await,
-            236..238 => budget::halt(&world).await,
-            _ => budget::lift(&world).await,
-        }
+async fn check_safety(world: &World) -> anyhow::Result<()> {
+    let witness = world.witness().await?;
+    waiters::check(world, &witness).await?;
+    gate::note_eras(world).await?;
+    sessions::check(world, &witness).await?;
+    gate::check(world, &witness).await?;
+    budget::check(world, &witness).await
+}
+
+async fn check_liveness(world: &World) -> anyhow::Result<()> {
+    let witness = world.witness().await?;
+    // The second year is for retention, which counts from the ends that the first brings.
+    for _ in 0..2 {
+        world.jump_by(YEAR_MS);
+        world.settle().await;
     }
-    .boxed_local()
+    // Whoever reads a stream records what is due in it, so reading must find nothing left to do.
+    let end = world.store.feed_end().await?;
+    waiters::check(world, &witness).await?;
+    sessions::check_ended(world, &witness).await?;
+    let decisions = all_decisions(&witness).await?;
+    ensure!(world.store.feed_end().await? == end, "a deadline had passed, and was not recorded");
+    ensure!(!decisions.iter().any(|view| view.status.is_open()), "a decision never lapses");
+
+    world.eventually(async || calls::check_answers(world, &all_decisions(&witness).await?)).await?;
+    world.settle().await;
+    let decisions = all_decisions(&witness).await?;
+    calls::check_runs(world, &decisions).await?;
+    world.eventually(async || notices::check(world, &decisions).await).await?;
+    tree::check(world).await
 }
 
 fn verdict(ended: Result<anyhow::Result<()>, JoinError>) -> anyhow::Result<()> {

@@ -10,6 +10,7 @@ use anyhow::{Context, bail, ensure};
 use macp_runtime::{
     engine::{Delivery, Subscription},
     kernel::Control,
+    log::StreamId,
 };
 use macp_types::{
     ErrorCode, Refusal,
@@ -19,7 +20,8 @@ use serde_json::Value;
 
 use super::{
     gate,
-    world::{Node, Tick, World},
+    node::Node,
+    world::{Tick, World},
 };
 use crate::{
     InProcess, Target,
@@ -128,7 +130,8 @@ pub(super) async fn read(world: &World) -> anyhow::Result<()> {
     };
     let state = view.lifecycle.state();
     ensure!(
-        acknowledged.iter().all(|id| view.message_ids.contains(id))
+        (acknowledged.iter().all(|id| view.message_ids.contains(id))
+            || talk.may_be_discarded(world))
             && ended.is_none_or(|last| last == state),
         "a read of {} is stale: it lacks some of {acknowledged:?}, or the end {ended:?}",
         talk.session.id
@@ -171,6 +174,18 @@ impl Subscriber {
 }
 
 impl Talk {
+    fn may_be_discarded(&self, world: &World) -> bool {
+        world.disk.may_have_discarded(&StreamId::new(format!("session/{}", self.session.id)))
+    }
+
+    /// Nothing if retention has deleted it.
+    async fn history(&self, witness: &InProcess) -> anyhow::Result<Option<Vec<Envelope>>> {
+        match witness.history(LEAD, &self.session.id).await {
+            Err(error) if is_refusal(&error, ErrorCode::HistoryUnavailable) => Ok(None),
+            history => history.map(Some),
+        }
+    }
+
     fn proposal(&self) -> anyhow::Result<Envelope> {
         Ok(self.session.proposal_with(0, serde_json::to_vec(&refunds::refund(self.amount))?))
     }
@@ -196,6 +211,8 @@ impl Talk {
         match ack.error.clone().map(Refusal::from) {
             _ if !node.is_alive() => {}
             Some(refusal) if refusal.code == ErrorCode::InternalError => {}
+            // Retention has deleted the ids that would show a duplicate.
+            Some(_) if was_acknowledged && self.may_be_discarded(world) => {}
             Some(_) if was_acknowledged => {
                 bail!("a retry of what was acknowledged is refused: {ack:?}")
             }
@@ -236,6 +253,15 @@ impl Talk {
     }
 
     fn check_history(&self, history: &[Envelope]) -> anyhow::Result<()> {
+        self.check_beginning(history)?;
+        let is_lost = |id: &&String| !history.iter().any(|envelope| envelope.message_id == **id);
+        match self.acknowledged().iter().find(is_lost) {
+            Some(id) => bail!("{id} was acknowledged, and is lost"),
+            None => Ok(()),
+        }
+    }
+
+    fn check_beginning(&self, history: &[Envelope]) -> anyhow::Result<()> {
         let (letters, mut latest_sent) = (self.letters.borrow(), 0);
         let (mut ids, mut turns) = (BTreeSet::new(), BTreeSet::new());
         for envelope in history {
@@ -262,10 +288,7 @@ impl Talk {
             );
             latest_sent = latest_sent.max(letter.first_sent);
         }
-        match self.acknowledged().iter().find(|id| !ids.contains(id)) {
-            Some(id) => bail!("{id} was acknowledged, and is lost"),
-            None => Ok(()),
-        }
+        Ok(())
     }
 
     async fn check(&self, world: &World, witness: &InProcess) -> anyhow::Result<()> {
@@ -276,8 +299,7 @@ impl Talk {
             }
             view => view?,
         };
-        let (history, state) = (witness.history(LEAD, id).await?, view.lifecycle.state());
-        self.check_history(&history)?;
+        let (history, state) = (self.history(witness).await?, view.lifecycle.state());
         ensure!(
             self.ended.get().is_none_or(|last| last == state),
             "it ended {:?}, and is {state:?}",
@@ -287,9 +309,19 @@ impl Talk {
             let live = node.server.view(LEAD, id).await?;
             ensure!(live == view, "a node holds {live:?}, but the log gives {view:?}");
         }
+        let Some(history) = history else {
+            // A node whose clock has just jumped ahead may be early.
+            let age_ms = world.latest().0 - view.metadata.started_at_unix_ms;
+            let is_old = world.retention_ms.is_some_and(|kept| kept <= age_ms || world.has_skew);
+            ensure!(state.is_final() && is_old, "it is discarded while {state:?}, at {age_ms} ms");
+            world.chaos.count("histories discarded");
+            for subscriber in self.subscribers.take() {
+                self.check_beginning(&subscriber.heard)?;
+            }
+            return gate::check_session(world, witness, self, &[], state).await;
+        };
+        self.check_history(&history)?;
         for mut subscriber in self.subscribers.take() {
-            // No news passes between these nodes, so there a subscriber must ask again.
-            subscriber.line.take_if(|_| world.is_shared());
             subscriber.drain(self, world.node().context("no node is up")?).await?;
             ensure!(
                 subscriber.heard == history,
@@ -309,10 +341,28 @@ impl Talk {
 }
 
 pub(super) async fn check(world: &World, witness: &InProcess) -> anyhow::Result<()> {
-    // Whatever is due is recorded by a node, so that its subscribers hear of it.
-    world.node().context("no node is up")?.engine().handle_deadlines().await?;
-    for talk in world.talks.take() {
+    let talks = world.talks.borrow().clone();
+    for talk in talks {
         talk.check(world, witness).await.with_context(|| format!("in {}", talk.session.id))?;
     }
     Ok(())
+}
+
+/// Every session is over, and only without retention is any history left.
+pub(super) async fn check_ended(world: &World, witness: &InProcess) -> anyhow::Result<()> {
+    for talk in world.talks.take() {
+        let id = &talk.session.id;
+        let state = match witness.state(LEAD, id).await {
+            Err(error) if is_refusal(&error, ErrorCode::SessionNotFound) => continue,
+            state => state?,
+        };
+        let is_kept = talk.history(witness).await?.is_some();
+        ensure!(state.is_final(), "{id} is still {state:?}");
+        ensure!(is_kept == world.retention_ms.is_none(), "retention has passed over {id}");
+    }
+    Ok(())
+}
+
+fn is_refusal(error: &anyhow::Error, code: ErrorCode) -> bool {
+    error.downcast_ref::<Refusal>().is_some_and(|refusal| refusal.code == code)
 }

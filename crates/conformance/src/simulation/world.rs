@@ -3,103 +3,97 @@
 use std::{
     cell::{Cell, RefCell},
     rc::Rc,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
+    sync::Arc,
+    time::Duration,
 };
 
 use anyhow::Context;
-use macp_modes::Modes;
 use macp_runtime::{
-    audit::audit,
-    engine::{Clock, Engine, Options},
+    engine::{Clock, DecisionQuery, Options},
     store::{SqliteStore, Store},
 };
-use macp_types::Timestamp;
+use macp_types::{Timestamp, gate::View};
+use tokio::time::{Instant, sleep};
 
 use super::{
     budget::Budget,
-    chaos::{Bug, Chaos, Link},
+    calls::Calls,
+    chaos::{Bug, Chaos},
     gate::Ledger,
+    link::Disk,
+    node::Node,
+    notices::Receiver,
     sessions::Talk,
+    tree::Auditor,
+    waiters::Waiters,
 };
-use crate::{InProcess, faulty::Faulty, refunds::WINDOW_MS};
+use crate::{
+    InProcess,
+    refunds::{WINDOW_MS, identity},
+};
 
 /// The store fails at random while a node starts, too.
 const MAX_BOOTS: u32 = 100;
+/// A node finds its clock wrong within a second, and sweeps within another.
+const SETTLING: Duration = Duration::from_millis(2500);
+/// For what is tried again after pauses that double.
+const PATIENCE: Duration = Duration::from_mins(6);
 
 /// A place in the order in which clients saw things happen.
 pub(super) type Tick = u64;
 
 pub(super) struct World {
     pub(super) chaos: Arc<Chaos>,
+    pub(super) store: Arc<dyn Store>,
+    pub(super) disk: Arc<Disk>,
+    /// It only lends its keys and the true time to the nodes.
+    pub(super) founder: InProcess,
+    pub(super) retention_ms: Option<i64>,
+    pub(super) has_skew: bool,
+
     pub(super) talks: RefCell<Vec<Rc<Talk>>>,
     pub(super) ledger: Ledger,
     pub(super) budget: Budget,
-    store: Arc<dyn Store>,
-    /// It only lends its keys and its clock to the nodes.
-    founder: InProcess,
-    is_shared: bool,
+    pub(super) calls: Calls,
+    pub(super) waiters: Waiters,
+    pub(super) receiver: Arc<Receiver>,
+    pub(super) auditor: Auditor,
+
     nodes: RefCell<Vec<Rc<Node>>>,
-    restarting: Cell<u32>,
     tick: Cell<Tick>,
-    /// Each time that the clock has shown, and from when.
+    /// Each time that the true clock has shown, and from when.
     times: RefCell<Vec<(Tick, Timestamp)>>,
-}
-
-pub(super) struct Node {
-    pub(super) server: InProcess,
-    store: Arc<Faulty<Link>>,
-}
-
-impl Node {
-    pub(super) fn engine(&self) -> &Arc<Engine> {
-        &self.server.engine
-    }
-
-    /// Nobody hears what a dead node answers.
-    pub(super) fn is_alive(&self) -> bool {
-        !self.store.faults.is_cut.load(Ordering::Relaxed)
-    }
 }
 
 impl World {
     pub(super) async fn new(seed: u64, planted: Option<Bug>) -> anyhow::Result<Self> {
         let chaos = Arc::new(Chaos::new(seed, planted));
-        let store: Arc<dyn Store> = Arc::new(SqliteStore::in_memory()?);
+        let store: Arc<dyn Store> = Arc::new(SqliteStore::without_threads()?);
+        let founder = InProcess::on(store.clone(), Options::default()).await?;
+        let disk = Disk::start(chaos.clone(), founder.clock.clone());
         let world = Self {
-            is_shared: chaos.one_in(2) || planted == Some(Bug::HidesSharing),
-            founder: InProcess::on(store.clone(), Options::default()).await?,
-            chaos,
-            store,
+            retention_ms: chaos.one_in(3).then_some(WINDOW_MS / 2),
+            has_skew: disk.is_shared && (chaos.one_in(2) || planted == Some(Bug::TrustsOwnClock)),
             talks: RefCell::default(),
             ledger: Ledger::default(),
             budget: Budget::default(),
+            calls: Calls::new(chaos.clone()),
+            waiters: Waiters::default(),
+            receiver: Receiver::new(chaos.clone()),
+            auditor: Auditor::default(),
             nodes: RefCell::default(),
-            restarting: Cell::new(0),
             tick: Cell::new(0),
             times: RefCell::new(vec![(0, InProcess::EPOCH)]),
+            chaos,
+            store,
+            disk,
+            founder,
         };
-        for _ in 0..=u8::from(world.is_shared) {
-            let node = world.boot().await?;
+        for _ in 0..=u8::from(world.disk.is_shared) {
+            let node = Node::boot(&world).await?;
             world.nodes.borrow_mut().push(node);
         }
         Ok(world)
-    }
-
-    async fn boot(&self) -> anyhow::Result<Rc<Node>> {
-        let store = Arc::new(Faulty {
-            inner: self.store.clone(),
-            faults: Link { chaos: self.chaos.clone(), is_cut: AtomicBool::new(false) },
-            is_shared: self.is_shared && self.chaos.planted != Some(Bug::HidesSharing),
-            in_step: true,
-        });
-        // Room for one session, for two or three, or for all.
-        let cache_bytes = self.chaos.pick(&[0, 8000, usize::MAX]).unwrap_or_default();
-        let server =
-            self.founder.beside(store.clone(), |options| options.cache_bytes = cache_bytes).await?;
-        Ok(Rc::new(Node { server, store }))
     }
 
     /// The node that a client reaches, if one is up.
@@ -111,56 +105,74 @@ impl World {
         self.nodes.borrow().clone()
     }
 
-    pub(super) fn is_restarting(&self) -> bool {
-        self.restarting.get() > 0
-    }
-
-    pub(super) fn is_shared(&self) -> bool {
-        self.is_shared
-    }
-
     /// An engine that knows only what the log holds.
     pub(super) async fn witness(&self) -> anyhow::Result<InProcess> {
         Ok(self.founder.restarted().await?)
     }
 
-    pub(super) async fn audit(&self) -> anyhow::Result<Vec<String>> {
-        Ok(audit(&*self.store, &Modes::built_in(), || ()).await?.faults)
-    }
-
     /// Kills a node in the middle of whatever it does, and starts another.
     pub(super) async fn restart(self: &Rc<Self>) -> anyhow::Result<()> {
         let Some(node) = self.node() else { return Ok(()) };
-        node.store.faults.is_cut.store(true, Ordering::Relaxed);
+        node.killed.cancel();
         self.nodes.borrow_mut().retain(|node| node.is_alive());
         self.chaos.count("restarts");
         // A supervisor does not go away, as a client may.
         let world = self.clone();
-        self.restarting.update(|count| count + 1);
         let supervisor = tokio::task::spawn_local(async move {
-            let mut node = world.boot().await;
+            // SQLite's lock is free only once the commit that is under way has ended.
+            for _ in 0..4 {
+                tokio::task::yield_now().await;
+            }
+            let mut node = Node::boot(&world).await;
             for _ in 1..MAX_BOOTS {
                 let Err(_) = node else { break };
-                node = world.boot().await;
+                node = Node::boot(&world).await;
             }
-            world.restarting.update(|count| count - 1);
             node.map(|booted| world.nodes.borrow_mut().push(booted))
         });
         supervisor.await?.context("a node cannot start")
     }
 
-    /// Sets the clock, mostly forwards, and lets a node handle what is due.
-    pub(super) async fn pass_time(&self) -> anyhow::Result<()> {
+    /// Sets the true clock, mostly forwards, and may put a node's own out.
+    pub(super) fn jump(&self) {
         let jumps = [-5000, 1, 999, 5000, WINDOW_MS / 8, WINDOW_MS / 2, WINDOW_MS];
-        let now = self.now().plus(self.chaos.pick(&jumps).unwrap_or_default());
+        self.jump_by(self.chaos.pick(&jumps).unwrap_or_default());
+        self.chaos.count("clock jumps");
+        if let Some(node) = self.node().filter(|_| self.has_skew) {
+            node.skew_clock(self.any_skew());
+            self.chaos.count("clocks skewed");
+        }
+    }
+
+    pub(super) fn jump_by(&self, millis: i64) {
+        let now = self.now().plus(millis);
         self.founder.clock.set(now);
         self.times.borrow_mut().push((self.tick(), now));
-        self.chaos.count("clock jumps");
-        if let Some(node) = self.node().filter(|_| self.chaos.one_in(2)) {
-            // It fails when the store does.
-            let _ = node.engine().handle_deadlines().await;
+    }
+
+    pub(super) fn any_skew(&self) -> i64 {
+        let skews = [-WINDOW_MS, -WINDOW_MS / 2, -5000, 0, 5000, WINDOW_MS / 2];
+        self.chaos.pick(&skews).filter(|_| self.has_skew).unwrap_or_default()
+    }
+
+    /// Lets the nodes' timers run for as long as they may take to notice anything.
+    pub(super) async fn settle(&self) {
+        sleep(SETTLING).await;
+    }
+
+    /// Lets them run until `check` passes.
+    pub(super) async fn eventually(
+        &self,
+        check: impl AsyncFn() -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
+        let (began, mut pause) = (Instant::now(), SETTLING / 4);
+        loop {
+            match check().await {
+                Err(_) if began.elapsed() < PATIENCE => sleep(pause).await,
+                outcome => return outcome,
+            }
+            pause += pause / 2;
         }
-        Ok(())
     }
 
     pub(super) fn now(&self) -> Timestamp {
@@ -172,10 +184,27 @@ impl World {
         self.tick.get()
     }
 
+    pub(super) fn latest(&self) -> Timestamp {
+        self.times.borrow().iter().map(|(_, time)| *time).max().unwrap_or(Timestamp::MIN)
+    }
+
     /// The earliest time that the clock has shown since `tick`.
     pub(super) fn earliest_since(&self, tick: Tick) -> Timestamp {
         let times = self.times.borrow();
         let current_then = times.partition_point(|(from, _)| *from < tick).saturating_sub(1);
         times.iter().skip(current_then).map(|(_, time)| *time).min().unwrap_or(Timestamp::MIN)
+    }
+}
+
+/// Every decision that the log holds.
+pub(super) async fn all_decisions(witness: &InProcess) -> anyhow::Result<Vec<View>> {
+    let (mut query, mut all) = (DecisionQuery::default(), Vec::new());
+    loop {
+        let page = witness.engine.decisions(&*identity("observer")?, &query).await?;
+        all.extend(page.decisions);
+        if page.next_page_token.is_empty() {
+            return Ok(all);
+        }
+        query.page_token = page.next_page_token;
     }
 }

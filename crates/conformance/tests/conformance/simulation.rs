@@ -5,7 +5,7 @@ fn simulation(seed: u64, planted: Option<Bug>) -> Simulation {
 }
 
 #[test]
-fn nothing_is_lost_and_nothing_is_redeemed_twice_or_unapproved() {
+fn nothing_is_lost_or_wrongly_permitted_and_all_that_is_due_happens() {
     let census = total((0..16).map(|seed| simulation(seed, None).run().unwrap()));
     // Otherwise the model would hold only because nothing happened.
     for what in [
@@ -24,6 +24,16 @@ fn nothing_is_lost_and_nothing_is_redeemed_twice_or_unapproved() {
         "payments under a later version",
         "payments over the budget",
         "payments halted",
+        "shared commits",
+        "clocks skewed",
+        "news lost",
+        "histories discarded",
+        "waiters woken",
+        "notices",
+        "notices repeated",
+        "checkpoints",
+        "tools run",
+        "orders shipped with approval",
     ] {
         assert!(census.get(what).is_some_and(|count| *count >= 5), "too few {what}: {census:#?}");
     }
@@ -45,6 +55,11 @@ fn each_planted_bug_is_found_and_its_seed_is_named() {
         (Bug::IgnoresAssertions, "during Some((\"halt:"),
         (Bug::HidesSharing, "is stale"),
         (Bug::SkipsTallies, "the budget is overspent"),
+        (Bug::LosesDeadlines, "a deadline had passed"),
+        (Bug::SkipsInFeed, "the notices of"),
+        (Bug::TrustsOwnClock, "after it had expired"),
+        (Bug::NeverSweeps, "never woken"),
+        (Bug::RepeatsCalls, "was shipped"),
     ] {
         let failures =
             (0..64).filter_map(|seed| Some((seed, simulation(seed, Some(bug)).run().err()?)));

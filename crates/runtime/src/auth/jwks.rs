@@ -27,7 +27,7 @@ const FETCH_PAUSE: Duration = Duration::from_secs(1);
 
 const LEAST_RSA_BITS: usize = 2048;
 
-pub(super) struct Key {
+pub(crate) struct Key {
     pub(super) id: Option<String>,
     /// The one algorithm that it is for, if it says.
     algorithm: Option<String>,
@@ -35,6 +35,11 @@ pub(super) struct Key {
 }
 
 impl Key {
+    pub(crate) fn shared(secret: &str) -> Option<Self> {
+        let key = DecodingKey::from_secret(secret.as_bytes()).ok()?;
+        Some(Self { id: None, algorithm: None, key })
+    }
+
     pub(super) fn is_for(&self, algorithm: Algorithm) -> bool {
         self.key.family() == algorithm.family()
             && self.algorithm.as_ref().is_none_or(|own| own.parse().ok() == Some(algorithm))
@@ -139,7 +144,7 @@ impl Source {
 }
 
 /// Leaves out keys that are for encryption, too weak, or of a kind that is not known.
-pub(super) fn parse(text: &str) -> anyhow::Result<Arc<[Key]>> {
+pub(crate) fn parse(text: &str) -> anyhow::Result<Arc<[Key]>> {
     let set: Value = json::parse_file(text).context("it is not JSON")?;
     let listed = set.get("keys").and_then(Value::as_array).context("it has no array `keys`")?;
     let keys = listed.iter().filter(|json| !is_weak(json)).filter_map(|json| {
@@ -155,7 +160,7 @@ pub(super) fn parse(text: &str) -> anyhow::Result<Arc<[Key]>> {
 }
 
 /// Whether this is an RSA key that is smaller than RFC 7518 allows, which is then logged.
-pub(crate) fn is_weak(jwk: &Value) -> bool {
+fn is_weak(jwk: &Value) -> bool {
     let text = |name| jwk.get(name).and_then(Value::as_str).unwrap_or_default();
     let modulus = URL_SAFE_NO_PAD_INDIFFERENT.decode(text("n")).unwrap_or_default();
     let mut digits = modulus.iter().skip_while(|byte| **byte == 0);

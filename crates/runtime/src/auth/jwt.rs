@@ -3,20 +3,18 @@
 use std::sync::Arc;
 
 use hashlink::LruCache;
-use jsonwebtoken::{Algorithm, Validation, errors::ErrorKind};
+use jsonwebtoken::Algorithm;
 use macp_types::{Refusal, ensure, refuse};
 use parking_lot::Mutex;
 use serde::Deserialize;
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use super::{
     AuthSettings, Claims, Grants, Identity, Mapping,
     jwks::{Jwks, Key},
+    signed::{self, LEEWAY_SECS},
     tokens::{self, TokenHash},
 };
-
-/// How far the issuer's clock may be from ours.
-const LEEWAY_SECS: u32 = 60;
 
 /// Checking a signature costs more than the rest of a message, so this many results are kept.
 const REMEMBERED: usize = 4096;
@@ -92,11 +90,6 @@ impl Jwt {
             Unauthenticated,
             "{algorithm} is not among MACP_AUTH_JWT_ALGS"
         );
-        ensure!(
-            header.crit.is_none(),
-            Unauthenticated,
-            "the JWT has critical headers, and none is understood"
-        );
         let kind = header.typ.as_deref().unwrap_or_default().to_ascii_lowercase();
         ensure!(
             !self.requires_at_jwt || matches!(&*kind, "at+jwt" | "application/at+jwt"),
@@ -104,18 +97,8 @@ impl Jwt {
             "the JWT's `typ` is not at+jwt, so it is not an access token"
         );
         let keys = self.keys(header.kid.as_deref()).await?;
-        let named = keys.iter().any(|key| key.id.is_some() && key.id == header.kid);
-        let candidates =
-            keys.iter().filter(|key| (!named || key.id == header.kid) && key.is_for(header.alg));
-        let validation = self.validation(header.alg, resource.as_deref());
-        let mut outcomes = candidates
-            .map(|key| jsonwebtoken::decode::<Map<String, Value>>(token, &key.key, &validation));
-        let outcome = outcomes.find(|outcome| {
-            !outcome.as_ref().is_err_and(|error| *error.kind() == ErrorKind::InvalidSignature)
-        });
-        let outcome = outcome
-            .ok_or_else(|| refuse!(Unauthenticated, "the JWT is not signed by a trusted key"))?;
-        let claims = outcome.map_err(|error| self.explain(error.kind()))?.claims;
+        let audiences: Vec<_> = [&*self.audience].into_iter().chain(resource.as_deref()).collect();
+        let Claims(claims) = signed::claims(token, &header, &keys, &self.issuer, &audiences)?;
 
         let mut scopes = claims.get("macp_scopes").and_then(Value::as_object).into_iter().flatten();
         if let Some((key, known)) =
@@ -163,40 +146,9 @@ impl Jwt {
         let keys = self.jwks.keys(wanted).await;
         keys.ok_or_else(|| refuse!(InternalError, "the issuer's keys cannot be fetched; try again"))
     }
-
-    fn validation(&self, algorithm: Algorithm, resource: Option<&str>) -> Validation {
-        let mut validation = Validation::new(algorithm);
-        validation.set_required_spec_claims(&["exp", "iss", "aud", "sub"]);
-        validation.set_issuer(&[&self.issuer]);
-        validation.set_audience(&resource.into_iter().chain([&*self.audience]).collect::<Vec<_>>());
-        validation.validate_nbf = true;
-        validation.leeway = LEEWAY_SECS.into();
-        validation
-    }
-
-    fn explain(&self, fault: &ErrorKind) -> Refusal {
-        match fault {
-            ErrorKind::ExpiredSignature => expired(),
-            ErrorKind::ImmatureSignature => refuse!(Unauthenticated, "the JWT is not valid yet"),
-            ErrorKind::InvalidIssuer => {
-                refuse!(Unauthenticated, "the JWT's `iss` is not {}", self.issuer)
-            }
-            ErrorKind::InvalidAudience => {
-                refuse!(Unauthenticated, "the JWT's `aud` is not {}", self.audience)
-            }
-            ErrorKind::MissingRequiredClaim(claim) | ErrorKind::InvalidClaimFormat(claim) => {
-                refuse!(Unauthenticated, "the JWT's claim {} is missing or malformed", claim)
-            }
-            _ => refuse!(Unauthenticated, "the JWT is malformed"),
-        }
-    }
 }
 
 /// In seconds, as JWTs count.
 pub(super) fn now() -> f64 {
     std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64()
-}
-
-pub(super) fn expired() -> Refusal {
-    refuse!(Unauthenticated, "the JWT has expired")
 }

@@ -3,10 +3,11 @@
 mod claims;
 mod credential;
 mod identity;
-mod jwks;
+pub(crate) mod jwks;
 mod jwt;
 mod mapping;
 mod presented;
+pub(crate) mod signed;
 pub(crate) mod tokens;
 
 use std::{sync::Arc, time::Duration};
@@ -17,7 +18,6 @@ use macp_types::{Quoted, Refusal};
 pub(crate) use claims::Claims;
 pub(crate) use credential::Credential;
 pub use identity::{Grants, Identity};
-pub(crate) use jwks::is_weak;
 pub(crate) use mapping::Mapping;
 pub(crate) use presented::Presented;
 

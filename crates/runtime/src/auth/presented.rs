@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use http::{HeaderMap, HeaderValue};
 use macp_types::{Refusal, refuse};
 
-use super::{Authenticator, Identity, jwt};
+use super::{Authenticator, Identity, jwt, signed};
 
 /// With the token file read as often, a stream outlives its token by about a second at most.
 const RECHECK: Duration = Duration::from_millis(500);
@@ -74,7 +74,7 @@ impl Authenticator {
                     );
                 }
                 Ok((_, Some(expiry))) if (began..=jwt::now()).contains(&expiry) => {
-                    return jwt::expired();
+                    return signed::expired();
                 }
                 Ok(_) => tokio::time::sleep(RECHECK).await,
             }

@@ -2,7 +2,10 @@
 
 use askama::Template;
 use macp_policy::gate::HaltRight;
-use macp_types::gate::{Contract, GateError, HaltList, HaltRequest, Remark};
+use macp_types::{
+    gate::{Contract, GateError, HaltList, HaltRequest, Remark},
+    gate_ensure,
+};
 use serde_json::{Map, Value, json};
 
 use super::{
@@ -39,7 +42,13 @@ async fn act(form: &Visitor) -> Result<(), GateError> {
     let (halts, reason) = (&form.engine().halts, form.field("reason"));
     if !form.field("lift").is_empty() {
         let remark = Remark::from_json(&json!({ "reason": reason }))?;
-        return halts.lift(&form.identity, form.field("lift"), &remark).await.map(drop);
+        let lifted = halts.lift(&form.identity, form.field("lift"), &remark).await?.lifted;
+        gate_ensure!(
+            lifted.is_some_and(|deed| form.has_done(&deed)),
+            DecisionClosed,
+            "that halt had been lifted already"
+        );
+        return Ok(());
     }
     let named = TARGET.iter().map(|(name, _)| ((*name).to_owned(), form.field(name).into()));
     let mut request: Map<_, Value> = named.filter(|(_, value)| value != "").collect();

@@ -7,7 +7,7 @@ use async_stream::try_stream;
 use futures_util::StreamExt;
 use macp_types::{
     ErrorCode, Refusal,
-    gate::{Answer as Verdict, Facet, GateCode, GateError},
+    gate::{Answer as Verdict, Facet, GateCode, GateError, Status},
 };
 
 use super::{
@@ -63,8 +63,11 @@ impl List {
     }
 
     fn search(self, visitor: &Visitor) -> Result<DecisionQuery, GateError> {
-        let facets =
-            Facet::ALL.iter().map(|facet| (*facet, visitor.field(facet.as_str()).to_owned()));
+        let facets = Facet::ALL.iter().map(|facet| match (*facet, visitor.field(facet.as_str())) {
+            // Pages show a reason's code as words.
+            (Facet::Reason, words) => (Facet::Reason, words.to_lowercase().replace(' ', "-")),
+            (facet, value) => (facet, value.to_owned()),
+        });
         let DecisionQuery { status, superseded, .. } =
             DecisionQuery::of_status(visitor.parsed("status")?);
         // People copy an id with its prefix, or without.
@@ -74,6 +77,7 @@ impl List {
         Ok(DecisionQuery {
             status,
             superseded,
+            current: status.is_some_and(Status::is_open),
             id,
             would_be: visitor.parsed("wouldBe")?,
             from: visitor.time("from")?,

@@ -15,7 +15,11 @@ use http::{
     HeaderMap, Method,
     header::{COOKIE, SET_COOKIE},
 };
-use macp_types::{Refusal, Timestamp, gate::GateError, gate_ensure, gate_error};
+use macp_types::{
+    Refusal, Timestamp,
+    gate::{Deed, GateError},
+    gate_ensure, gate_error,
+};
 use subtle::ConstantTimeEq;
 use tokio_util::task::AbortOnDropHandle;
 use url::form_urlencoded;
@@ -275,6 +279,11 @@ impl Visit {
 }
 
 impl Visitor {
+    /// Whether a deed is what this form asks for: the visitor's, and with the same reason.
+    pub(super) fn has_done(&self, deed: &Deed) -> bool {
+        deed.by.as_ref() == Some(&self.identity.actor) && deed.reason == self.field("reason")
+    }
+
     /// For a response that lasts. It has no token to check again, so see [`Self::until_signed_out`].
     pub(super) fn call(&self) -> Call {
         let (api, turn) = (self.console.api.clone(), self.turn.clone());

@@ -13,6 +13,7 @@ pub(crate) mod draft;
 
 pub(crate) mod hosted;
 pub(crate) mod settings;
+pub(crate) mod simulated;
 pub(crate) mod survey;
 pub(crate) mod wrapper;
 

@@ -45,6 +45,7 @@ pub(crate) struct Rules {
 pub(crate) enum Address {
     Child(Launch),
     Url(Url, HeaderMap),
+    Simulated(std::sync::Arc<dyn outbound::StandIn>),
 }
 
 pub(crate) struct Launch {

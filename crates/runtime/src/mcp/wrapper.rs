@@ -37,7 +37,7 @@ const DRAIN: Duration = Duration::from_secs(5);
 /// One client on a pair of streams.
 pub(super) struct Host {
     hub: Arc<Hub>,
-    gate: Arc<dyn Gate>,
+    pub(super) gate: Arc<dyn Gate>,
     outlet: Outlet,
     session: Option<Session>,
     pending: Vec<Pending>,

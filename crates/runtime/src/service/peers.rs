@@ -3,15 +3,12 @@
 //! Their news only says where to look. Whatever anyone here waits for is also looked at every
 //! second, so lost news delays and never loses.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use macp_types::wire::WatchSignalsResponse;
 use prost::Message;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::{health::Health, paging::LOOKUPS, signals::Signals};
 use crate::{
@@ -71,6 +68,7 @@ impl Peers {
         sweeps: bool,
         feed_end: &mut Cursor,
     ) -> Result<(), Error> {
+        let has_news = !streams.is_empty();
         if sweeps {
             check_clock(&self.transactions).await?;
         }
@@ -90,9 +88,13 @@ impl Peers {
                 .await?;
         }
         if !self.transactions.announcements.is_closed() {
-            let end = self.transactions.store.feed_end().await?;
-            // The end can dip for a moment, and a follower that read just then is behind.
-            if std::mem::replace(feed_end, end) != end || sweeps {
+            // Followers pace their reads, so waking them costs less than asking after each bulletin.
+            // A sweep wakes them too: the end can dip for a moment, and one that read just then is behind.
+            let may_have_grown = has_news || sweeps || {
+                let end = self.transactions.store.feed_end().await?;
+                std::mem::replace(feed_end, end) != end
+            };
+            if may_have_grown {
                 self.transactions.announcements.send_replace(());
             }
         }

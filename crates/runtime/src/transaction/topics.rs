@@ -4,7 +4,7 @@
 //! subscribers, to spare those who keep up a read. One who falls behind costs no memory.
 
 use std::{
-    collections::{HashMap, HashSet, VecDeque},
+    collections::{HashMap, VecDeque},
     sync::Arc,
 };
 
@@ -70,15 +70,12 @@ impl Topics {
     /// The streams that have listeners: all, or those among some.
     pub(crate) fn listened(&self, among: Option<Vec<StreamId>>) -> Vec<StreamId> {
         let topics = self.0.lock();
-        match among {
-            Some(some) => some
-                .into_iter()
-                .filter(|stream| topics.contains_key(stream))
-                .collect::<HashSet<_>>()
-                .into_iter()
-                .collect(),
-            None => topics.keys().cloned().collect(),
-        }
+        let mut streams = among.unwrap_or_else(|| topics.keys().cloned().collect());
+        streams.retain(|stream| topics.contains_key(stream));
+        drop(topics);
+        streams.sort_unstable();
+        streams.dedup();
+        streams
     }
 
     /// On a shared store, a record can be heard of twice.

@@ -63,6 +63,7 @@ impl Webhook {
         let claimed = DeliveryCursor::claim(self.engine.store(), &self.target.name).await?;
         let (progress, seen) = watch::channel(claimed.cursor());
         tokio::select! {
+            biased;
             lost = claimed.keep(seen) => Ok(lost?),
             failed = self.follow(&progress) => failed.map(|never| match never {}),
         }

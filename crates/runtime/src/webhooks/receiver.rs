@@ -1,6 +1,9 @@
 //! Where notices are posted, and what its answers mean.
 
-use std::time::{Duration, SystemTime};
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use anyhow::anyhow;
 use http::{HeaderMap, StatusCode, header::RETRY_AFTER};
@@ -11,7 +14,7 @@ use tokio::{
 use url::Url;
 
 use super::notice::Format;
-use crate::outbound;
+use crate::outbound::{self, StandIn};
 
 /// A receiver that asks for more is tried again after this long.
 const LONGEST_RETRY_AFTER: Duration = Duration::from_mins(15);
@@ -22,6 +25,7 @@ const SLACK_PACE: Duration = Duration::from_secs(1);
 pub(super) struct Receiver {
     pub(super) url: Url,
     client: reqwest::Client,
+    pub(super) stand_in: Option<Arc<dyn StandIn>>,
     /// Held during a request.
     not_before: Mutex<Instant>,
 }
@@ -37,7 +41,12 @@ pub(super) enum Outcome {
 
 impl Receiver {
     pub(super) fn new(url: Url) -> reqwest::Result<Self> {
-        Ok(Self { client: outbound::client(&url)?, url, not_before: Mutex::new(Instant::now()) })
+        Ok(Self {
+            client: outbound::client(&url)?,
+            url,
+            stand_in: None,
+            not_before: Mutex::new(Instant::now()),
+        })
     }
 
     /// `complete` is called only after any wait, since a signature holds the time.
@@ -48,7 +57,7 @@ impl Receiver {
     ) -> Outcome {
         let mut not_before = self.not_before.lock().await;
         sleep_until(*not_before).await;
-        let response = send(complete(self.client.post(self.url.clone()))).await;
+        let response = self.send(complete(self.client.post(self.url.clone()))).await;
         let failed = response.as_ref().ok().filter(|answer| !answer.status().is_success());
         let asked = failed.and_then(|answer| retry_after(answer.headers(), SystemTime::now()));
         let pace = (format == Format::Slack).then_some(SLACK_PACE);
@@ -73,17 +82,23 @@ impl Receiver {
 
     /// Sees that it answers, without sending a notice. Most receivers take only POST, so its status says little.
     pub(super) async fn probe(&self) -> anyhow::Result<StatusCode> {
-        let status = send(self.client.head(self.url.clone())).await?.status();
+        let status = self.send(self.client.head(self.url.clone())).await?.status();
         let is_down = status.is_server_error() && status != StatusCode::NOT_IMPLEMENTED;
         let is_elsewhere = status.is_redirection() || status == StatusCode::GONE;
         anyhow::ensure!(!is_down && !is_elsewhere, "it answered {status}");
         Ok(status)
     }
-}
 
-/// A Slack URL is a secret, so no error repeats it.
-async fn send(request: reqwest::RequestBuilder) -> anyhow::Result<reqwest::Response> {
-    request.send().await.map_err(|error| anyhow!(error.without_url()).context("no answer"))
+    async fn send(&self, request: reqwest::RequestBuilder) -> anyhow::Result<reqwest::Response> {
+        if let Some(stand_in) = &self.stand_in {
+            let request = request.build()?;
+            let body = request.body().and_then(reqwest::Body::as_bytes).unwrap_or_default();
+            let answer = stand_in.answer(String::from_utf8(body.into())?).await?;
+            return Ok(http::Response::new(answer.unwrap_or_default()).into());
+        }
+        // A Slack URL is a secret, so no error repeats it.
+        request.send().await.map_err(|error| anyhow!(error.without_url()).context("no answer"))
+    }
 }
 
 fn retry_after(headers: &HeaderMap, now: SystemTime) -> Option<Duration> {

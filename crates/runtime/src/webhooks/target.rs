@@ -15,7 +15,11 @@ use super::{
     notice::{About, Format, Kind, Notice},
     receiver::Receiver,
 };
-use crate::{config::WebhookSettings, files, outbound};
+use crate::{
+    config::WebhookSettings,
+    files,
+    outbound::{self, StandIn},
+};
 
 /// The least that Standard Webhooks allows.
 const MIN_SECRET_BYTES: usize = 24;
@@ -125,6 +129,14 @@ impl Target {
             roles,
             policies,
         })
+    }
+
+    /// For one entry of the file, whose notices go to `stand_in`.
+    pub(crate) fn simulated(entry: &Value, stand_in: Arc<dyn StandIn>) -> anyhow::Result<Self> {
+        let mut target = Self::new(Entry::deserialize(entry)?, &[], false)?;
+        Arc::get_mut(&mut target.receiver).context("its receiver is shared")?.stand_in =
+            Some(stand_in);
+        Ok(target)
     }
 
     pub(crate) async fn probe(&self) -> anyhow::Result<http::StatusCode> {

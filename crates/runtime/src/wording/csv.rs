@@ -6,10 +6,10 @@ use crate::text::Visible;
 
 type Column = (&'static str, fn(&View) -> String);
 
-const COLUMNS: [Column; 21] = [
+const COLUMNS: [Column; 23] = [
     ("decisionId", |view| view.record.decision_id.clone()),
     ("issuedUtc", |view| view.record.issued_utc.to_string()),
-    ("status", |view| view.status.to_string()),
+    ("status", |view| super::status(view).to_owned()),
     ("decision", |view| view.record.decision.to_string()),
     ("reasonCodes", |view| view.record.reason_codes.join(" ")),
     ("wouldBe", |view| view.would_be.iter().map(|answer| answer.decision.as_str()).collect()),
@@ -24,6 +24,8 @@ const COLUMNS: [Column; 21] = [
     ("approvedBy", |view| persons(&view.approvals)),
     ("rejectedBy", |view| persons(view.rejection.as_slice())),
     ("overriddenBy", |view| view.overrides.iter().map(|made| &*made.by.person).collect()),
+    ("overrideOf", |view| view.overrides.iter().map(|made| &*made.decision_id).collect()),
+    ("overriddenIn", |view| view.overridden_by.clone().unwrap_or_default()),
     ("redeemedUtc", |view| view.redemption.iter().map(|deed| deed.utc.to_string()).collect()),
     ("outcome", |view| view.outcome.iter().map(|reported| reported.outcome.as_str()).collect()),
     ("sessionId", |view| view.session.iter().map(|binding| &*binding.session_id).collect()),

@@ -17,7 +17,8 @@ use macp_runtime::{
     auth::Identity,
     engine::{Delivery, Options},
     kernel::Control,
-    store::{SqliteStore, StoreError, Write},
+    log::StreamId,
+    store::{SqliteStore, StoreError},
 };
 use macp_types::{
     ErrorCode,
@@ -125,21 +126,16 @@ impl Faults for StuckDecisions {
         Ok(())
     }
 
-    fn tamper(&self, writes: &mut Vec<Write>) {
-        let is_decision = writes.iter().any(|write| write.stream.decision_id().is_some());
+    fn appended(&self, streams: Vec<StreamId>) {
+        let is_decision = streams.iter().any(|stream| stream.decision_id().is_some());
         self.is_decision.store(is_decision, Ordering::SeqCst);
     }
 }
 
 #[tokio::test]
 async fn a_flood_of_expiring_decisions_does_not_hold_up_a_sessions_expiry() {
-    let inner = Arc::new(SqliteStore::in_memory().unwrap());
-    let store = Arc::new(Faulty {
-        inner,
-        faults: StuckDecisions::default(),
-        is_shared: false,
-        in_step: true,
-    });
+    let inner = Arc::new(SqliteStore::without_threads().unwrap());
+    let store = Arc::new(Faulty { inner, faults: StuckDecisions::default(), is_shared: false });
     let desk = Desk(InProcess::on(store.clone(), Options::default()).await.unwrap());
     desk.publish(POLICY).await;
     join_all((0..300).map(|_| desk.ask(180))).await;

@@ -141,7 +141,7 @@ async fn it_calls_on_each_outside_system_and_changes_nothing() {
     expect(
         &found,
         &[
-            ("provider", "failed", "unexpected issuer"),
+            ("provider", "failed", "MACP_OIDC_ISSUER must be exactly"),
             ("issuer", "failed", "no array `keys`"),
             ("public URL", "warning", "no server answers"),
         ],

@@ -57,7 +57,6 @@ async fn faulty(is_shared: bool) -> (Arc<Faulty<Next>>, InProcess) {
         inner: Arc::new(SqliteStore::in_memory().unwrap()),
         faults: Next::default(),
         is_shared,
-        in_step: false,
     });
     (store.clone(), InProcess::on(store, Options::default()).await.unwrap())
 }

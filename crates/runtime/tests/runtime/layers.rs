@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, fs, path::Path};
 
 const LAYERS: [(&str, &str); 6] = [
-    ("wiring", "main lib cli server policy_files"),
+    ("wiring", "main lib cli server simulated policy_files"),
     ("skins", "console webhooks mcp http grpc listener api client"),
     ("services", "engine service"),
     ("transactions", "transaction"),

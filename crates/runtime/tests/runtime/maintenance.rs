@@ -74,6 +74,10 @@ async fn every_index_is_checked_and_rebuilt_from_the_log() {
     );
     drop(store);
 
+    // It files what waits in the backlog.
+    assert!(
+        macp(folder.path(), "store reindex", &[data]).stdout.contains("repaired the index of 0")
+    );
     let db = rusqlite::Connection::open(folder.path().join("macp.db")).unwrap();
     let indexes = || {
         let sql = "SELECT (SELECT json_group_array(json_array(label, began, stream)) FROM labels)
@@ -82,9 +86,6 @@ async fn every_index_is_checked_and_rebuilt_from_the_log() {
         db.query_one(sql, [], |row| row.get::<_, String>(0)).unwrap()
     };
     let written = indexes();
-    assert!(
-        macp(folder.path(), "store reindex", &[data]).stdout.contains("repaired the index of 0")
-    );
     for breakage in BREAKAGES {
         db.execute_batch(&breakage.replace("{}", "")).unwrap();
         is_found_and_mended(folder.path(), data, breakage);

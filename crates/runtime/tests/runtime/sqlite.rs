@@ -6,9 +6,10 @@ use macp_conformance::{
 };
 use macp_runtime::{
     engine::{Clock, Options},
-    store::{OpenError, Records, SqliteStore},
+    log::{IndexEntry, IndexUpdate, StreamId},
+    store::{ActiveQuery, Indexes, Maintenance, OpenError, Records, Search, SqliteStore, Write},
 };
-use macp_types::{ErrorCode, wire::SessionState};
+use macp_types::{ErrorCode, Timestamp, wire::SessionState};
 
 use crate::{
     store::write,
@@ -125,5 +126,63 @@ async fn an_assertion_fails_after_a_write_in_the_same_commit() {
             .map(|bodies| store.append(vec![write("registry", end, bodies)]));
         let outcomes = futures_util::future::join_all(appends).await;
         assert_eq!(outcomes.iter().map(Result::is_ok).collect::<Vec<_>>(), [true, true, false]);
+    }
+}
+
+#[tokio::test]
+async fn index_entries_that_wait_behind_the_log_are_checked_found_and_filed() {
+    let folder = tempfile::tempdir().unwrap();
+    let rows = |table: &str| {
+        let db = rusqlite::Connection::open(folder.path().join("macp.db")).unwrap();
+        db.query_one(&format!("SELECT count(*) FROM {table}"), [], |row| row.get(0)).unwrap()
+    };
+    let (store, entry) = (SqliteStore::open(folder.path()).unwrap(), IndexEntry(7));
+    let labelled = |name: &str, expected, added: &[_], removed: &[_]| {
+        let (added, removed, active_until) = (added.into(), removed.into(), Some(Timestamp::MAX));
+        let index = IndexUpdate { added, removed, active_until, ..IndexUpdate::default() };
+        vec![Write { index: Some(index), ..write(name, expected, &["x"]) }]
+    };
+    let many: Vec<_> = (0..4096).map(IndexEntry).collect();
+    store.append(labelled("a", 0, &many, &[])).await.unwrap();
+    assert_eq!((rows("labels"), rows("backlog")), (4096, 0), "the backlog is bounded");
+    store.append(labelled("a", 1, &[IndexEntry(8)], &[entry])).await.unwrap();
+    store.append(labelled("b", 0, &[entry], &[])).await.unwrap();
+    assert_eq!((rows("labels"), rows("backlog")), (4096, 2));
+
+    // Reading writes nothing, so it also works on a full disk.
+    let reader = SqliteStore::open_read_only(folder.path()).unwrap();
+    for (label, name) in [(entry, "b"), (IndexEntry(8), "a"), (IndexEntry(9), "a")] {
+        let (began, after) = (Timestamp::MIN..Timestamp::MAX, StreamId::new(""));
+        let search = Search { all_of: vec![vec![label]], began, after: None, limit: 9 };
+        let query = ActiveQuery { since: Timestamp(0), entry: Some(label), after, limit: 9 };
+        let found = reader.search(search).await.unwrap().into_iter().map(|hit| hit.stream);
+        let active = reader.active(query).await.unwrap().into_iter().map(|(stream, _)| stream);
+        assert_eq!(found.chain(active).collect::<Vec<_>>(), [name, name].map(StreamId::new));
+        assert_eq!([reader.count(label, 1).await, reader.count(label, 9).await], [Ok(1), Ok(1)]);
+    }
+    let scanned = reader.scan_indexes(0, 9).await.unwrap();
+    assert_eq!(scanned.iter().map(|it| it.index.entries.len()).collect::<Vec<_>>(), [4095, 1]);
+
+    drop((reader, store));
+    drop(SqliteStore::open(folder.path()).unwrap());
+    assert_eq!((rows("labels"), rows("backlog")), (4096, 0));
+}
+
+#[tokio::test]
+async fn the_wal_begins_again_under_commits_that_never_pause() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = SqliteStore::open(folder.path()).unwrap();
+    // The header counts how often it has.
+    let restarts = || {
+        let mut header = [0; 16];
+        let mut wal = fs::File::open(folder.path().join("macp.db-wal")).unwrap();
+        std::io::Read::read_exact(&mut wal, &mut header).unwrap();
+        header[15]
+    };
+    let (before, mut end) = (restarts(), 0);
+    while restarts() < before + 2 {
+        assert!(end < 5000, "SQLite's own checkpoint is only for large commits");
+        store.append(vec![write("a", end, &["x"])]).await.unwrap();
+        end += 1;
     }
 }

@@ -38,7 +38,7 @@ pub(crate) struct Counting(Arc<[AtomicUsize; 2]>);
 impl Counting {
     pub(crate) async fn server(options: Options) -> (Self, InProcess) {
         let (counts, inner) = (Self::default(), Arc::new(SqliteStore::in_memory().unwrap()));
-        let store = Faulty { inner, faults: counts.clone(), is_shared: false, in_step: false };
+        let store = Faulty { inner, faults: counts.clone(), is_shared: false };
         (counts, InProcess::on(Arc::new(store), options).await.unwrap())
     }
 

@@ -19,7 +19,7 @@ use tokio::task::JoinSet;
 
 use super::{
     Bench, CLIENTS, gate,
-    table::{Table, median},
+    table::{Table, Target::*, median},
     workload::{Load, Stopwatch},
 };
 use crate::contender::{self, Running, millis};
@@ -51,6 +51,8 @@ pub(super) async fn run(bench: &Bench, other_gateway: Option<&Path>) -> anyhow::
     const ADDED: &str = "1 client, median added to a direct call, in ms";
     let (tool, mut latency, mut rate, mut memory) =
         (tool::WebTool::start()?, Table::default(), Table::default(), Table::default());
+    latency.aim(ADDED, "one decision", AtMost(2.5));
+    latency.aim(ADDED, "ContextForge", AtMost(0.1));
     for _ in 0..bench.rounds {
         let direct = median_ms(&Agent::connect(&tool.url, LEAD, "echo").await?).await?;
         let server = start(bench, &tool.url).await?;
@@ -78,10 +80,12 @@ pub(super) async fn run(bench: &Bench, other_gateway: Option<&Path>) -> anyhow::
                 calls(&start(bench, &tool.url).await?, name, bench.duration).await?.per_second,
             );
             rate.note(figure, "decisions", decisions);
+            rate.aim(figure, "decisions", AtLeast(0.5));
         }
         let [before, after] = held(&start(bench, &tool.url).await?).await?;
         memory.note("1,000 held calls, peak MiB", "the server", after);
-        memory.note("1,000 held calls, peak MiB", "before them", before);
+        memory.note("of which they add", "the server", after - before);
+        memory.limit("of which they add", "the server", 100.0);
     }
     println!("{latency}\n{rate}\n{memory}");
     Ok(())

@@ -37,8 +37,9 @@ export function keepDraft() {
       field.closest("details")?.setAttribute("open", "");
       document.getElementById("restored")?.removeAttribute("hidden");
     }
-    remember();
   }
+  // Also when the server has sent a refused form's text back.
+  if (fields().some((field) => field instanceof HTMLTextAreaElement && field.value)) remember();
   document.querySelector("main")?.addEventListener("input", (event) => {
     if (fields().some((field) => field === event.target)) remember();
   });

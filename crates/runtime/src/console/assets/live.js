@@ -56,17 +56,20 @@ function keepPlaces(old, fresh) {
   const afterShown = rows.findLastIndex((row) => !isNew(row)) + 1;
   const leavesGap = shown.length > 0 && afterShown === 0 && (isLog || hasMore);
   const fits = !leavesGap && old.dataset.log === fresh.dataset.log && shown.length < MAX_ROWS;
-  const added = fits ? rows.slice(afterShown) : [];
+  // A row below the last would take the place of the button for the next page.
+  const added = fits && !("more" in old.dataset) ? rows.slice(afterShown) : [];
   const withheld = rows.filter(isNew).length - added.length;
 
+  const hasNewAbove = rows.slice(0, afterShown || rows.length).some(isNew);
   const lastCurrent = shown.findLastIndex((row) => current.has(row.id));
   const kept = shown.map((row, place) => {
     const same = old.dataset.log === fresh.dataset.log && current.get(row.id);
     if (same) return same;
     const copy = /** @type {Element} */ (row.cloneNode(true));
     // New rows at the top may only have pushed it onto the next page.
-    if (!isLog && !(hasMore && withheld > 0 && place > lastCurrent)) {
+    if (!isLog && !(hasMore && hasNewAbove && place > lastCurrent)) {
       copy.classList.add("gone");
+      copy.querySelector("button")?.setAttribute("disabled", "");
       copy.querySelector(".timing")?.replaceChildren(old.dataset.steady ?? "");
     }
     return copy;
@@ -74,6 +77,22 @@ function keepPlaces(old, fresh) {
   if (isLog) fresh.dataset.log = old.dataset.log;
   fresh.replaceChildren(...kept, ...added);
   return { added, withheld };
+}
+
+/**
+ * If a form has gone, what was typed in it stays on the page.
+ * @param {HTMLElement} shown
+ * @param {Element} fresh
+ */
+function morph(shown, fresh) {
+  const typed = [...shown.querySelectorAll("textarea")].filter((field) => field.value);
+  idiomorph.morph(shown, fresh, { callbacks });
+  const template = /** @type {HTMLTemplateElement} */ (document.getElementById("unsent"));
+  for (const field of typed.filter((it) => !it.isConnected).reverse()) {
+    const note = document.importNode(template.content, true);
+    note.querySelector("blockquote")?.append(field.value);
+    shown.after(note);
+  }
 }
 
 /** @param {Document} page */
@@ -85,7 +104,7 @@ function patch(page) {
   const firstAdded = change?.added[0]?.id;
   for (const region of page.querySelectorAll("[data-live]")) {
     const shown = document.getElementById(region.id);
-    if (shown) idiomorph.morph(shown, region, { callbacks });
+    if (shown) morph(shown, region);
   }
   if (change?.withheld) {
     unseen = null;

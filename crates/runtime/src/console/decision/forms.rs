@@ -2,12 +2,15 @@
 
 use macp_policy::gate::{Command, Decision};
 use macp_types::{
-    gate::{Ballot, Contract, Deed, Finding, GateError, OverrideRequest, Remark, Utc},
+    gate::{Ballot, Contract, Finding, GateError, OverrideRequest, Remark, Utc, View},
     gate_ensure, gate_error,
 };
 use serde_json::json;
 
 use crate::console::visit::Visitor;
+
+/// Far less than lies between two of the durations that the form offers.
+const SAME_DURATION_MS: u64 = 10_000;
 
 /// Gives the id of the decision that shows the result.
 pub(super) async fn submit(form: &Visitor) -> Result<String, GateError> {
@@ -39,10 +42,8 @@ pub(super) async fn submit(form: &Visitor) -> Result<String, GateError> {
 
 /// If this visitor has done this very thing already, the decision that shows it.
 async fn done_before(form: &Visitor, command: &Command) -> Result<Option<String>, GateError> {
-    let (decisions, me, reason) =
-        (&form.engine().decisions, &form.identity.actor, form.field("reason"));
+    let decisions = &form.engine().decisions;
     let view = decisions.view(&form.identity, &form.id).await?;
-    let is_this = |deed: &Deed| deed.by.as_ref() == Some(me) && deed.reason == reason;
     let shown = form.parsed::<usize>("reviews")?.unwrap_or(view.reviews.len());
     let deed = match (command, &view.overridden_by) {
         (Command::Reject(_), _) => view.rejection.as_ref(),
@@ -51,15 +52,21 @@ async fn done_before(form: &Visitor, command: &Command) -> Result<Option<String>
         (Command::CloseReview(_), _) => {
             view.reviews.iter().take(shown).next_back().and_then(|review| review.closed.as_ref())
         }
-        (Command::Override(_), Some(id)) => {
-            let made = decisions.view(&form.identity, id).await?.overrides;
-            return Ok(made
-                .filter(|made| made.by == *me && made.reason == reason)
-                .map(|_| id.clone()));
+        (Command::Override(asked), Some(id)) => {
+            let View { overrides, record, .. } = decisions.view(&form.identity, id).await?;
+            let wanted_ms = asked.expires_utc.0.since(form.engine().now());
+            let lasts_as_long = record.expires_utc.is_some_and(|expiry| {
+                expiry.0.since(record.issued_utc.0).abs_diff(wanted_ms) < SAME_DURATION_MS
+            });
+            let is_same = overrides.is_some_and(|made| {
+                (made.by, made.reason, &made.evidence_refs)
+                    == (form.identity.actor.clone(), asked.reason.clone(), &asked.evidence_refs)
+            });
+            return Ok((is_same && lasts_as_long).then(|| id.clone()));
         }
         _ => None,
     };
-    Ok(deed.is_some_and(is_this).then(|| form.id.clone()))
+    Ok(deed.is_some_and(|deed| form.has_done(deed)).then(|| form.id.clone()))
 }
 
 /// Reads a form under the same contract as the API's bodies.

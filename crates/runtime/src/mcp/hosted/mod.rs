@@ -69,7 +69,7 @@ impl Gateway {
                 Address::Url(url, _) if outbound::check_url(url, false).is_err() => {
                     tracing::warn!("calls of the tool server {name} are not encrypted")
                 }
-                Address::Url(..) => {}
+                Address::Url(..) | Address::Simulated(_) => {}
             }
             for result in CallResult::ALL {
                 api.engine.metrics.tool_calls(&name, result.as_str()).inc_by(0);

@@ -2,6 +2,7 @@
 
 mod child;
 mod intake;
+mod simulated;
 mod web;
 
 use std::sync::Arc;
@@ -17,6 +18,7 @@ use super::{
     settings::{Address, Launch},
     wire::Message,
 };
+use crate::outbound::StandIn;
 
 /// Of messages that a server has yet to take. One that asks and never reads would fill any queue.
 const MAX_QUEUED_BYTES: usize = 128 * 1024 * 1024;
@@ -29,6 +31,7 @@ type Queue = mpsc::UnboundedReceiver<(ToServer, OwnedSemaphorePermit)>;
 pub(super) enum Upstream {
     Child(Launch),
     Web(web::Server),
+    Simulated(Arc<dyn StandIn>),
 }
 
 /// A child, or a session of an HTTP server. Dropping it ends that.
@@ -54,6 +57,7 @@ impl Upstream {
         Ok(match address {
             Address::Child(launch) => Self::Child(launch),
             Address::Url(url, headers) => Self::Web(web::Server::new(url, headers)?),
+            Address::Simulated(server) => Self::Simulated(server),
         })
     }
 }
@@ -76,6 +80,7 @@ impl Connection {
                 match &hub.upstream {
                     Upstream::Child(launch) => child::run(launch, queued, &inbox).await,
                     Upstream::Web(server) => web::run(server, queued, &inbox).await,
+                    Upstream::Simulated(server) => simulated::run(&**server, queued, &inbox).await,
                 }
             };
             let overflow = async {

@@ -40,7 +40,8 @@ impl DecisionListing {
         caller: &Identity,
         query: &DecisionQuery,
     ) -> Result<Found, GateError> {
-        if query.awaiting_me || query.in_review || query.superseded || query.id.is_some() {
+        let DecisionQuery { awaiting_me, in_review, superseded, current, .. } = *query;
+        if awaiting_me || in_review || superseded || current || query.id.is_some() {
             return self.ranked(caller, query).await;
         }
         let page = self.list(caller, query).await?;

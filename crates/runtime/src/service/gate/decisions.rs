@@ -146,11 +146,13 @@ impl Decisions {
                     .map_or(0, |end| end.0.since(self.transactions.clock.now())),
             };
             tokio::select! {
+                // A fixed order lets a seed repeat its simulation.
+                biased;
+                () = &mut give_up => return self.view(caller, id).await,
                 _ = listener.tail.changed() => {}
                 _ = policies.next() => {}
                 // Thousands may expire together, and this caller need not wait for the sweep to get here.
                 () = tokio::time::sleep(Duration::from_millis(left_ms.max(1).unsigned_abs())) => {}
-                () = &mut give_up => return self.view(caller, id).await,
             }
         }
     }

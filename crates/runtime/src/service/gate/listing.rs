@@ -132,6 +132,7 @@ impl DecisionListing {
                 && query.status.is_none_or(|status| status == decision.status())
                 && (!query.superseded
                     || (decision.status().is_open() && policies.supersedes(decision)))
+                && !(query.current && policies.supersedes(decision))
                 && query.session.as_ref().is_none_or(|id| session == Some(id))
                 && query.would_be.is_none_or(|answer| {
                     decision

@@ -295,8 +295,14 @@ impl Feed for PostgresStore {
                 SELECT *, sum(length(body)) OVER (ORDER BY sequence) - length(body) AS bytes_before
                 FROM macp.records WHERE announced AND sequence > $1 AND sequence <= $2 ORDER BY sequence LIMIT 512
             ) r WHERE bytes_before < $3 ORDER BY sequence";
-        let settled = self.number("SELECT macp.settled()", &[]).await?;
+        // Finding what is settled scans all the database's locks, and most reads find nothing new.
+        let if_new = "
+            SELECT CASE WHEN max(sequence) > $1 THEN macp.settled() ELSE $1 END FROM macp.records WHERE announced";
+        let settled = self.number(if_new, &[&after.0]).await?;
         let mut page = FeedPage { records: Vec::new(), next: after };
+        if settled <= after.0 {
+            return Ok(page);
+        }
         for row in self.pool.query(sql, &[&after.0, &settled, &i64::from(PAGE_BYTES)]).await? {
             page.next = Cursor(row.try_get(4)?);
             if let Some(stream) = row.try_get::<_, Option<&str>>(3)? {

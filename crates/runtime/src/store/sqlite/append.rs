@@ -2,7 +2,11 @@
 
 use rusqlite::{CachedStatement, Connection, OptionalExtension, Result};
 
-use super::{attachments, queries};
+use super::{
+    attachments,
+    backlog::{self, Changes, Unfiled},
+    listing, queries,
+};
 use crate::{
     log::{IndexUpdate, StreamId},
     store::{StoreError, Write},
@@ -21,8 +25,7 @@ pub(super) struct Statements<'a> {
     insert_stream: CachedStatement<'a>,
     move_end: CachedStatement<'a>,
     insert_record: CachedStatement<'a>,
-    add_label: CachedStatement<'a>,
-    remove_label: CachedStatement<'a>,
+    labels: Changes,
 }
 
 impl<'a> Statements<'a> {
@@ -40,8 +43,7 @@ impl<'a> Statements<'a> {
             )?,
             move_end: db.prepare_cached("UPDATE streams SET position = ? WHERE key = ?")?,
             insert_record: db.prepare_cached("INSERT INTO records VALUES (?, ?, ?, ?, ?, ?)")?,
-            add_label: db.prepare_cached("INSERT OR IGNORE INTO labels VALUES (?, ?, ?)")?,
-            remove_label: db.prepare_cached("DELETE FROM labels WHERE label = ? AND began = ? AND stream = ?")?,
+            labels: Changes::default(),
         })
     }
 
@@ -69,7 +71,10 @@ impl<'a> Statements<'a> {
             keys.push(key);
         }
         for (entry, limit) in writes.iter().filter_map(|write| write.quota) {
-            if queries::count(self.db, entry, limit)? >= limit {
+            // Appends with quotas come in runs, and each would have to read the whole backlog.
+            self.labels.save(self.db)?;
+            backlog::file(self.db)?;
+            if listing::count(self.db, &Unfiled::default(), entry, limit)? >= limit {
                 return Ok(Err(StoreError::QuotaReached(limit)));
             }
         }
@@ -77,6 +82,11 @@ impl<'a> Statements<'a> {
             self.write(write, key)?;
         }
         Ok(Ok(()))
+    }
+
+    /// Call it before the commit.
+    pub(super) fn finish(mut self) -> Result<()> {
+        if self.labels.save(self.db)? { backlog::file(self.db) } else { Ok(()) }
     }
 
     fn write(&mut self, write: &Write, known_key: Option<i64>) -> Result<()> {
@@ -104,11 +114,10 @@ impl<'a> Statements<'a> {
             let sql = "UPDATE streams SET position = ?, due_at = ?, active_until = ? WHERE key = ?";
             self.db.prepare_cached(sql)?.execute((end, due, active_until, key))?;
         }
-        for label in removed {
-            self.remove_label.execute((label.0, began.0, key))?;
-        }
-        for label in added {
-            self.add_label.execute((label.0, began.0, key))?;
+        for (labels, is_present) in [(removed, false), (added, true)] {
+            for label in labels {
+                self.labels.push([label.0, began.0, key], is_present);
+            }
         }
         for record in &write.records {
             self.last_sequence += 1;

@@ -17,3 +17,10 @@ CREATE TABLE leaves (
     hash     BLOB NOT NULL,
     subtrees BLOB NOT NULL
 ) STRICT;
+
+-- Changes to `labels` that are committed, and not made there yet. A row holds those of one commit.
+-- `total` counts them together with those of the rows before.
+CREATE TABLE backlog (
+    total   INTEGER PRIMARY KEY,
+    changes BLOB NOT NULL
+) STRICT;

@@ -2,8 +2,10 @@
 //! the plans are written out here.
 
 use macp_types::Timestamp;
-use rusqlite::{Connection, OptionalExtension, Result, named_params};
+use rusqlite::{Connection, Result, named_params};
+use serde_json::Value;
 
+use super::backlog::Unfiled;
 use crate::{
     log::{IndexEntry, StreamId},
     store::{ActiveQuery, Cursor, Search, SearchHit},
@@ -13,16 +15,26 @@ type Place = (i64, i64);
 
 /// Intersects the labels' lists by leapfrogging: each jumps straight to where another has got to,
 /// so the cost follows the shortest list or the page, not the store.
-pub(super) fn search(db: &Connection, search: &Search) -> Result<Vec<SearchHit>> {
+pub(super) fn search(
+    db: &Connection,
+    unfiled: &Unfiled,
+    search: &Search,
+) -> Result<Vec<SearchHit>> {
     let mut seek = db.prepare_cached(
         "SELECT began, stream FROM labels WHERE label = ? AND (began, stream) <= (?, ?)
-         ORDER BY began DESC, stream DESC LIMIT 1",
+         ORDER BY began DESC, stream DESC",
     )?;
     let mut newest_up_to = |any_of: &[IndexEntry], (began, key): Place| {
         let mut newest = None;
-        for label in any_of {
-            let found = seek.query_row((label.0, began, key), |row| Ok((row.get(0)?, row.get(1)?)));
-            newest = newest.max(found.optional()?);
+        for &IndexEntry(label) in any_of {
+            let mut filed =
+                seek.query_map((label, began, key), |row| Ok([label, row.get(0)?, row.get(1)?]))?;
+            let filed =
+                filed.find(|entry| !entry.as_ref().is_ok_and(|entry| unfiled.overrides(entry)));
+            let waiting =
+                unfiled.present([label, i64::MIN, i64::MIN]..=[label, began, key]).next_back();
+            newest =
+                newest.max(filed.transpose()?.max(waiting).map(|[_, began, key]| (began, key)));
         }
         Result::<Option<Place>>::Ok(newest.filter(|(began, _)| *began >= search.began.start.0))
     };
@@ -52,23 +64,52 @@ pub(super) fn search(db: &Connection, search: &Search) -> Result<Vec<SearchHit>>
     Ok(found)
 }
 
+/// `unfiled` has only this entry's changes.
+pub(super) fn count(
+    db: &Connection,
+    unfiled: &Unfiled,
+    entry: IndexEntry,
+    limit: u32,
+) -> Result<u32> {
+    let mut is_filed =
+        db.prepare_cached("SELECT 1 FROM labels WHERE label = ? AND began = ? AND stream = ?")?;
+    let mut overridden = 0;
+    for changed in unfiled.changed() {
+        overridden += u32::from(is_filed.exists(changed)?);
+    }
+    let filed: u32 = db
+        .prepare_cached("SELECT count(*) FROM (SELECT 1 FROM labels WHERE label = ? LIMIT ?)")?
+        .query_row((entry.0, limit.saturating_add(overridden)), |row| row.get(0))?;
+    let waiting = unfiled.present(..).count().try_into().unwrap_or(limit);
+    Ok(filed.saturating_sub(overridden).saturating_add(waiting).min(limit))
+}
+
 /// Any of three indexes may be the quick one: names, when most streams match; activity, when most
 /// are old; or the label, when it is rare. Each is tried within a budget that grows until one suffices.
-pub(super) fn active(db: &Connection, query: &ActiveQuery) -> Result<Vec<(StreamId, Cursor)>> {
+/// `unfiled` has only that label's changes.
+pub(super) fn active(
+    db: &Connection,
+    unfiled: &Unfiled,
+    query: &ActiveQuery,
+) -> Result<Vec<(StreamId, Cursor)>> {
     const BY_NAME: &str = "streams WHERE name > :after ORDER BY name";
     const BY_ACTIVITY: &str = "streams WHERE active_until >= :since";
     const BY_LABEL: &str = "labels WHERE label = :label";
+    const WAITING: &str = "SELECT value FROM json_each(:waiting)";
 
     let ActiveQuery { since, entry: label, after, limit } = query;
     let (since, label, after) = (since.0, label.map(|entry| entry.0), after.as_str());
+    let [changed, waiting] = [unfiled.changed().collect(), unfiled.present(..).collect()]
+        .map(|entries: Vec<_>| entries.iter().map(|[.., key]| *key).collect::<Value>().to_string());
     let page = |candidates: &str, order: &str, budget: i64| {
         let sql = format!(
             "SELECT name, key FROM ({candidates} LIMIT :budget) AS found
-             WHERE name > :after AND active_until >= :since AND (:label IS NULL OR EXISTS (
-                 SELECT 1 FROM labels WHERE label = :label AND began = found.began AND stream = found.key))
+             WHERE name > :after AND active_until >= :since AND (:label IS NULL OR key IN ({WAITING})
+                 OR key NOT IN (SELECT value FROM json_each(:changed)) AND EXISTS (
+                     SELECT 1 FROM labels WHERE label = :label AND began = found.began AND stream = found.key))
              {order} LIMIT :limit"
         );
-        let values = named_params! { ":budget": budget, ":after": after, ":since": since, ":label": label, ":limit": limit };
+        let values = named_params! { ":budget": budget, ":after": after, ":since": since, ":label": label, ":limit": limit, ":changed": changed, ":waiting": waiting };
         db.prepare_cached(&sql)?
             .query_map(values, |row| {
                 Ok((StreamId::new(row.get::<_, String>(0)?), Cursor(row.get(1)?)))
@@ -92,9 +133,10 @@ pub(super) fn active(db: &Connection, query: &ActiveQuery) -> Result<Vec<(Stream
             return page(&format!("SELECT * FROM {BY_ACTIVITY}"), "ORDER BY name", budget);
         }
         if label.is_some() && fits(BY_LABEL, &label, budget)? {
-            let labelled =
-                format!("SELECT * FROM streams WHERE key IN (SELECT stream FROM {BY_LABEL})");
-            return page(&labelled, "ORDER BY name", budget);
+            let labelled = format!(
+                "SELECT * FROM streams WHERE key IN (SELECT stream FROM {BY_LABEL} UNION ALL {WAITING})"
+            );
+            return page(&labelled, "ORDER BY name", i64::MAX);
         }
     }
 }

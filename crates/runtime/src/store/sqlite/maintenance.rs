@@ -6,7 +6,12 @@ use async_trait::async_trait;
 use macp_types::Timestamp;
 use rusqlite::{Connection, Result, TransactionBehavior};
 
-use super::{SqliteStore, queries::position, run};
+use super::{
+    SqliteStore,
+    backlog::{self, Unfiled},
+    queries::position,
+    run,
+};
 use crate::{
     log::{IndexEntry, StreamId},
     store::{IndexedStream, Maintenance, StoreError, StreamIndex, maintenance::OUT_OF_SIGHT},
@@ -34,7 +39,7 @@ impl Maintenance for SqliteStore {
     }
 
     async fn scan_indexes(&self, after: i64, limit: u32) -> Result<Vec<IndexedStream>, StoreError> {
-        run(self.reader(), move |db| scan(&*db.transaction()?, after, limit)).await
+        self.read_labels(|_| true, move |db, unfiled| scan(db, unfiled, after, limit)).await
     }
 
     async fn replace_indexes(
@@ -43,6 +48,7 @@ impl Maintenance for SqliteStore {
     ) -> Result<usize, StoreError> {
         run(&self.writable, move |db| {
             let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            backlog::file(&transaction)?;
             let mut moved_on = 0;
             for (stored, wanted) in &repairs {
                 moved_on += usize::from(!replace(&transaction, stored, wanted)?);
@@ -53,11 +59,22 @@ impl Maintenance for SqliteStore {
     }
 
     async fn remove_stray_entries(&self) -> Result<(), StoreError> {
-        run(&self.writable, |db| db.execute_batch(&format!("DELETE {STRAY_ENTRIES}"))).await
+        run(&self.writable, |db| {
+            let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            backlog::file(&transaction)?;
+            transaction.execute_batch(&format!("DELETE {STRAY_ENTRIES}"))?;
+            transaction.commit()
+        })
+        .await
     }
 }
 
-fn scan(snapshot: &Connection, after: i64, limit: u32) -> Result<Vec<IndexedStream>> {
+fn scan(
+    snapshot: &Connection,
+    unfiled: &Unfiled,
+    after: i64,
+    limit: u32,
+) -> Result<Vec<IndexedStream>> {
     let mut announced = snapshot
         .prepare("SELECT position FROM records WHERE stream = ? AND announced ORDER BY position")?;
     let mut select = snapshot.prepare(
@@ -81,14 +98,21 @@ fn scan(snapshot: &Connection, after: i64, limit: u32) -> Result<Vec<IndexedStre
     let mut streams = streams.collect::<Result<BTreeMap<i64, _>>>()?;
 
     let Some(last) = streams.keys().next_back().copied() else { return Ok(Vec::new()) };
-    let mut select = snapshot.prepare(
-        "SELECT stream, label, began FROM labels WHERE stream > ? AND stream <= ? ORDER BY label, began",
-    )?;
-    let mut rows = select.query((after, last))?;
-    while let Some(row) = rows.next()? {
-        if let Some(found) = streams.get_mut(&row.get(0)?) {
-            found.index.entries.push((IndexEntry(row.get(1)?), Timestamp(row.get(2)?)));
+    let mut select = snapshot
+        .prepare("SELECT label, began, stream FROM labels WHERE stream > ? AND stream <= ?")?;
+    let mut add = |[label, began, key]: backlog::Entry| {
+        if let Some(found) = streams.get_mut(&key) {
+            found.index.entries.push((IndexEntry(label), Timestamp(began)));
         }
+    };
+    for entry in
+        select.query_map((after, last), |row| Ok([row.get(0)?, row.get(1)?, row.get(2)?]))?
+    {
+        Some(entry?).filter(|entry| !unfiled.overrides(entry)).into_iter().for_each(&mut add);
+    }
+    unfiled.present(..).for_each(add);
+    for stream in streams.values_mut() {
+        stream.index.entries.sort_unstable();
     }
     Ok(streams.into_values().collect())
 }

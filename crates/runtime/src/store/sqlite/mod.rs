@@ -2,7 +2,9 @@
 
 mod append;
 mod attachments;
+mod backlog;
 mod backup;
+mod checkpoint;
 mod housekeeping;
 mod listing;
 mod maintenance;
@@ -12,6 +14,7 @@ mod tree;
 mod writer;
 
 use std::{
+    collections::BTreeSet,
     fs::File,
     path::Path,
     sync::{
@@ -33,12 +36,23 @@ use super::{
     Search, SearchHit, Store, StoreError, Write,
 };
 use crate::log::{IndexEntry, StreamId};
+use backlog::Unfiled;
 use writer::Writer;
 
 /// Reads run beside the writer, and beside each other up to this number.
 const READERS: usize = 4;
 
-type SharedConnection = Arc<Mutex<Connection>>;
+#[derive(Clone)]
+struct SharedConnection {
+    connection: Arc<Mutex<Connection>>,
+    threads: Threads,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Threads {
+    Own,
+    Callers,
+}
 
 pub struct SqliteStore {
     // Fields drop in order: the last connection to close folds the WAL into the database, which a
@@ -50,8 +64,8 @@ pub struct SqliteStore {
     /// The WAL may hold an attachment that has been erased.
     has_erased: Arc<AtomicBool>,
     runtime_id: String,
-    /// False for a store in format 1 that was opened only to be read.
-    has_tree: bool,
+    /// It was opened only to be read, and has neither a tree nor a backlog.
+    is_format_1: bool,
     _lock: Option<File>,
 }
 
@@ -62,7 +76,7 @@ impl SqliteStore {
         open::check_not_moved(folder)?;
         let writable = open::writable(folder)?;
         let readers = (0..READERS).map(|_| open::reader(folder)).collect::<Result<_, _>>()?;
-        Self::new(writable, readers, Some(lock))
+        Self::new(writable, readers, Some(lock), Threads::Own)
     }
 
     /// The same, but only a store that is there.
@@ -73,7 +87,7 @@ impl SqliteStore {
 
     /// Opens the store in `folder` only to read it, also while its server runs.
     pub fn open_read_only(folder: &Path) -> Result<Self, OpenError> {
-        Self::new(open::existing(folder)?, Vec::new(), None)
+        Self::new(open::existing(folder)?, Vec::new(), None, Threads::Own)
     }
 
     /// Whether a server could use `folder`, and the store there if it has one. It changes nothing.
@@ -89,27 +103,37 @@ impl SqliteStore {
 
     /// A store that lasts only as long as this value.
     pub fn in_memory() -> Result<Self, OpenError> {
-        Self::new(open::in_memory()?, Vec::new(), None)
+        Self::new(open::in_memory()?, Vec::new(), None, Threads::Own)
+    }
+
+    /// The same, but it works in its callers' tasks, so no thread of its own can change their order.
+    pub fn without_threads() -> Result<Self, OpenError> {
+        Self::new(open::in_memory()?, Vec::new(), None, Threads::Callers)
     }
 
     fn new(
         writable: Connection,
         readers: Vec<Connection>,
         lock: Option<File>,
+        threads: Threads,
     ) -> Result<Self, OpenError> {
         let runtime_id = queries::runtime_id(&writable)?;
-        let has_tree = open::format(&writable)? > 1;
-        let writable = Arc::new(Mutex::new(writable));
+        let is_format_1 = open::format(&writable)? == 1;
+        let shared = |db| SharedConnection { connection: Arc::new(Mutex::new(db)), threads };
+        let writable = shared(writable);
         // The last server may have died just after erasing.
         let has_erased = Arc::new(AtomicBool::new(lock.is_some()));
         Ok(Self {
-            readers: readers.into_iter().map(|reader| Arc::new(Mutex::new(reader))).collect(),
-            writer: Writer::start(writable.clone(), has_erased.clone())?,
+            readers: readers.into_iter().map(shared).collect(),
+            writer: match threads {
+                Threads::Own => Writer::start(writable.clone(), has_erased.clone())?,
+                Threads::Callers => Writer::without_thread(writable.clone(), has_erased.clone()),
+            },
             has_erased,
             writable,
             next_reader: AtomicUsize::new(0),
             runtime_id,
-            has_tree,
+            is_format_1,
             _lock: lock,
         })
     }
@@ -118,14 +142,33 @@ impl SqliteStore {
         let turn = self.next_reader.fetch_add(1, Ordering::Relaxed) % READERS;
         self.readers.get(turn).unwrap_or(&self.writable)
     }
+
+    /// Gives `read` one snapshot, and what the backlog then holds for the labels that it wants.
+    async fn read_labels<T: Send + 'static>(
+        &self,
+        is_wanted: impl Fn(IndexEntry) -> bool + Send + 'static,
+        read: impl FnOnce(&Connection, &Unfiled) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Result<T, StoreError> {
+        let is_format_1 = self.is_format_1;
+        run(self.reader(), move |db| {
+            let snapshot = db.transaction()?;
+            let unfiled =
+                (!is_format_1).then(|| Unfiled::read(&snapshot, is_wanted)).transpose()?;
+            read(&snapshot, &unfiled.unwrap_or_default())
+        })
+        .await
+    }
 }
 
 /// Runs blocking work off the async threads.
 async fn run<T: Send + 'static>(
-    connection: &SharedConnection,
+    shared: &SharedConnection,
     work: impl FnOnce(&mut Connection) -> rusqlite::Result<T> + Send + 'static,
 ) -> Result<T, StoreError> {
-    let mut connection = connection.clone().lock_owned().await;
+    let mut connection = shared.connection.clone().lock_owned().await;
+    if shared.threads == Threads::Callers {
+        return Ok(work(&mut connection)?);
+    }
     let done = tokio::task::spawn_blocking(move || work(&mut connection)).await;
     Ok(done.map_err(|error| StoreError::Failed(error.to_string()))??)
 }
@@ -175,15 +218,29 @@ impl Indexes for SqliteStore {
     }
 
     async fn search(&self, search: Search) -> Result<Vec<SearchHit>, StoreError> {
-        run(self.reader(), move |db| listing::search(&*db.transaction()?, &search)).await
+        let wanted: BTreeSet<_> = search.all_of.iter().flatten().copied().collect();
+        self.read_labels(
+            move |label| wanted.contains(&label),
+            move |db, unfiled| listing::search(db, unfiled, &search),
+        )
+        .await
     }
 
     async fn count(&self, entry: IndexEntry, limit: u32) -> Result<u32, StoreError> {
-        run(self.reader(), move |db| queries::count(db, entry, limit)).await
+        self.read_labels(
+            move |label| label == entry,
+            move |db, unfiled| listing::count(db, unfiled, entry, limit),
+        )
+        .await
     }
 
     async fn active(&self, query: ActiveQuery) -> Result<Vec<(StreamId, Cursor)>, StoreError> {
-        run(self.reader(), move |db| listing::active(&*db.transaction()?, &query)).await
+        let wanted = query.entry;
+        self.read_labels(
+            move |label| Some(label) == wanted,
+            move |db, unfiled| listing::active(db, unfiled, &query),
+        )
+        .await
     }
 
     async fn inactive(&self, cutoff: Timestamp, limit: u32) -> Result<Vec<StreamId>, StoreError> {

@@ -81,11 +81,8 @@ pub(super) fn writable(folder: &Path) -> Result<Connection, OpenError> {
         // SQLite would let others read it, and gives the WAL the same mode.
         crate::files::create_private(&path, "").map(|()| 0)?
     };
-    let mut db = Connection::open(path)?;
+    let mut db = syncing(&path)?;
     db.pragma_update(None, "journal_mode", "WAL")?;
-    // Acknowledged means synced. On macOS only `fullfsync` reaches the disk.
-    db.pragma_update(None, "synchronous", "FULL")?;
-    db.pragma_update(None, "fullfsync", true)?;
     // The writer checkpoints by itself. This bounds the WAL under large commits, in pages of 4 KiB.
     db.pragma_update(None, "wal_autocheckpoint", 20_000)?;
     // A reader that stays long lets the WAL grow past that, and a checkpoint alone never shrinks it.
@@ -96,6 +93,16 @@ pub(super) fn writable(folder: &Path) -> Result<Connection, OpenError> {
     // Negative means KiB.
     db.pragma_update(None, "cache_size", -16 * 1024)?;
     migrate(&mut db, format)?;
+    Ok(db)
+}
+
+/// A connection to a file that exists, which syncs all that it writes.
+pub(super) fn syncing(path: &Path) -> rusqlite::Result<Connection> {
+    let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+    let db = Connection::open_with_flags(path, flags)?;
+    // Acknowledged means synced. On macOS only `fullfsync` reaches the disk.
+    db.pragma_update(None, "synchronous", "FULL")?;
+    db.pragma_update(None, "fullfsync", true)?;
     Ok(db)
 }
 
@@ -140,6 +147,8 @@ fn migrate(db: &mut Connection, from: u32) -> rusqlite::Result<()> {
         let runtime_id = crate::store::new_runtime_id();
         transaction.execute("INSERT INTO meta VALUES ('runtime_id', ?)", [runtime_id])?;
     }
+    // So whoever opens a stopped store to change or copy it finds `labels` whole.
+    super::backlog::file(&transaction)?;
     transaction.commit()
 }
 

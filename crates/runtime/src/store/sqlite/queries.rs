@@ -4,7 +4,7 @@ use macp_types::Timestamp;
 use rusqlite::{Connection, OptionalExtension, Result, Row};
 
 use crate::{
-    log::{IndexEntry, Sealed, StreamId},
+    log::{Sealed, StreamId},
     store::{Announced, Cursor, FeedPage, Page},
 };
 
@@ -106,11 +106,6 @@ pub(super) fn due(
     )?
     .query_map((now.0, prefix, limit), |row| row.get::<_, String>(0).map(StreamId::new))?
     .collect()
-}
-
-pub(super) fn count(db: &Connection, entry: IndexEntry, limit: u32) -> Result<u32> {
-    db.prepare_cached("SELECT count(*) FROM (SELECT 1 FROM labels WHERE label = ? LIMIT ?)")?
-        .query_row((entry.0, limit), |row| row.get(0))
 }
 
 pub(super) fn postpone(db: &Connection, stream: &StreamId, until: Timestamp) -> Result<()> {

@@ -1,7 +1,7 @@
 //! Group commit: whatever queues up during one sync shares the next.
 
 use std::{
-    io,
+    io, iter,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -9,19 +9,15 @@ use std::{
     thread,
 };
 
+use parking_lot::Mutex;
 use rusqlite::{Connection, ErrorCode, TransactionBehavior};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{MutexGuard, mpsc, oneshot};
 
-use super::{SharedConnection, append::Statements};
+use super::{SharedConnection, append::Statements, checkpoint::Checkpoints};
 use crate::store::{Attachment, StoreError, Write};
 
 /// The most appends in one commit, and the most that queue for the next. Others wait their turn.
 const BATCH: usize = 512;
-
-/// The WAL is folded into the database, and begun again, after this many commits. Counting commits
-/// and not pages suits both ends: a quiet server soon overwrites a short WAL, which syncs twice as
-/// fast as growing one, and a busy one writes each hot page back rarely.
-const COMMITS_PER_CHECKPOINT: u32 = 400;
 
 type Outcome = Result<(), StoreError>;
 
@@ -32,55 +28,74 @@ struct Job {
 }
 
 pub(super) struct Writer {
-    running: Option<(mpsc::Sender<Job>, thread::JoinHandle<()>)>,
+    db: SharedConnection,
+    /// It is set with each commit that erases an attachment.
+    has_erased: Arc<AtomicBool>,
+    queue: mpsc::Sender<Job>,
+    committer: Committer,
+}
+
+enum Committer {
+    Thread(Option<thread::JoinHandle<()>>),
+    /// Each caller lets others queue, and then commits whatever has not been.
+    Callers(Mutex<mpsc::Receiver<Job>>),
 }
 
 impl Writer {
-    /// It sets `has_erased` with each commit that erases an attachment.
     pub(super) fn start(db: SharedConnection, has_erased: Arc<AtomicBool>) -> io::Result<Self> {
         let (queue, mut jobs) = mpsc::channel::<Job>(BATCH);
+        let shared = (db.clone(), has_erased.clone());
         let thread = thread::Builder::new().name("sqlite-writer".into()).spawn(move || {
-            let (mut batch, mut commits) = (Vec::new(), 0);
+            let ((db, has_erased), mut batch) = (shared, Vec::new());
+            let mut checkpoints = Checkpoints::default();
             while jobs.blocking_recv_many(&mut batch, BATCH) > 0 {
-                let mut connection = db.blocking_lock();
-                let outcomes = commit(&mut connection, &batch);
-                let mut writes = batch.iter().flat_map(|job| &job.writes);
-                has_erased.fetch_or(
-                    writes.any(|write| write.attachment == Some(Attachment::Erase)),
-                    Ordering::Relaxed,
-                );
-                drop(connection);
-                for (job, outcome) in batch.drain(..).zip(outcomes) {
-                    // The caller may have gone.
-                    let _ = job.done.send((outcome, job.writes));
-                }
-                commits = (commits + 1) % COMMITS_PER_CHECKPOINT;
-                if commits == 0 {
-                    // The WAL keeps what a failed checkpoint leaves, for the next one.
-                    let _ =
-                        db.blocking_lock()
-                            .query_row("PRAGMA wal_checkpoint(PASSIVE)", [], |_| Ok(()));
-                }
+                answer(db.connection.blocking_lock(), &mut batch, &has_erased);
+                checkpoints.after_commit(&db);
             }
         })?;
-        Ok(Self { running: Some((queue, thread)) })
+        Ok(Self { db, has_erased, queue, committer: Committer::Thread(Some(thread)) })
+    }
+
+    pub(super) fn without_thread(db: SharedConnection, has_erased: Arc<AtomicBool>) -> Self {
+        let (queue, jobs) = mpsc::channel(BATCH);
+        Self { db, has_erased, queue, committer: Committer::Callers(jobs.into()) }
     }
 
     pub(super) async fn append(&self, writes: Vec<Write>) -> Outcome {
         let stopped = || StoreError::Failed("its writer has stopped".into());
-        let (queue, _) = self.running.as_ref().ok_or_else(stopped)?;
         let (done, outcome) = oneshot::channel();
-        queue.send(Job { writes, done }).await.map_err(|_| stopped())?;
+        self.queue.send(Job { writes, done }).await.map_err(|_| stopped())?;
+        if let Committer::Callers(jobs) = &self.committer {
+            tokio::task::yield_now().await;
+            let connection = self.db.connection.lock().await;
+            let mut batch: Vec<_> = iter::from_fn(|| jobs.lock().try_recv().ok()).collect();
+            if !batch.is_empty() {
+                answer(connection, &mut batch, &self.has_erased);
+            }
+        }
         outcome.await.map_err(|_| stopped())?.0
     }
 }
 
 impl Drop for Writer {
     fn drop(&mut self) {
-        if let Some((queue, thread)) = self.running.take() {
-            drop(queue);
-            let _ = thread.join();
+        // The thread ends once its queue has closed and is empty.
+        self.queue = mpsc::channel(1).0;
+        if let Committer::Thread(thread) = &mut self.committer {
+            thread.take().map(thread::JoinHandle::join);
         }
+    }
+}
+
+fn answer(mut db: MutexGuard<'_, Connection>, batch: &mut Vec<Job>, has_erased: &AtomicBool) {
+    let outcomes = commit(&mut db, batch);
+    let mut writes = batch.iter().flat_map(|job| &job.writes);
+    let erases = writes.any(|write| write.attachment == Some(Attachment::Erase));
+    has_erased.fetch_or(erases, Ordering::Relaxed);
+    drop(db);
+    for (job, outcome) in batch.drain(..).zip(outcomes) {
+        // The caller may have gone.
+        let _ = job.done.send((outcome, job.writes));
     }
 }
 
@@ -90,7 +105,7 @@ fn commit(db: &mut Connection, batch: &[Job]) -> Vec<Outcome> {
         let mut statements = Statements::prepare(&transaction)?;
         let outcomes = batch.iter().map(|job| statements.append(&job.writes));
         let outcomes = outcomes.collect::<rusqlite::Result<Vec<_>>>()?;
-        drop(statements);
+        statements.finish()?;
         transaction.commit().map(|()| outcomes)
     };
     match together(db) {

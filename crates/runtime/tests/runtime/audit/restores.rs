@@ -81,7 +81,8 @@ async fn store_restored_does_the_same_for_a_copy_without_a_mark() {
 
     site.put_back("copy");
     // It must not depend on the index.
-    assert!(site.database().execute("DELETE FROM labels", []).unwrap() > 0);
+    let delete = |table| site.database().execute(&format!("DELETE FROM {table}"), []).unwrap();
+    assert!(delete("labels") + delete("backlog") > 0);
     site.shell().says(
         "",
         "store restored --data-dir data",

@@ -30,7 +30,7 @@ async fn every_released_database_opens_verifies_and_continues() {
             .await
             .unwrap();
         let inner = Arc::new(PostgresStore::open(&cluster.database.url(), 4).await.unwrap());
-        let store = Faulty { inner, faults: Timeless, is_shared: true, in_step: false };
+        let store = Faulty { inner, faults: Timeless, is_shared: true };
         specimen::check(&specimen, Arc::new(store)).await.unwrap();
     }
 }

@@ -107,7 +107,7 @@ async fn every_scenario_passes_on_alternating_nodes() {
     // A few set the clock, which takes two engines in this process.
     let inner = Arc::new(PostgresStore::open(&cluster.database.url(), 4).await.unwrap());
     drop(nodes);
-    let store = Arc::new(Faulty { inner, faults: (), is_shared: true, in_step: false });
+    let store = Arc::new(Faulty { inner, faults: (), is_shared: true });
     let one = InProcess::on(store, Options { accept_new_keys: true, ..Options::default() })
         .await
         .unwrap();
