@@ -9,6 +9,7 @@ use base64::{
     Engine as _,
     engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD},
 };
+use jsonwebtoken::{EncodingKey, Header};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
@@ -24,6 +25,8 @@ pub(crate) struct Provider {
     /// What its next ID token says differently.
     changes: Value,
     signs_with_another_key: bool,
+    /// It signs with this secret in place of a key, and lists HS256 if the flag is set.
+    shared_key: Option<(&'static str, bool)>,
     /// What it answers at its `UserInfo` endpoint, if not just `sub`.
     user_info: Option<(u16, Value)>,
     takes_only_posted_secrets: bool,
@@ -38,7 +41,7 @@ async fn start(flags: &[&str]) -> (Arc<Mutex<Provider>>, TestServer) {
 }
 
 async fn console(issuer: &str, flags: &[&str]) -> TestServer {
-    let ours = ["--oidc-issuer", issuer, "--oidc-client-id=console", "--oidc-client-secret=hush"];
+    let ours = ["--oidc-issuer", issuer, "--oidc-client-id=console", "--oidc-client-secret=hu:sh"];
     TestServer::with_tokens(&json!({}), &[&ours, flags].concat()).await
 }
 
@@ -65,9 +68,9 @@ pub(crate) async fn provider() -> (Arc<Mutex<Provider>>, String) {
             "/token" => {
                 let form = fields(&body);
                 if provider.takes_only_posted_secrets {
-                    assert!(form["client_secret"] == "hush" && !head.headers.contains_key("authorization"));
+                    assert!(form["client_secret"] == "hu:sh" && !head.headers.contains_key("authorization"));
                 } else {
-                    assert_eq!(head.headers["authorization"], format!("Basic {}", STANDARD.encode("console:hush")));
+                    assert_eq!(head.headers["authorization"], format!("Basic {}", STANDARD.encode("console:hu%3Ash")));
                 }
                 let challenge = URL_SAFE_NO_PAD.encode(Sha256::digest(&form["code_verifier"]));
                 let Some(asked) = provider.codes.remove(&form["code"]).filter(|claims| claims["code_challenge"] == challenge) else {
@@ -76,15 +79,21 @@ pub(crate) async fn provider() -> (Arc<Mutex<Provider>>, String) {
                 let now = jsonwebtoken::get_current_timestamp();
                 let mut claims = json!({ "iss": url, "aud": "console", "sub": "lead", "iat": now, "exp": now + 300, "nonce": asked["nonce"] });
                 claims.as_object_mut().unwrap().extend(provider.changes.as_object().cloned().unwrap_or_default());
-                let id_token = keys[usize::from(provider.signs_with_another_key)].sign(&claims);
+                let id_token = match provider.shared_key {
+                    Some((secret, _)) => jsonwebtoken::encode(&Header::default(), &claims, &EncodingKey::from_secret(secret.as_bytes()).unwrap()).unwrap(),
+                    None => keys[usize::from(provider.signs_with_another_key)].sign(&claims),
+                };
                 (200, json!({ "access_token": "a", "token_type": "Bearer", "id_token": id_token }).to_string())
+            }
+            "/keys" if provider.shared_key.is_some() => {
+                (200, json!({ "keys": [{ "kty": "oct", "k": URL_SAFE_NO_PAD.encode("published") }] }).to_string())
             }
             "/keys" => (200, keys[0].jwks()),
             _ => {
                 let description = json!({
                     "issuer": url, "authorization_endpoint": format!("{url}/authorize"), "token_endpoint": format!("{url}/token"),
                     "jwks_uri": format!("{url}/keys"), "response_types_supported": ["code"], "subject_types_supported": ["public"],
-                    "id_token_signing_alg_values_supported": ["ES256"], "userinfo_endpoint": format!("{url}/me"),
+                    "id_token_signing_alg_values_supported": ["none", if matches!(provider.shared_key, Some((_, true))) { "HS256" } else { "ES256" }], "userinfo_endpoint": format!("{url}/me"),
                     "token_endpoint_auth_methods_supported": ["client_secret_post", if provider.takes_only_posted_secrets { "none" } else { "client_secret_basic" }],
                 });
                 (200, description.to_string())
@@ -139,6 +148,9 @@ async fn an_id_token_that_is_not_for_this_trip_signs_nobody_in() {
     let mut browser = Browser::new(&server.url(""));
     for changes in [
         json!({ "nonce": "n" }),
+        json!({ "nonce": null }),
+        json!({ "aud": [] }),
+        json!({ "sub": null }),
         json!({ "aud": "other" }),
         json!({ "aud": ["console", "other"] }),
         json!({ "aud": ["console", "other"], "azp": "other" }),
@@ -265,5 +277,17 @@ async fn after_a_sign_out_only_a_new_login_counts() {
             browser.send(web().get(back.headers()["location"].to_str().unwrap())).await.status,
             status
         );
+    }
+}
+
+#[tokio::test]
+async fn a_shared_key_is_the_clients_secret_and_only_if_the_provider_lists_it() {
+    for (secret, is_listed, status) in
+        [("hu:sh", true, 303), ("hu:sh", false, 401), ("published", true, 401)]
+    {
+        let (provider, server) = start(&[]).await;
+        provider.lock().unwrap().shared_key = Some((secret, is_listed));
+        let page = sign_in(&mut Browser::new(&server.url(""))).await;
+        assert_eq!(page.status, status, "{secret}");
     }
 }
