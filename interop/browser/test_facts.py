@@ -72,7 +72,11 @@ def test_lines_are_lines_and_only_what_deceives_raises_the_alarm(office, sign_in
     shown = macp(office, "decision", "show", view["record"]["decisionId"])
     assert re.search(r"text +│ Dear customer,\n +│ \t180\u00a0EUR", shown) and "<U+" not in shown
 
-    for action in [note("pay\u202e01"), note("a" + "\n" * 60 + "b"), {**note(), "resource": "a\nb"}]:
+    for action in [
+        note("pay\u202e01"),
+        note("a" + "\n" * 60 + "b"),
+        {**note(), "resource": "a\nb"},
+    ]:
         page.goto(f"{office.url}/console{page_of(office.request(action))}")
         expect(page.locator("#action .notice")).to_contain_text("cannot be seen")
 
