@@ -105,10 +105,7 @@ pub(super) async fn look_up(
 }
 
 pub(super) async fn act(world: &World) -> anyhow::Result<()> {
-    let (Some(case), Some(node)) = (world.chaos.recent(&world.ledger.cases.borrow()), world.node())
-    else {
-        return Ok(());
-    };
+    let Some(case) = world.chaos.recent(&world.ledger.cases.borrow()) else { return Ok(()) };
     let (view, attempt) = (&case.first_view, world.chaos.below(3));
     let (people, command): (&[&'static str], _) = match world.chaos.below(40) {
         0..20 => (
@@ -126,7 +123,27 @@ pub(super) async fn act(world: &World) -> anyhow::Result<()> {
             refunds::redeem(refunds::refund(case.amount), &attempt.to_string()),
         ),
     };
-    let (who, began) = (world.chaos.pick(people).unwrap_or(LEAD), world.tick());
+    command_as(world, &case, world.chaos.pick(people).unwrap_or(LEAD), command, attempt).await
+}
+
+/// Fills the seats of the decision that was heard of last.
+pub(super) async fn approve_latest(world: &World) -> anyhow::Result<()> {
+    let Some(case) = world.ledger.cases.borrow().last().cloned() else { return Ok(()) };
+    for who in [world.chaos.pick(&["lead", "peer"]).unwrap_or(LEAD), "finance"] {
+        command_as(world, &case, who, refunds::approve(&case.first_view), 0).await?;
+    }
+    Ok(())
+}
+
+/// `attempt` tells redemptions apart.
+async fn command_as(
+    world: &World,
+    case: &Case,
+    who: &'static str,
+    command: Command,
+    attempt: u32,
+) -> anyhow::Result<()> {
+    let (Some(node), began) = (world.node(), world.tick()) else { return Ok(()) };
     let aim = match command {
         Command::Approve(_) => Status::Approved,
         Command::Reject(_) => Status::Rejected,

@@ -79,14 +79,20 @@ pub(super) async fn speak(world: &World) -> anyhow::Result<()> {
     let Some(talk) = world.chaos.recent(&world.talks.borrow()) else { return Ok(()) };
     let voter =
         world.chaos.pick(&[LEAD, VOTERS[0], VOTERS[1], VOTERS[2], "bystander"]).unwrap_or(LEAD);
-    let commitment =
-        CommitmentPayload { authority_scope: "refunds".into(), ..sample::commitment() };
     let envelope = match world.chaos.below(10) {
         0 => talk.proposal()?,
         1..6 => talk.session.vote(voter, "APPROVE"),
-        _ => talk.session.envelope(LEAD, COMMITMENT, "", &commitment),
+        _ => talk.commitment(),
     };
-    talk.post(world, Envelope { message_id: format!("m{}", world.tick()), ..envelope }).await
+    talk.post_anew(world, envelope).await
+}
+
+/// Commits, gets the approvals and commits again, which chance alone would seldom do in time.
+pub(super) async fn conclude(world: &World) -> anyhow::Result<()> {
+    let Some(talk) = world.chaos.recent(&world.talks.borrow()) else { return Ok(()) };
+    talk.post_anew(world, talk.commitment()).await?;
+    gate::approve_latest(world).await?;
+    talk.post_anew(world, talk.commitment()).await
 }
 
 pub(super) async fn retry(world: &World) -> anyhow::Result<()> {
@@ -174,6 +180,17 @@ impl Subscriber {
 }
 
 impl Talk {
+    fn commitment(&self) -> Envelope {
+        let payload =
+            CommitmentPayload { authority_scope: "refunds".into(), ..sample::commitment() };
+        self.session.envelope(LEAD, COMMITMENT, "", &payload)
+    }
+
+    /// Posts it under a message id of its own.
+    async fn post_anew(&self, world: &World, envelope: Envelope) -> anyhow::Result<()> {
+        self.post(world, Envelope { message_id: format!("m{}", world.tick()), ..envelope }).await
+    }
+
     fn may_be_discarded(&self, world: &World) -> bool {
         world.disk.may_have_discarded(&StreamId::new(format!("session/{}", self.session.id)))
     }

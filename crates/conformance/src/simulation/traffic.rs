@@ -41,7 +41,8 @@ pub(super) async fn step(world: Rc<World>, mix: Rc<[Kind]>) -> anyhow::Result<()
     let (chaos, kind) = (&world.chaos, world.chaos.pick(&mix).unwrap_or(Surroundings));
     match (kind, chaos.below(100)) {
         (Sessions, 0..7) => sessions::start(&world).await?,
-        (Sessions, 7..61) => sessions::speak(&world).await?,
+        (Sessions, 7..56) => sessions::speak(&world).await?,
+        (Sessions, 56..61) => sessions::conclude(&world).await?,
         (Sessions, 61..74) => sessions::retry(&world).await?,
         (Sessions, 74..78) => sessions::control(&world).await?,
         (Sessions, 78..89) => sessions::read(&world).await?,

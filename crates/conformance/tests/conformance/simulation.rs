@@ -41,9 +41,11 @@ fn nothing_is_lost_or_wrongly_permitted_and_all_that_is_due_happens() {
 
 #[test]
 fn a_seed_repeats_its_run() {
-    let [first, again, other] = [1, 1, 2].map(|seed| simulation(seed, None).run().unwrap());
-    assert_eq!(first, again);
-    assert_ne!(first, other);
+    // Chance that no seed governs, such as the order in which tasks wake, shows only in some runs.
+    let run = || [1, 4, 6, 9].map(|seed| simulation(seed, None).run().unwrap());
+    let first = run();
+    assert_eq!(first, run());
+    assert_ne!(first[0], first[1]);
 }
 
 #[test]

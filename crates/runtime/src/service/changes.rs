@@ -37,12 +37,12 @@ pub(crate) async fn changes(
             tokio::time::sleep(PACE).await;
             let in_session = async {
                 match &mut session {
-                    Some(listener) => drop(listener.tail.changed().await),
+                    Some(listener) => listener.tail.changed().await,
                     None => std::future::pending().await,
                 }
             };
             let changed = tokio::select! {
-                () = in_session => Ok(()),
+                _ = in_session => Ok(()),
                 _ = policies.next() => Ok(()),
                 changed = readable_change(&decisions, &caller, feed) => changed,
             };

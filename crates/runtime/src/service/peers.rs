@@ -87,7 +87,7 @@ impl Peers {
                 .try_for_each_concurrent(LOOKUPS, |(stream, end)| self.announce(stream, end))
                 .await?;
         }
-        if !self.transactions.announcements.is_closed() {
+        if self.transactions.announcements.receiver_count() > 0 {
             // Followers pace their reads, so waking them costs less than asking after each bulletin.
             // A sweep wakes them too: the end can dip for a moment, and one that read just then is behind.
             let may_have_grown = has_news || sweeps || {
@@ -95,7 +95,7 @@ impl Peers {
                 std::mem::replace(feed_end, end) != end
             };
             if may_have_grown {
-                self.transactions.announcements.send_replace(());
+                self.transactions.announcements.send(());
             }
         }
         Ok(())

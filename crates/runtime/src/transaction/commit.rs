@@ -73,7 +73,7 @@ impl Transactions {
 
         // After a failure the records may be there or not, so everyone is sent to the log.
         if announced {
-            self.announcements.send_replace(());
+            self.announcements.send(());
         }
         let mut settled = Ok(true);
         for (entry, _) in attempt.read_set.iter_mut().zip(written).filter(|(_, written)| *written) {

@@ -3,9 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use macp_types::Refusal;
-use tokio::sync::watch;
 
-use super::Transactions;
+use super::{Transactions, watch};
 use crate::store::{Announced, Cursor, Store};
 
 /// On a busy server, a follower reads at most this often once it has caught up.

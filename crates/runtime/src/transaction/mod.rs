@@ -13,13 +13,14 @@ mod reader;
 mod replica;
 mod topics;
 mod txn;
+mod watch;
 
 use std::{any::Any, sync::Arc};
 
 use futures_util::{Stream, StreamExt, stream};
 use macp_modes::Modes;
 use macp_types::{Refusal, refuse};
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::Semaphore;
 
 use cache::Cache;
 pub(crate) use error::{Error, unless_damaged, unless_unreadable};

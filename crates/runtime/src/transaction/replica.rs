@@ -12,9 +12,9 @@ use std::{
 use async_trait::async_trait;
 use futures_util::{Stream, stream};
 use macp_modes::Modes;
-use tokio::sync::{Mutex, watch};
+use tokio::sync::Mutex;
 
-use super::{Error, Reader};
+use super::{Error, Reader, watch};
 use crate::{
     kernel::Registry,
     log::{Head, StreamId, Unreadable},
@@ -65,7 +65,7 @@ impl<R: Registry> Replica<R> {
         let mut current = self.current.subscribe();
         current.mark_changed();
         stream::unfold(current, |mut current| async {
-            current.changed().await.ok()?;
+            current.changed().await?;
             let state = current.borrow_and_update().state.clone();
             Some((state, current))
         })
@@ -100,7 +100,7 @@ impl<R: Registry> AnyReplica for Replica<R> {
             Err(error) => return Err(error),
         };
         if let Some(state) = state {
-            self.current.send_replace(Snapshot { head: reader.head().clone(), state });
+            self.current.send(Snapshot { head: reader.head().clone(), state });
         }
         self.needs_refresh.store(false, Ordering::SeqCst);
         Ok(())

@@ -3,22 +3,22 @@
 //! A subscriber is only a cursor into the log. The last few events are kept here, once for all
 //! subscribers, to spare those who keep up a read. One who falls behind costs no memory.
 
-use std::{
-    collections::{HashMap, VecDeque},
-    sync::Arc,
-};
+use std::{collections::VecDeque, sync::Arc};
 
+use hashlink::{LinkedHashMap, LinkedHashSet};
 use parking_lot::Mutex;
 use prost::Message;
-use tokio::sync::watch;
 
+use super::watch;
 use crate::{kernel::SessionEvent, log::StreamId};
 
 /// The tail holds the latest events up to this size. Subscribers read a larger one from the log.
 const TAIL_BYTES: usize = 64 * 1024;
 
+type Topic = Arc<watch::Sender<Tail>>;
+
 #[derive(Clone, Default)]
-pub(crate) struct Topics(Arc<Mutex<HashMap<StreamId, watch::Sender<Tail>>>>);
+pub(crate) struct Topics(Arc<Mutex<LinkedHashMap<StreamId, Topic>>>);
 
 /// A stream's latest events, without gaps.
 #[derive(Default)]
@@ -39,7 +39,7 @@ pub(crate) struct Listener {
 
 impl Topics {
     pub(crate) fn listen(&self, id: &StreamId) -> Listener {
-        let tail = self.0.lock().entry(id.clone()).or_default().subscribe();
+        let tail = self.0.lock().entry(id.clone()).or_insert_with(Topic::default).subscribe();
         Listener { tail, id: id.clone(), topics: self.clone() }
     }
 
@@ -50,7 +50,10 @@ impl Topics {
     /// Sends subscribers to the log, which may hold records that were not published.
     pub(super) fn wake(&self, id: &StreamId) {
         if let Some(topic) = self.topic(id) {
-            topic.send_modify(Tail::clear);
+            topic.send_if_modified(|tail| {
+                tail.clear();
+                true
+            });
         }
     }
 
@@ -67,15 +70,13 @@ impl Topics {
         Some(self.topic(id)?.borrow().end)
     }
 
-    /// The streams that have listeners: all, or those among some.
+    /// The streams that have listeners: all, or those among some. They are not sorted, since some
+    /// names are random, and a seed must repeat its simulation.
     pub(crate) fn listened(&self, among: Option<Vec<StreamId>>) -> Vec<StreamId> {
         let topics = self.0.lock();
-        let mut streams = among.unwrap_or_else(|| topics.keys().cloned().collect());
-        streams.retain(|stream| topics.contains_key(stream));
-        drop(topics);
-        streams.sort_unstable();
-        streams.dedup();
-        streams
+        let Some(among) = among else { return topics.keys().cloned().collect() };
+        let distinct: LinkedHashSet<_> = among.into_iter().collect();
+        distinct.into_iter().filter(|stream| topics.contains_key(stream)).collect()
     }
 
     /// On a shared store, a record can be heard of twice.
@@ -85,7 +86,7 @@ impl Topics {
         }
     }
 
-    fn topic(&self, id: &StreamId) -> Option<watch::Sender<Tail>> {
+    fn topic(&self, id: &StreamId) -> Option<Topic> {
         self.0.lock().get(id).cloned()
     }
 }
@@ -95,7 +96,7 @@ impl Drop for Listener {
         let mut topics = self.topics.0.lock();
         // Let go under the lock, or two listeners leaving together could each count the other.
         self.tail = watch::Sender::default().subscribe();
-        if topics.get(&self.id).is_some_and(watch::Sender::is_closed) {
+        if topics.get(&self.id).is_some_and(|topic| topic.receiver_count() == 0) {
             topics.remove(&self.id);
         }
     }
