@@ -34,6 +34,8 @@ fn each_value_gets_its_class_or_the_cause_of_its_refusal() {
         ("email", "a@in.example.out.example", "outside"),
         ("email", "a@sub.in.example", "outside"),
         ("email", "Ann <a@in.example>", "display name"),
+        ("email", "<a@in.example>", "display name"),
+        ("email", "a b@in.example", "no space"),
         ("email", "\"a\"@in.example", "quotes"),
         ("email", "a(x)@in.example", "comment"),
         ("email", "a@out.example,b@in.example", "several"),
@@ -71,6 +73,7 @@ fn each_value_gets_its_class_or_the_cause_of_its_refusal() {
         ("path", "/in/.ssh", "secret"),
         ("path", "in/a", "absolute path"),
         ("path", "~/in", "`~`"),
+        ("path", "/in/~/a", "`~`"),
         ("path", "/in/../etc", "`..` segment"),
         ("path", "/in/./a", "`..` segment"),
         ("path", "/in/a\\b", "backslash"),
@@ -80,6 +83,20 @@ fn each_value_gets_its_class_or_the_cause_of_its_refusal() {
             Ok(class) => assert_eq!(class, expected, "{value}"),
             Err(cause) => assert!(cause.contains(expected), "{value}: {cause}"),
         }
+    }
+}
+
+#[test]
+fn each_kind_of_text_has_its_limit_of_length() {
+    for (name, before, after, room) in [
+        ("email", "", "@b", 254 - 2),
+        ("url", "http://b/", "", 8192 - 9),
+        ("url", "http://", "", 253),
+        ("path", "/", "", 4096 - 1),
+    ] {
+        let is_taken =
+            |length| classed(&INSIDE, name, &[before, &"a".repeat(length), after].concat()).is_ok();
+        assert!(is_taken(room) && !is_taken(room + 1) && !is_taken(room + 2), "{before}{after}");
     }
 }
 

@@ -156,3 +156,22 @@ inputs:
     );
     assert_eq!(checked.unwrap().warnings.to_string(), "");
 }
+
+#[test]
+fn hours_are_read_to_the_minute_and_within_one_day() {
+    let check = |hours: &str, at: &str| {
+        let lines = format!(
+            "
+inputs: {{now: {{from: time, zone: UTC, classes: [{{name: in, hours: '{hours}'}}, {{name: out}}]}}}}
+rules: [{{id: a, when: 'context.now == \"in\"', decision: allow, reasonCodes: [a]}}]
+tests: [{{name: t, at: '2030-01-01T{at}:00Z', expect: allow}}]"
+        );
+        Publication::check(&text(&lines), Format::Yaml).map(drop).map_err(|all| all[0].path.clone())
+    };
+    assert_eq!((check("09:30-09:45", "09:30"), check("23:30-24:00", "23:59")), (Ok(()), Ok(())));
+    assert_eq!(check("09:30-09:45", "09:29").unwrap_err().as_str(), "/tests/0/expect");
+    for hours in ["09:60-11:00", "09:00-24:01", "24:00-01:00", "09:00-09:00"] {
+        let path = check(hours, "10:00").unwrap_err();
+        assert_eq!(path.as_str(), "/inputs/now/classes/0/hours", "{hours}");
+    }
+}
