@@ -104,5 +104,6 @@ mod tests {
         for opening in ["prose {", r#"{"quoted": {"#, "{} {"] {
             assert!(!is_in(format!("{opening}{names}").as_bytes()), "{opening}");
         }
+        assert!(!is_in(br#"{"taskType": 1, "refund": 1, "tenantRef": "a", "toolRef": "pay"}"#));
     }
 }

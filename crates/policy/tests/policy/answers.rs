@@ -181,6 +181,10 @@ fn inputs_cannot_multiply_a_long_parameter() {
     let text = |bytes| format!(r#"{{"text": "{}"}}"#, "x".repeat(bytes));
     decide(&with_inputs(1), &text(1_000_000)).unwrap();
     decide(&with_inputs(20), &text(3000)).unwrap();
+    decide(&with_inputs(2), &text(64 * 1024)).unwrap();
+    let past = decide(&with_inputs(1), &text(100_000)).unwrap().into_view(false);
+    let retried = with_inputs(2).reconsider(&past, Some(with_inputs(1).document()));
+    assert!(matches!(retried, Reconsidered::Invalid(_)));
     let problems = decide(&with_inputs(20), &text(1_000_000)).unwrap_err();
     assert!(problems.to_string().starts_with("`/parameters/text` is too long"), "{problems}");
 }

@@ -1,7 +1,10 @@
 //! The rules for calls of MCP tools: pins, rounds, and calls that are sent again.
 
-use macp_policy::gate::{Command, Linked};
-use macp_types::gate::{Action, GateCode, RoundRequest};
+use macp_policy::gate::{Command, Linked, Policy, Reconsidered};
+use macp_types::{
+    Timestamp,
+    gate::{Action, GateCode, RoundRequest},
+};
 use serde_json::{Value, json};
 
 use crate::{
@@ -31,11 +34,15 @@ fn a_changed_tool_is_hidden_and_its_calls_can_be_neither_overridden_nor_retried(
     assert_eq!(changed.does("boss", "override"), GateCode::OverrideNotAllowed.as_str());
 
     let (enforcing, plain) = (publication(&pinned()).policy, publication(&json!({})).policy);
-    let retried = |policy: &macp_policy::gate::Policy| {
+    let retried = |policy: &Policy| {
         format!("{:?}", policy.reconsider(&changed.view(), Some(enforcing.document())))
     };
     assert!(retried(&enforcing).contains("tool-changed"));
     assert_eq!(retried(&plain), r#"Redacted(["n"])"#);
+
+    let unchanged = call(&pinned(), numbered(ALLOWED), "a").view();
+    let answer = plain.reconsider(&unchanged, Some(enforcing.document()));
+    assert!(matches!(answer, Reconsidered::Ruled(_)), "{answer:?}");
 
     let mut observing = pinned();
     observing["enforcement"] = "observe".into();
@@ -56,6 +63,9 @@ fn a_call_goes_on_only_for_its_requester_with_its_action_and_each_round_once() {
     assert_eq!(check(asked(), "requester", PENDING), Err(GateCode::ActionMismatch));
     assert_eq!(check(asked(), "other", ALLOWED), Err(GateCode::NotFound));
     assert_eq!(check(Case::new(ALLOWED), "requester", ALLOWED), Err(GateCode::NotFound));
+
+    let is_redeemable = |at| asked().decision.redeem_by_call(Timestamp(at), false).is_some();
+    assert!(is_redeemable(WINDOW - 1) && !is_redeemable(WINDOW));
 
     let running = || asked().after("requester", "redeem");
     let round = |n, round| Command::Continue(RoundRequest::new(numbered(n), round));

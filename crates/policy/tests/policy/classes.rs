@@ -59,6 +59,7 @@ fn each_value_gets_its_class_or_the_cause_of_its_refusal() {
         ("url", " https://in.example", "white space"),
         ("url", "https://%69n.example", "parsing changes"),
         ("url", "https://in\u{3002}example", "parsing changes"),
+        ("url", "http://1.2.3.4.", "parsing changes"),
         ("url", "http://0x7f.1", "parsing changes"),
         ("url", "https:///in.example", "parsing changes"),
         ("url", "https://out.example;.in.example", "no DNS name"),

@@ -4,8 +4,8 @@ use macp_policy::gate::{Command, Decision, FoldError, Standing, decision_id, gra
 use macp_types::{
     Timestamp,
     gate::{
-        Attempt, Ballot, ClaimRequest, DecisionEvent, Facet, GateCode, Halt, HaltRequest, Restore,
-        SessionBinding, Utc,
+        Ballot, ClaimRequest, DecisionEvent, Facet, GateCode, Halt, HaltRequest, RedeemRequest,
+        Restore, SessionBinding, Utc,
     },
 };
 use serde_json::json;
@@ -167,8 +167,10 @@ fn a_history_is_bounded_in_approvals_reviews_and_refusals() {
     assert!(is_kept("a", &overrule(Timestamp(0)), GateCode::Forbidden));
     assert!(!is_kept("b", &approve, GateCode::NotFound));
     assert!(is_kept("a", &Command::Claim(ClaimRequest::new("k")), GateCode::Forbidden));
+    let redeem = RedeemRequest { action: numbered(PENDING), idempotency_key: "k".into() };
+    assert!(is_kept("a", &Command::Redeem(redeem), GateCode::Forbidden));
     let attempts: Vec<_> = case.view().refused.into_iter().map(|tried| tried.attempt).collect();
-    assert_eq!(attempts[128..], [Attempt::Override.as_str(), Attempt::Claim.as_str()]);
+    assert_eq!(attempts[128..], ["override", "claim", "redeem"]);
 }
 
 #[test]

@@ -195,11 +195,12 @@ fn a_comparison_that_can_never_hold_is_refused_and_a_stored_one_still_loads() {
     let with = |when: &str| {
         let rule = serde_json::json!({ "id": "a", "when": when, "decision": "allow", "reasonCodes": ["x"] });
         text(&format!(
-            "parameters: {{n: {{type: decimal}}, tier: {{type: integer, oneOf: [1, 2]}}, unit: {{type: string, oneOf: [EUR]}}, to: {{type: list, of: {{type: email}}}}}}
+            "parameters: {{n: {{type: decimal}}, tier: {{type: integer, oneOf: [1, 2]}}, digit: {{type: integer, oneOf: [0, 1, 2, 3, 4, 5, 6, 7, 8]}}, unit: {{type: string, oneOf: [EUR]}}, to: {{type: list, of: {{type: email}}}}}}
 inputs:
   size: {{from: parameter, parameter: n, bands: [{{name: small, upTo: 9}}, {{name: large}}]}}
   n: {{from: parameter, parameter: n}}
   tier: {{from: parameter, parameter: tier}}
+  digit: {{from: parameter, parameter: digit}}
   unit: {{from: parameter, parameter: unit}}
   to: {{from: parameter, parameter: to, classes: [{{name: ours, match: ['*@a.example']}}, {{name: theirs}}]}}
   job: {{from: tool, values: {{x: read}}}}
@@ -227,6 +228,9 @@ rules: [{rule}]"
         (r#"context.now != "alwys""#, "did you mean `always`?"),
         ("context has sise && true", "which is no input; did you mean `size`?"),
         (r#"(if true then context.size else "none") == "nonne""#, "did you mean `none`?"),
+        (r#"context.size like "larg""#, "fits no value of `size`"),
+        (r#"context.size like "large" && {size: "x"}.size == "x""#, "no test reaches"),
+        ("context.digit == 9", "its values are 0, 1, 2, 3, 4, 5, 6, 7 and more"),
         ("context.n > 100", "Give the input `bands`"),
         ("context.n > 99.5", "Give the input `bands`"),
         (
@@ -256,6 +260,9 @@ fn a_pattern_that_nothing_could_fit_is_refused() {
         ("email", "*@a.example,*@b.example", "can fit no address"),
         ("email", "a.example", "can fit no address"),
         ("path", "/{a,b}/**", "a pattern with braces"),
+        ("string", "*a*a*a*a*a*a*a*a*", "more than 8"),
+        ("path", "**", ""),
+        ("path", "**/a", ""),
         ("url", "10.*", ""),
         ("url", "*.168.*.1", ""),
         ("url", "[fe80:*", ""),

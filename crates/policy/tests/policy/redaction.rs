@@ -1,6 +1,6 @@
 //! What is kept of a value, and what can still be said of it.
 
-use macp_policy::gate::Reconsidered;
+use macp_policy::gate::{Reconsidered, verify};
 use serde_json::{Value, json};
 
 use crate::{
@@ -56,6 +56,9 @@ fn an_input_that_is_unavailable_has_its_cause() {
     let case = ask(&declaring(&json!({ "type": "decimal" }), &as_it_is()), &json!("0.00001"));
     let causes = case.active().0.unavailable_inputs(&case.view().record.inputs);
     assert!(causes["i"].contains("more than four decimal places"), "{causes:?}");
+    let banded = json!({ "i": { "from": "parameter", "parameter": "v", "bands": [{ "name": "low", "upTo": 5 }] } });
+    let above = ask(&declaring(&json!({ "type": "integer" }), &banded), &json!(6));
+    assert!(above.view().record.inputs.is_empty() && above.decision.lacks_an_input());
     assert!(case.decision.lacks_an_input() && !Case::new(ALLOWED).decision.lacks_an_input());
 }
 
@@ -114,6 +117,24 @@ fn the_verifier_takes_on_trust_only_what_was_hidden() {
     let lacking = bent(hidden, 0, "/record/inputs", json!({}));
     assert_found(&bundle(&lacking), "has inputs that do not follow");
 
+    // Inside a hashed object, only an optional field can have been absent.
+    let mut of_field = banded.clone();
+    of_field["i"]["parameter"] = "v.a".into();
+    for is_optional in [true, false] {
+        let fields = json!({ "a": { "type": "integer", "optional": is_optional } });
+        let object = redacted(json!({ "type": "object", "fields": fields }), "hash");
+        let value = if is_optional { json!({}) } else { json!({ "a": 9 }) };
+        let case = ask(&declaring(&object, &of_field), &value);
+        if is_optional {
+            verify(&bundle(&case)).unwrap();
+        } else {
+            let mut lacking = bent(case, 0, "/record/inputs", json!({}));
+            bend(&mut lacking.entries[0], "/record/decision", json!("abstain"));
+            bend(&mut lacking.entries[0], "/record/reasonCodes", json!(["input-unavailable"]));
+            assert_found(&bundle(&lacking), "has inputs that do not follow");
+        }
+    }
+
     let omitted = ask(&declaring(&redacted(number.clone(), "omit"), &json!({})), &json!(9));
     let shown = bent(omitted, 0, "/action/parameters/v", Value::Null);
     assert_found(&bundle(&shown), "has inputs that do not follow");
@@ -124,4 +145,28 @@ fn the_verifier_takes_on_trust_only_what_was_hidden() {
     kept.record(kept.reconsidered());
     bend(kept.entries.last_mut().unwrap(), "/inputs/i", json!("low"));
     assert_found(&bundle(&kept), "do not follow from the decision's action");
+}
+
+#[test]
+fn a_policy_that_observes_lets_pass_even_a_number_that_no_hash_can_pin_down() {
+    let wide = action(r#"{"n": 1, "m": 9007199254740993}"#).unwrap();
+    let case = Case::asked(&json!({ "enforcement": "observe" }), wide, Asking::default());
+    assert!(case.decision.status().permits());
+}
+
+#[test]
+fn a_later_policy_that_hashes_two_values_still_tells_them_apart() {
+    let comparing = |declared: Value| {
+        json!({
+            "parameters": { "a": declared, "b": declared },
+            "inputs": { "a": { "from": "parameter", "parameter": "a" }, "b": { "from": "parameter", "parameter": "b" } },
+            "rules": [{ "id": "r", "when": "context.a != context.b", "decision": "allow", "reasonCodes": ["apart"] }],
+            "redaction": { "rules": ["r"] },
+        })
+    };
+    let (text, sent) = (json!({ "type": "string" }), action(r#"{"a": "x", "b": "y"}"#).unwrap());
+    let case = Case::asked(&comparing(text.clone()), sent, Asking::default());
+    let policy = publication(&comparing(redacted(text, "hash"))).policy;
+    let answer = policy.reconsider(&case.view(), Some(case.active().0.document()));
+    assert!(matches!(answer, Reconsidered::Ruled(ruling) if ruling.reason_codes == ["apart"]));
 }

@@ -175,3 +175,10 @@ tests: [{{name: t, at: '2030-01-01T{at}:00Z', expect: allow}}]"
         assert_eq!(path.as_str(), "/inputs/now/classes/0/hours", "{hours}");
     }
 }
+
+#[test]
+fn an_object_must_be_one() {
+    let policy = policy("parameters: {v: {type: object, fields: {a: {type: string}}}}\nrules: []");
+    let problems = decide(&policy, r#"{"v": []}"#).unwrap_err();
+    assert_eq!(problems.to_string(), "`/parameters/v` must be an object");
+}

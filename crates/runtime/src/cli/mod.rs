@@ -31,7 +31,7 @@ use macp_modes::Modes;
 
 use crate::config::{self, Config};
 
-/// A durable server for the Multi-Agent Coordination Protocol, with a policy and approval gate
+/// A policy and approval gate for AI agents, and a durable server for the Multi-Agent Coordination Protocol
 #[derive(Parser)]
 #[command(name = "macp", version, after_help = exit::HELP)]
 #[doc(hidden)]

@@ -193,11 +193,23 @@ mod tests {
     }
 
     #[tokio::test]
+    async fn a_long_session_that_has_shrunk_gives_up_its_place() {
+        let cache = Cache::new(0, LONG_BYTES);
+        for (name, bytes) in [('a', LONG_BYTES), ('a', 1), ('b', 1)] {
+            *cache.lease(&id(name)).await.state = Some(bytes);
+        }
+        assert_eq!(held(&cache).0, "b");
+    }
+
+    #[tokio::test]
     async fn asking_for_an_unknown_session_leaves_nothing_behind() {
         let cache = Cache::new(30, 0);
         let unknown = id('a');
         let holder = cache.lease(&unknown).await;
-        assert!(futures_util::FutureExt::now_or_never(cache.lease(&unknown)).is_none());
+        // One who gives up waiting must not free the lock for the next.
+        for _ in 0..2 {
+            assert!(futures_util::FutureExt::now_or_never(cache.lease(&unknown)).is_none());
+        }
         drop(holder);
         assert_eq!(held(&cache), (String::new(), 0));
     }

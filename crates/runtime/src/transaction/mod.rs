@@ -197,3 +197,6 @@ impl Transactions {
         found.ok_or_else(|| refuse!(InternalError, "this node keeps no copy of {}", R::STREAM))
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -133,3 +133,57 @@ impl Tail {
 fn size(event: &SessionEvent) -> usize {
     256 + event.envelope().map_or(0, |(_, envelope)| envelope.encoded_len())
 }
+
+#[cfg(test)]
+mod tests {
+    use macp_types::wire::Envelope;
+
+    use super::*;
+    use crate::kernel::Accepted;
+
+    fn publish(topics: &Topics, position: u64, bytes: usize) {
+        let envelope = Envelope { payload: vec![0; bytes].into(), ..Envelope::default() };
+        let accepted = Accepted { envelope, ordinal: position, timer: None, decision_id: None };
+        topics.publish(&StreamId::new("a"), position, SessionEvent::Accepted(accepted.into()));
+    }
+
+    fn after(listener: &Listener, position: u64) -> Option<Vec<u64>> {
+        let tail = listener.tail.borrow();
+        Some(tail.after(position)?.map(|event| event.envelope().unwrap().0).collect())
+    }
+
+    #[test]
+    fn the_tail_has_no_gap_and_no_event_twice() {
+        let (topics, id) = (Topics::default(), StreamId::new("a"));
+        let listener = topics.listen(&id);
+        for position in [1, 2, 3, 3, 2] {
+            publish(&topics, position, 1);
+        }
+        assert_eq!((after(&listener, 0), after(&listener, 3)), (Some(vec![1, 2, 3]), None));
+        publish(&topics, 5, 1);
+        assert_eq!((after(&listener, 3), after(&listener, 4)), (None, Some(vec![5])));
+        topics.skip_to(&id, 7);
+        assert_eq!((topics.end(&id), after(&listener, 6)), (Some(7), None));
+    }
+
+    #[test]
+    fn the_tail_keeps_the_latest_events_that_fit() {
+        for (bytes, kept) in [(0, 256), (20_000, 3), (TAIL_BYTES, 0)] {
+            let topics = Topics::default();
+            let listener = topics.listen(&StreamId::new("a"));
+            (1..=300).for_each(|position| publish(&topics, position, bytes));
+            assert_eq!(listener.tail.borrow().events.len(), kept, "{bytes}");
+        }
+    }
+
+    #[test]
+    fn a_topic_lasts_as_long_as_it_has_a_listener() {
+        let (topics, id) = (Topics::default(), StreamId::new("a"));
+        let (first, second) = (topics.listen(&id), topics.listen(&id));
+        drop(first);
+        assert_eq!(topics.listened(None), std::slice::from_ref(&id));
+        assert_eq!(topics.listened(Some(vec![id.clone(), StreamId::new("b"), id.clone()])), [id]);
+        drop(second);
+        assert_eq!(topics.listened(None), []);
+    }
+}

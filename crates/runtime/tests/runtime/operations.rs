@@ -67,6 +67,7 @@ async fn probes_health_reflection_and_metrics_answer() {
     for line in [
         r#"macp_messages_total{outcome="accepted"} 6"#,
         r#"macp_messages_total{outcome="SESSION_NOT_OPEN"} 1"#,
+        r#"macp_session_changes_total{state="open"} 1"#,
         r#"macp_session_changes_total{state="resolved"} 1"#,
         r#"macp_requests_total{transport="http",method="GetSession",code="FORBIDDEN"} 1"#,
         // One more records the keys.

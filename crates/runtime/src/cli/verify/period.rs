@@ -76,9 +76,10 @@ pub(super) fn verify(
         some => some.join(", "),
     };
     let part = if reads_all { String::new() } else { format!(" that {reader} has a part in") };
+    let decisions = if count == 1 { "decision" } else { "decisions" };
     let lines = [
         Some(format!(
-            "Verified: the {count} decisions from {from} to {to}, as {issuer} signed them at {issued_utc}"
+            "Verified: the {count} {decisions} from {from} to {to}, as {issuer} signed them at {issued_utc}"
         )),
         Some(format!("  it says that they are all the decisions of {tenants}{part}")),
         (issued_utc < to).then(|| "  the period had not ended by then".to_owned()),

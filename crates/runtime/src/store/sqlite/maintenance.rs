@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use async_trait::async_trait;
 use macp_types::Timestamp;
 use rusqlite::{Connection, Result, TransactionBehavior};
+use serde_json::Value;
 
 use super::{
     SqliteStore,
@@ -31,11 +32,17 @@ impl Maintenance for SqliteStore {
              SELECT 'stream ' || name || ' {OUT_OF_SIGHT}' FROM streams
              WHERE key <= 0 OR key IN (SELECT stream FROM records WHERE sequence <= 0)
              UNION ALL
-             SELECT DISTINCT 'the index names a stream that does not exist, by the key ' || stream {STRAY_ENTRIES}
+             SELECT 'the index names a stream that does not exist, by the key ' || stream FROM (
+                 SELECT stream {STRAY_ENTRIES}
+                 UNION SELECT value FROM json_each(?) WHERE value NOT IN (SELECT key FROM streams)
+             )
              LIMIT 100"
         );
-        run(self.reader(), move |db| db.prepare(&sql)?.query_map([], |row| row.get(0))?.collect())
-            .await
+        let check = move |db: &Connection, unfiled: &Unfiled| {
+            let keys = Value::from_iter(unfiled.present(..).map(|[.., key]| key)).to_string();
+            db.prepare(&sql)?.query_map([keys], |row| row.get(0))?.collect()
+        };
+        self.read_labels(|_| true, check).await
     }
 
     async fn scan_indexes(&self, after: i64, limit: u32) -> Result<Vec<IndexedStream>, StoreError> {
