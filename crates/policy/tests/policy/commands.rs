@@ -47,7 +47,7 @@ fn each_command_is_refused_by_each_of_its_checks() {
     let overriding = || *overridden().overriding.unwrap();
     let trusting = json!({ "rules": rules(&json!([{ "role": "lead", "count": 1, "separationOfDuties": false }])) });
     let unreviewed = json!({ "reviewPath": { "available": false, "destination": "queue:none", "slaSeconds": 1 } });
-    let cases = [
+    let cases = vec![
         (pending(), "stranger", "approve", "not-found"),
         (pending(), "auditor", "approve", "forbidden"),
         (pending(), "requester as lead", "approve", "separation-of-duties"),

@@ -26,7 +26,9 @@ fn chain(entries: &[Entry]) -> Chain {
         events.push(evidence_of(decision.as_ref().unwrap(), position, entry));
     }
     let mut chain = Chain::new(decision.unwrap().id());
-    events.into_iter().for_each(|event| chain.push(event));
+    for event in events {
+        chain.push(event);
+    }
     chain
 }
 

@@ -142,7 +142,7 @@ mod tests {
     use crate::kernel::Accepted;
 
     fn publish(topics: &Topics, position: u64, bytes: usize) {
-        let envelope = Envelope { payload: vec![0; bytes].into(), ..Envelope::default() };
+        let envelope = Envelope { payload: vec![0; bytes], ..Envelope::default() };
         let accepted = Accepted { envelope, ordinal: position, timer: None, decision_id: None };
         topics.publish(&StreamId::new("a"), position, SessionEvent::Accepted(accepted.into()));
     }

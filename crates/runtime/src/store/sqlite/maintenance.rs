@@ -39,8 +39,8 @@ impl Maintenance for SqliteStore {
              LIMIT 100"
         );
         let check = move |db: &Connection, unfiled: &Unfiled| {
-            let keys = Value::from_iter(unfiled.present(..).map(|[.., key]| key)).to_string();
-            db.prepare(&sql)?.query_map([keys], |row| row.get(0))?.collect()
+            let keys: Value = unfiled.present(..).map(|[.., key]| key).collect();
+            db.prepare(&sql)?.query_map([keys.to_string()], |row| row.get(0))?.collect()
         };
         self.read_labels(|_| true, check).await
     }
