@@ -8,6 +8,7 @@ mod evidence;
 mod halts;
 mod life;
 mod queues;
+mod shared;
 mod temporary;
 mod versions;
 
