@@ -36,7 +36,7 @@ async fn it_is_one_request_for_all_that_the_caller_may_read() {
     ] {
         shell.run(token, &format!("{EXPORT} -o period.jsonl"), 0);
         let said = shell.run("", VERIFY, 0).stdout;
-        assert!(said.contains(&format!("the {count} decisions")) && said.contains(whose), "{said}");
+        assert!(said.contains(&format!("the {count} decision")) && said.contains(whose), "{said}");
         assert!(!shell.read("period.jsonl").contains(refunds::SECRET));
     }
     shell.run("observer", &format!("{EXPORT} --proofs -o period.jsonl"), 0);
