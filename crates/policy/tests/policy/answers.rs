@@ -4,7 +4,10 @@ use macp_policy::gate::{Policy, Reconsidered};
 use macp_types::gate::Verdict;
 use serde_json::json;
 
-use crate::support::{Key, action, decide, policy};
+use crate::{
+    case::decide,
+    support::{Key, action, policy},
+};
 
 /// Each line is parameters, `=>`, and the verdict with its reasons or else the problems.
 #[track_caller]

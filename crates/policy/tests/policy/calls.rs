@@ -3,28 +3,14 @@
 use macp_policy::gate::{Command, Linked, Policy, Reconsidered};
 use macp_types::{
     Timestamp,
-    gate::{Action, GateCode, RoundRequest},
+    gate::{GateCode, RoundRequest},
 };
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::{
     case::*,
-    commands::halt,
     support::{Key, action, actor},
 };
-
-pub(crate) fn digest(digit: &str) -> String {
-    format!("sha256:{}", digit.repeat(64))
-}
-
-pub(crate) fn pinned() -> Value {
-    json!({ "tools": { "x": { "definition": digest("a") } } })
-}
-
-pub(crate) fn call(changes: &Value, action: Action, definition: &str) -> Case {
-    let tool_definition = Some(&*digest(definition));
-    Case::asked(changes, action, Asking { tool_definition, ..Asking::default() })
-}
 
 #[test]
 fn a_changed_tool_is_hidden_and_its_calls_can_be_neither_overridden_nor_retried() {

@@ -3,19 +3,20 @@
 use std::collections::BTreeSet;
 
 use macp_policy::gate::{
-    Caller, Change, Command, Context, Decision, Edition, Entry, Format, Policy, PolicySet,
+    Caller, Change, Command, Context, Decision, Edition, Entry, Format, Made, Policy, PolicySet,
     Publication, Published, Question, Recheck,
 };
 use macp_types::{
-    Timestamp,
+    Problems, Timestamp,
     gate::{
-        Action, ActionOutcome, Ballot, DecisionEvent, Deed, Finding, GateError, OutcomeReport,
-        OverrideRequest, PolicyOrigin, RedeemRequest, Remark, SessionBinding, Totals, Utc, View,
+        Action, ActionOutcome, Ballot, DecisionEvent, Deed, Finding, GateError, Halt, HaltRequest,
+        OutcomeReport, OverrideRequest, PolicyOrigin, RedeemRequest, Remark, SessionBinding,
+        Totals, Utc, View,
     },
 };
 use serde_json::{Value, json};
 
-use crate::support::{Key, action, actor};
+use crate::support::{Key, action, actor, merged};
 
 /// The values of the parameter `n`, by what the policy answers.
 pub(crate) const ALLOWED: u8 = 1;
@@ -28,7 +29,7 @@ pub(crate) const WINDOW: i64 = 60_000;
 
 /// The policy, with these members in the place of its own.
 pub(crate) fn publication(changes: &Value) -> Publication {
-    let mut document = json!({
+    let document = json!({
         "policyId": "p",
         "policyVersion": "1",
         "scope": { "taskTypes": ["t"], "tenantRefs": ["n"], "toolRefs": ["x"] },
@@ -40,8 +41,7 @@ pub(crate) fn publication(changes: &Value) -> Publication {
         "reviewPath": { "available": true, "destination": "queue:audit", "slaSeconds": 300 },
         "reviewerRoles": ["auditor"],
     });
-    document.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
-    Publication::check(&document.to_string(), Format::Json).unwrap()
+    Publication::check(&merged(document, changes).to_string(), Format::Json).unwrap()
 }
 
 pub(crate) fn rules(approvals: &Value) -> Value {
@@ -90,6 +90,30 @@ pub(crate) struct Asking<'a> {
     pub(crate) totals: Totals,
 }
 
+impl Asking<'_> {
+    fn put_to(self, policy: &Policy, digest: String, action: &Action) -> Result<Made, Problems> {
+        let Self { justification, tool_definition, session, totals } = self;
+        as_caller("requester", |requester| {
+            let question = Question {
+                decision_id: "d",
+                action,
+                justification,
+                tool_definition,
+                requester,
+                session,
+                now: Timestamp(0),
+                totals,
+            };
+            question.answer(Some((policy, policy.origin(digest, actor("admin")))), &Key)
+        })
+    }
+}
+
+/// A policy's decision on an action with these parameters.
+pub(crate) fn decide(policy: &Policy, parameters: &str) -> Result<Decision, Problems> {
+    Ok(Asking::default().put_to(policy, String::new(), &action(parameters)?)?.decision)
+}
+
 /// Each version that was published, and the decision that the first made at the time 0.
 #[derive(Clone)]
 pub(crate) struct Case {
@@ -117,21 +141,7 @@ impl Case {
         let (publication, mut policies, now) =
             (publication(changes), PolicySet::default(), Timestamp(0));
         policies.add(&Published::from(&publication), Some(actor("admin")), now, 1);
-        let origin = publication.policy.origin(publication.digest(), actor("admin"));
-        let Asking { justification, tool_definition, session, totals } = asking;
-        let made = as_caller("requester", |requester| {
-            let question = Question {
-                decision_id: "d",
-                action: &action,
-                justification,
-                tool_definition,
-                requester,
-                session,
-                now,
-                totals,
-            };
-            question.answer(Some((&publication.policy, origin)), &Key).unwrap()
-        });
+        let made = asking.put_to(&publication.policy, publication.digest(), &action).unwrap();
         Self {
             policies,
             documents: vec![publication.document],
@@ -153,6 +163,10 @@ impl Case {
         let published = Published { keep_open: true, ..Published::from(&publication) };
         self.policies.add(&published, Some(actor("admin")), self.now, number as u64);
         self.documents.push(publication.document);
+    }
+
+    pub(crate) fn place_halt(&mut self, request: HaltRequest) {
+        self.policies.halts.place(Halt::new("halt:1".into(), request, deed()));
     }
 
     pub(crate) fn active(&self) -> (&Policy, PolicyOrigin) {
@@ -265,4 +279,42 @@ impl Case {
 pub(crate) fn overrule(until: Timestamp) -> Command {
     let (reason, evidence_refs) = ("why".to_owned(), vec!["ticket:1".to_owned()]);
     Command::Override(OverrideRequest { reason, expires_utc: Utc(until), evidence_refs })
+}
+
+pub(crate) fn in_session(n: u8) -> Case {
+    let session = SessionBinding {
+        session_id: "s".into(),
+        commitment: json!({ "action": "go" }),
+        participants: [].into(),
+    };
+    Case::asked(&json!({}), numbered(n), Asking { session: Some(session), ..Asking::default() })
+}
+
+pub(crate) fn digest(digit: &str) -> String {
+    format!("sha256:{}", digit.repeat(64))
+}
+
+pub(crate) fn pinned() -> Value {
+    json!({ "tools": { "x": { "definition": digest("a") } } })
+}
+
+pub(crate) fn call(changes: &Value, action: Action, definition: &str) -> Case {
+    let tool_definition = Some(&*digest(definition));
+    Case::asked(changes, action, Asking { tool_definition, ..Asking::default() })
+}
+
+/// The policy's inputs, and a `shift` that is `early` for the first minute of a day.
+pub(crate) fn timed_inputs() -> Value {
+    json!({
+        "n": { "from": "parameter", "parameter": "n" },
+        "shift": { "from": "time", "zone": "UTC", "classes": [{ "name": "early", "hours": "00:00-00:01" }, { "name": "late" }] },
+    })
+}
+
+pub(crate) fn forget(case: &mut Case) {
+    case.decision.forget("asked").for_each(|event| case.record(event));
+}
+
+pub(crate) fn halt(case: &mut Case) {
+    case.place_halt(HaltRequest::new("stop"));
 }

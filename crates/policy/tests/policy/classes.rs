@@ -6,7 +6,7 @@ use macp_policy::gate::Policy;
 use proptest::{prelude::*, test_runner::RngSeed};
 use serde_json::json;
 
-use crate::support::{decide, policy};
+use crate::{case::decide, support::policy};
 
 /// Each value's class, or the cause of its refusal.
 fn classed(policy: &Policy, name: &str, value: &str) -> Result<String, String> {

@@ -3,27 +3,11 @@
 use macp_policy::gate::{Command, Decision, FoldError, Standing, decision_id, grants};
 use macp_types::{
     Timestamp,
-    gate::{
-        Ballot, ClaimRequest, DecisionEvent, Facet, GateCode, Halt, HaltRequest, RedeemRequest,
-        Restore, SessionBinding, Utc,
-    },
+    gate::{Ballot, ClaimRequest, DecisionEvent, Facet, GateCode, RedeemRequest, Restore, Utc},
 };
 use serde_json::json;
 
 use crate::{case::*, support::actor};
-
-pub(crate) fn halt(case: &mut Case) {
-    case.policies.halts.place(Halt::new("halt:1".into(), HaltRequest::new("stop"), deed()));
-}
-
-pub(crate) fn in_session(n: u8) -> Case {
-    let session = SessionBinding {
-        session_id: "s".into(),
-        commitment: json!({ "action": "go" }),
-        participants: [].into(),
-    };
-    Case::asked(&json!({}), numbered(n), Asking { session: Some(session), ..Asking::default() })
-}
 
 fn replace_policy(case: &mut Case) {
     case.publish(json!({}));
@@ -32,10 +16,6 @@ fn replace_policy(case: &mut Case) {
 fn keep(case: &mut Case) {
     replace_policy(case);
     case.record(case.reconsidered());
-}
-
-fn forget(case: &mut Case) {
-    case.decision.forget("asked").for_each(|event| case.record(event));
 }
 
 #[test]

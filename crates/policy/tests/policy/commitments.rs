@@ -3,7 +3,7 @@
 use macp_policy::gate::{Admission, Admitted, Commitment, Linked};
 use macp_types::{
     Refusal,
-    gate::{DecisionEvent, Halt, HaltRequest},
+    gate::{DecisionEvent, HaltRequest},
     wire::CommitmentPayload,
 };
 use prost::Message;
@@ -78,7 +78,7 @@ fn a_halt_stops_a_subject_that_cannot_be_read_only_for_those_whom_it_names() {
         let (mut case, mut request) = (committed(), HaltRequest::new("stop"));
         (request.target.tenant_ref, request.target.sender) =
             (Some(tenant.into()), Some(sender.into()));
-        case.policies.halts.place(Halt::new("halt:1".into(), request, deed()));
+        case.place_halt(request);
         let refusal = judge(&case, "prose", &linked(&case)).unwrap_err();
         assert_eq!(refusal.to_string().contains("halt:1"), is_halted, "{refusal}");
     }

@@ -1,5 +1,5 @@
 use macp_policy::gate::{Consequence, HaltRight, Halts};
-use macp_types::gate::{DecisionEvent, Halt, HaltRequest};
+use macp_types::gate::{DecisionEvent, HaltRequest};
 
 use crate::case::{Case, PENDING, as_caller, deed};
 
@@ -25,7 +25,7 @@ fn a_halt_cancels_only_if_it_asks_to_and_only_what_it_stops() {
     {
         let (mut case, mut request) = (Case::new(PENDING), HaltRequest::new("stop"));
         (request.cancel_open, request.target.tool_ref) = (cancel_open, Some(tool.into()));
-        case.policies.halts.place(Halt::new("halt:1".into(), request, deed()));
+        case.place_halt(request);
         let consequence = case.policies.consequence_for(&case.decision);
         let is_cancelled =
             matches!(consequence, Some(Consequence::Record(DecisionEvent::Cancelled { .. })));

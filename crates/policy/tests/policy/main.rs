@@ -1,6 +1,7 @@
 #![cfg(test)]
 
 mod answers;
+mod bundles;
 mod calls;
 mod case;
 mod classes;

@@ -4,8 +4,8 @@ use macp_policy::gate::{Reconsidered, verify};
 use serde_json::{Value, json};
 
 use crate::{
-    case::{ALLOWED, Asking, Case, always, numbered, publication},
-    forgeries::{assert_found, bend, bent, bundle},
+    bundles::{assert_found, bend, bent, bundle},
+    case::{ALLOWED, Asking, Case, always, forget, numbered, publication},
     support::{Key, action},
 };
 
@@ -73,7 +73,7 @@ fn a_justification_is_shown_only_as_it_was_kept_and_only_until_it_is_forgotten()
     assert_eq!(shown(&kept).as_deref(), Some("because"));
     assert_eq!(shown(&kept.replace("because", "besides")), None);
     assert_eq!(case.decision.temporary_holder(), Some("d"));
-    case.decision.forget("asked").for_each(|event| case.record(event));
+    forget(&mut case);
     assert_eq!(case.decision.temporary_holder(), None);
 }
 

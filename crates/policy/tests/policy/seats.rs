@@ -7,7 +7,10 @@ use macp_types::{
 };
 use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
 
-use crate::support::{Key, actor, caller, decide, policy};
+use crate::{
+    case::decide,
+    support::{Key, actor, caller, policy},
+};
 
 /// Hall's theorem, over roles as bits: every set of roles needs as many holders as it has seats.
 fn can_be_filled(counts: [usize; 3], people: &[u8]) -> bool {

@@ -4,7 +4,10 @@ use macp_policy::gate::{Format, Publication, Reconsidered};
 use macp_types::gate::{Parameter, Redact};
 use serde_json::json;
 
-use crate::support::{Key, action, decide, policy, text};
+use crate::{
+    case::decide,
+    support::{Key, action, policy, text},
+};
 
 const ORDERS: &str = "
 tools:

@@ -1,8 +1,9 @@
-use macp_policy::gate::{Caller, Decision, Format, KeyedHash, Policy, Publication, Question};
+use macp_policy::gate::{Caller, Format, KeyedHash, Policy, Publication};
 use macp_types::{
-    AgentId, Problems, Timestamp,
-    gate::{Action, Actor, Contract, PolicyOrigin},
+    AgentId, Problems,
+    gate::{Action, Actor, Contract},
 };
+use serde_json::Value;
 
 pub(crate) struct Key;
 
@@ -40,19 +41,8 @@ pub(crate) fn caller<'a>(
     Caller { actor, roles, tenants, is_executor: false, is_observer: false }
 }
 
-pub(crate) fn decide(policy: &Policy, parameters: &str) -> Result<Decision, Problems> {
-    let (action, requester) = (action(parameters)?, actor("requester"));
-    let question = Question {
-        tool_definition: None,
-        decision_id: "d",
-        action: &action,
-        requester: caller(&requester, &[], &[]),
-        justification: None,
-        totals: macp_types::gate::Totals::new(),
-        session: None,
-        now: Timestamp(0),
-    };
-    let origin =
-        PolicyOrigin { digest: String::new(), publisher: actor("publisher"), window_seconds: 60 };
-    Ok(question.answer(Some((policy, origin)), &Key)?.decision)
+/// The object, with these members in the place of its own.
+pub(crate) fn merged(mut object: Value, members: &Value) -> Value {
+    object.as_object_mut().unwrap().extend(members.as_object().unwrap().clone());
+    object
 }

@@ -9,14 +9,13 @@ use serde_json::{Value, json};
 
 use crate::{
     case::{Asking, Case, always, publication},
-    support::{Key, action, actor},
+    support::{Key, action, actor, merged},
 };
 
 /// A policy for the tools `x` and `y`, whose one input is a tally of `n` with these members.
 fn tallying(members: &Value) -> Value {
-    let mut tally =
+    let tally =
         json!({ "from": "tally", "sum": "n", "windowSeconds": 60, "bands": [{ "name": "any" }] });
-    tally.as_object_mut().unwrap().extend(members.as_object().unwrap().clone());
     json!({
         "scope": { "taskTypes": ["t"], "tenantRefs": ["n"], "toolRefs": ["x", "y"] },
         "parameters": {
@@ -24,7 +23,7 @@ fn tallying(members: &Value) -> Value {
             "to": { "type": "email", "redact": "hash", "rule": "r" },
         },
         "redaction": { "rules": ["r"] },
-        "inputs": { "spent": tally },
+        "inputs": { "spent": merged(tally, members) },
         "rules": always("allow"),
     })
 }

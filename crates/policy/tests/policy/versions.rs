@@ -7,11 +7,7 @@ use macp_types::{
 };
 use serde_json::{Value, json};
 
-use crate::{
-    calls::{call, digest},
-    case::*,
-    support::actor,
-};
+use crate::{case::*, support::actor};
 
 fn add(policies: &mut PolicySet, published: &Published) {
     policies.add(published, Some(actor("admin")), Timestamp(0), 1);
@@ -19,14 +15,6 @@ fn add(policies: &mut PolicySet, published: &Published) {
 
 fn scope(tenant: &str, tool: &str) -> Value {
     json!({ "taskTypes": ["t"], "tenantRefs": [tenant], "toolRefs": [tool] })
-}
-
-/// The policy's inputs, and a `shift` that is `early` for the first minute of a day.
-pub(crate) fn timed_inputs() -> Value {
-    json!({
-        "n": { "from": "parameter", "parameter": "n" },
-        "shift": { "from": "time", "zone": "UTC", "classes": [{ "name": "early", "hours": "00:00-00:01" }, { "name": "late" }] },
-    })
 }
 
 #[test]

@@ -28,15 +28,15 @@ async fn it_is_one_request_for_all_that_the_caller_may_read() {
     site.restart(&[("MACP_MESSAGE_LIMIT_PER_MINUTE", "2")]).await;
     let shell = site.shell();
     for (token, count, whose) in [
-        ("observer", 24, "all the decisions of every tenant\n"),
-        ("executor", 23, "all the decisions of acme\n"),
-        ("foreigner", 1, "all the decisions of other\n"),
-        ("lead", 1, "all the decisions of acme that lead has a part in"),
-        ("bystander", 0, "that bystander has a part in"),
+        ("observer", "24 decisions", "all the decisions of every tenant\n"),
+        ("executor", "23 decisions", "all the decisions of acme\n"),
+        ("foreigner", "1 decision", "all the decisions of other\n"),
+        ("lead", "1 decision", "all the decisions of acme that lead has a part in"),
+        ("bystander", "0 decisions", "that bystander has a part in"),
     ] {
         shell.run(token, &format!("{EXPORT} -o period.jsonl"), 0);
         let said = shell.run("", VERIFY, 0).stdout;
-        assert!(said.contains(&format!("the {count} decision")) && said.contains(whose), "{said}");
+        assert!(said.contains(&format!("the {count} from")) && said.contains(whose), "{said}");
         assert!(!shell.read("period.jsonl").contains(refunds::SECRET));
     }
     shell.run("observer", &format!("{EXPORT} --proofs -o period.jsonl"), 0);
