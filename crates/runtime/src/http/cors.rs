@@ -1,17 +1,19 @@
 //! Cross-origin requests, exactly as the binding fixes them, and as MCP needs them.
 
-use std::sync::Arc;
-
 use axum::{
-    extract::{Request, State},
-    middleware::Next,
+    extract::Request,
     response::{IntoResponse, Response},
 };
 use http::{HeaderValue, Method, StatusCode, header::*};
 
 use crate::{api::Api, config::origin};
 
-pub(super) async fn apply(State(api): State<Arc<Api>>, request: Request, next: Next) -> Response {
+/// Answers a preflight itself, and hands any other request to `route`.
+pub(super) async fn apply<Answer: Future<Output = Response>>(
+    api: &Api,
+    request: Request,
+    route: impl FnOnce(Request) -> Answer,
+) -> Response {
     let listed = &api.config.http.http_cors_origins;
     let is_listed = |header: &&HeaderValue| {
         header.to_str().is_ok_and(|text| origin(text).is_ok_and(|normal| listed.contains(&normal)))
@@ -29,7 +31,7 @@ pub(super) async fn apply(State(api): State<Arc<Api>>, request: Request, next: N
         request.headers().get(ACCESS_CONTROL_REQUEST_HEADERS).filter(|_| is_mcp).cloned();
     let preflight = request.method() == Method::OPTIONS;
     let mut response =
-        if preflight { StatusCode::NO_CONTENT.into_response() } else { next.run(request).await };
+        if preflight { StatusCode::NO_CONTENT.into_response() } else { route(request).await };
 
     let mut add =
         |name, value| response.headers_mut().append(name, HeaderValue::from_static(value));

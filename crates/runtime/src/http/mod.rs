@@ -13,12 +13,13 @@ use std::sync::Arc;
 use axum::{
     Router,
     extract::{Request, State},
-    middleware,
     response::{IntoResponse, Response},
     routing::get,
 };
+use futures_util::FutureExt;
 use http::{StatusCode, header::CONTENT_TYPE};
 use macp_types::canonical::Codec;
+use tower::ServiceExt;
 
 pub use gate::openapi;
 
@@ -42,11 +43,12 @@ pub(crate) fn router(api: &Arc<Api>, others: Router) -> Router {
         .fallback(move |request| async move { binding.handle(request).await })
         .with_state(api.clone())
         .merge(others);
-    // The outer router has no routes, so that its layers run before a route is chosen.
-    Router::new()
-        .fallback_service(routes)
-        .layer(middleware::map_request_with_state(api.clone(), strip_prefix))
-        .layer(middleware::from_fn_with_state(api.clone(), cors::apply))
+    // These come before a route is chosen. As layers, they would box each request several times more.
+    let serve = async move |State(api): State<Arc<Api>>, request| {
+        let route = |request| routes.oneshot(strip_prefix(&api, request)).map(|Ok(answer)| answer);
+        cors::apply(&api, request, route).await
+    };
+    Router::new().fallback(serve).with_state(api.clone())
 }
 
 /// Everything that the metrics listener serves.
@@ -80,7 +82,7 @@ async fn manifest(State(api): State<Arc<Api>>) -> Response {
 }
 
 /// A proxy may or may not have removed the public URL's path.
-async fn strip_prefix(State(api): State<Arc<Api>>, mut request: Request) -> Request {
+fn strip_prefix(api: &Api, mut request: Request) -> Request {
     let (prefix, uri) = (api.config.http.prefix(), request.uri());
     // A prefix such as `/macp` is also how the unprefixed paths begin.
     let is_bare =
