@@ -48,17 +48,21 @@ pub(super) struct Unfiled(BTreeMap<Entry, bool>);
 impl Unfiled {
     pub(super) fn read(db: &Connection, is_wanted: impl Fn(IndexEntry) -> bool) -> Result<Self> {
         let mut select = db.prepare_cached("SELECT changes FROM backlog ORDER BY total")?;
-        let (mut rows, mut entries) = (select.query([])?, BTreeMap::new());
+        let (mut rows, mut entries) = (select.query([])?, Vec::new());
         while let Some(row) = rows.next()? {
             // What a damaged row has lost, a check of the indexes reports.
             for change in row.get_ref(0)?.as_blob()?.as_chunks::<8>().0.as_chunks::<4>().0 {
                 let [label, began, stream, is_present] = change.map(i64::from_le_bytes);
                 if is_wanted(IndexEntry(label)) {
-                    entries.insert([label, began, stream], is_present != 0);
+                    entries.push(([label, began, stream], is_present != 0));
                 }
             }
         }
-        Ok(Self(entries))
+        // The last change to an entry is the one that holds. A map is built fastest from a sorted list.
+        entries.reverse();
+        entries.sort_by_key(|(entry, _)| *entry);
+        entries.dedup_by_key(|(entry, _)| *entry);
+        Ok(Self(entries.into_iter().collect()))
     }
 
     /// Whether a row of `labels` is to be passed over, since the backlog has the last word on it.

@@ -90,8 +90,8 @@ pub(super) fn writable(folder: &Path) -> Result<Connection, OpenError> {
     // What retention deletes is overwritten, wherever that costs no extra write.
     db.pragma_update(None, "secure_delete", "FAST")?;
     db.set_prepared_statement_cache_capacity(32);
-    // Negative means KiB.
-    db.pragma_update(None, "cache_size", -16 * 1024)?;
+    // Negative means KiB. After a commit that splits a page, SQLite visits every page in the cache, so more is slower.
+    db.pragma_update(None, "cache_size", -4 * 1024)?;
     migrate(&mut db, format)?;
     Ok(db)
 }
