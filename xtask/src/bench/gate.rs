@@ -64,13 +64,13 @@ fn evaluate() -> anyhow::Result<[f64; 2]> {
         Publication::check(&document.to_string(), Format::Json)?.policy,
         Keys::from_secrets(&[1; 32], &[2; 32])?,
     );
-    let (action, held) = (
-        Action {
-            parameters: [("amount".into(), 555.into())].into_iter().collect(),
-            ..refunds::refund(0)
-        },
-        ["support".to_owned()],
-    );
+    // Too many amounts for the gate to remember its answers.
+    let action = |number: u32| Action {
+        parameters: [("amount".into(), (number % (RULES * 10)).into())].into_iter().collect(),
+        ..refunds::refund(0)
+    };
+    let (actions, held): (Vec<_>, _) =
+        ((0..EVALUATIONS).map(action).collect(), ["support".to_owned()]);
 
     let mut source = String::new();
     (0..RULES).try_for_each(|number| {
@@ -85,18 +85,19 @@ fn evaluate() -> anyhow::Result<[f64; 2]> {
         Request::new(anyone.clone(), anyone.clone(), anyone, Context::from_pairs(inputs)?, None)?;
     let (authorizer, entities) = (Authorizer::new(), Entities::empty());
 
-    let micros = |allows: &dyn Fn() -> bool| {
+    let micros = |allows: &dyn Fn(&Action) -> bool| {
         let began = Instant::now();
-        ensure!((0..EVALUATIONS).all(|_| black_box(allows())), "the action was not allowed");
+        ensure!(
+            actions.iter().all(|action| black_box(allows(action))),
+            "the action was not allowed"
+        );
         Ok(millis(began) * 1000.0 / f64::from(EVALUATIONS))
     };
     Ok([
-        micros(&|| {
-            policy
-                .answer(&action, &held, &keys)
-                .is_ok_and(|ruling| ruling.verdict == Verdict::Allow)
+        micros(&|action| {
+            policy.answer(action, &held, &keys).is_ok_and(|ruling| ruling.verdict == Verdict::Allow)
         })?,
-        micros(&|| {
+        micros(&|_| {
             authorizer.is_authorized(&request, &conditions, &entities).decision()
                 == cedar_policy::Decision::Allow
         })?,

@@ -19,6 +19,7 @@ use serde_json::{Map, Value, json};
 use super::{
     comparisons,
     inputs::{Declared, Kind},
+    memo::Memo,
 };
 
 /// Parsing, validating and evaluating all recurse.
@@ -36,8 +37,11 @@ pub(super) struct Conditions {
     /// Cedar needs a principal, an action and a resource. They are always the same.
     nobody: EntityUid,
     decide: EntityUid,
+    /// Bands, classes and roles have few values, so most inputs have been seen before.
+    recent: Memo<Option<Evaluated>>,
 }
 
+#[derive(Clone)]
 pub(super) struct Evaluated {
     /// The numbers of the rules whose condition held, in order.
     pub(super) held: Vec<usize>,
@@ -76,6 +80,7 @@ impl Conditions {
             no_entities: Entities::empty(),
             nobody: entity(r#"Nobody::"""#)?,
             decide: entity(r#"Action::"decide""#)?,
+            recent: Memo::default(),
         })
     }
 
@@ -144,6 +149,10 @@ impl Conditions {
 
     /// Nothing, if an input is unavailable.
     pub(super) fn evaluate(&self, inputs: &Map<String, Value>) -> Option<Evaluated> {
+        self.recent.get_or(serde_json::to_string(inputs).ok()?, || self.ask_cedar(inputs))
+    }
+
+    fn ask_cedar(&self, inputs: &Map<String, Value>) -> Option<Evaluated> {
         let present =
             self.inputs.iter().filter(|input| !input.optional || inputs.contains_key(&input.name));
         let pairs = present.map(|input| {

@@ -29,6 +29,7 @@ mod edition;
 mod evidence;
 mod halts;
 mod inputs;
+mod memo;
 mod nesting;
 mod parameters;
 mod policy;
