@@ -106,6 +106,13 @@ pub fn of(value: &impl Serialize) -> Value {
     serde_json::to_value(value).unwrap_or_default()
 }
 
+/// `value` as JSON text. It is empty for a type that has no JSON form.
+pub fn to_bytes(value: &impl Serialize) -> Vec<u8> {
+    // Room for a usual decision, which a buffer that began small would be copied five times to reach.
+    let mut bytes = Vec::with_capacity(4096);
+    serde_json::to_writer(&mut bytes, value).map(|()| bytes).unwrap_or_default()
+}
+
 /// Reads an integer as JSON Schema defines one, where `2.0` counts.
 pub(crate) fn whole<'de, D: Deserializer<'de>, T: TryFrom<u64>>(
     deserializer: D,

@@ -31,6 +31,20 @@ pub(crate) trait Aggregate: Sized + Send + Sync + 'static {
         Ok(Effects { announced: true, ..Effects::default() })
     }
 
+    /// The same, for a caller that knows the state after the records, which may save folding them.
+    fn effects_given(
+        state: Option<&Self>,
+        records: &[Record<Self::Event>],
+        _after: &Self,
+    ) -> Result<Effects, Fault> {
+        Self::effects(state, records)
+    }
+
+    /// Whether it leaves the cache after a commit, since it is seldom read again and quick to load.
+    fn is_spent(&self) -> bool {
+        false
+    }
+
     /// Roughly the memory that it holds in the cache.
     fn weight(&self) -> usize {
         0

@@ -12,6 +12,8 @@ use crate::{
 #[derive(Clone, Default)]
 struct Count<const IS_CACHED: bool>(u64);
 
+const SPENT_AT: u64 = 10;
+
 type Plain = Count<false>;
 type Kept = Count<true>;
 
@@ -28,6 +30,10 @@ impl<const IS_CACHED: bool> Aggregate for Count<IS_CACHED> {
         let Self(count) = state.get_or_insert_default();
         *count += 1;
         if *count == position { Ok(()) } else { Err(Fault::OutOfPlace) }
+    }
+
+    fn is_spent(&self) -> bool {
+        self.0 >= SPENT_AT
     }
 
     fn weight(&self) -> usize {
@@ -183,6 +189,20 @@ async fn the_cache_keeps_what_was_committed_within_its_weight() {
     let append = |txn: Txn| async move { txn.append(&read(txn.clone()).await?, records(1, 1)) };
     node.run(append).await.unwrap();
     assert_eq!(count::<true>(&node, "b").await, 5);
+}
+
+#[tokio::test]
+async fn a_stream_that_is_spent_leaves_the_cache_until_it_is_read_again() {
+    let (node, stream) = (node().await, &StreamId::new("a"));
+    let is_cached = async || node.cache.lease(stream).await.state.is_some();
+    let append = |txn: Txn| async move {
+        txn.append(&txn.read::<Kept>(stream.clone()).await?, records(1, 1))
+    };
+    for position in 1..=SPENT_AT {
+        node.run(append).await.unwrap();
+        assert_eq!(is_cached().await, position < SPENT_AT, "{position}");
+    }
+    assert_eq!((count::<true>(&node, "a").await, is_cached().await), (SPENT_AT, true));
 }
 
 #[tokio::test]

@@ -226,7 +226,7 @@ impl Txn {
         read: &Read<A>,
         records: Vec<Record<A::Event>>,
     ) -> Result<(), Error> {
-        self.stage(read.head().stream(), read.state(), records).map(drop)
+        self.stage(read.head().stream(), read.state(), records, None).map(drop)
     }
 
     /// The same, and gives the stream as it will be once this commits. `after` is its state then.
@@ -236,7 +236,7 @@ impl Txn {
         records: Vec<Record<A::Event>>,
         after: A,
     ) -> Result<Read<A>, Error> {
-        let head = self.stage(read.head().stream(), read.state(), records)?;
+        let head = self.stage(read.head().stream(), read.state(), records, Some(&after))?;
         Ok(Read { now: head.now(read.now), folded: Arc::new(Folded { head, state: Some(after) }) })
     }
 
@@ -259,7 +259,8 @@ impl Txn {
         event: R::Event,
     ) -> Result<(), Error> {
         let record = Record { at: self.transactions.clock.now(), actor: actor.cloned(), event };
-        self.stage(&StreamId::new(R::STREAM), Some(&*self.registry::<R>()?), vec![record]).map(drop)
+        let registry = self.registry::<R>()?;
+        self.stage(&StreamId::new(R::STREAM), Some(&*registry), vec![record], None).map(drop)
     }
 
     /// Gives the head after the records.
@@ -268,6 +269,7 @@ impl Txn {
         stream: &StreamId,
         state: Option<&A>,
         mut records: Vec<Record<A::Event>>,
+        after: Option<&A>,
     ) -> Result<Head, Error> {
         let attempt = &mut *self.attempt.lock();
         let entry = attempt.entry(stream).filter(|entry| entry.write.records.is_empty());
@@ -279,8 +281,12 @@ impl Txn {
             record.at = head.now(record.at);
             sealed.push(head.seal(record));
         }
+        let effects = match after {
+            Some(after) => A::effects_given(state, &records, after),
+            None => A::effects(state, &records),
+        };
         let Effects { index, announced, replaces_history, erases_attachment, valid_until } =
-            A::effects(state, &records).map_err(|fault| entry.head.fault_ahead(fault))?;
+            effects.map_err(|fault| entry.head.fault_ahead(fault))?;
         let (assertion, attachment) =
             (Write::assertion(&entry.head), erases_attachment.then_some(Attachment::Erase));
         entry.write = Write {
@@ -308,6 +314,7 @@ impl Txn {
                     }
                 }
                 applied.map_err(|fault| head.fault_here(fault))?;
+                let state = state.filter(|state| !state.is_spent());
                 *cached = Cached::new(Arc::new(Folded { head, state }));
                 Ok(())
             }));

@@ -17,7 +17,7 @@ use axum::{
 use http::{HeaderValue, Method, StatusCode, header::*, request::Parts};
 use macp_types::{
     gate::{Contract, ErrorBody, GateCode, GateError},
-    gate_ensure, gate_error,
+    gate_ensure, gate_error, json,
 };
 use serde::Serialize;
 
@@ -171,7 +171,7 @@ impl GateCall {
 
 fn reply(status: StatusCode, body: &impl Serialize) -> Response {
     let headers = [(CONTENT_TYPE, "application/json"), (CACHE_CONTROL, "no-store")];
-    (status, headers, serde_json::to_vec(body).unwrap_or_default()).into_response()
+    (status, headers, json::to_bytes(body)).into_response()
 }
 
 fn refused(error: GateError) -> Response {

@@ -2,7 +2,7 @@
 
 use macp_modes::Modes;
 use macp_policy::gate::{Decision, Entry, grants};
-use macp_types::gate::DecisionEvent;
+use macp_types::{gate::DecisionEvent, json};
 
 use super::index;
 use crate::{
@@ -13,7 +13,7 @@ use crate::{
 /// As JSON, which is also their form in evidence.
 impl Event for DecisionEvent {
     fn to_bytes(&self) -> Vec<u8> {
-        serde_json::to_vec(self).unwrap_or_default()
+        json::to_bytes(self)
     }
 
     fn from_bytes(bytes: &[u8]) -> Result<Self, Fault> {
@@ -35,13 +35,20 @@ impl Aggregate for Decision {
         for entry in entries {
             Self::apply(&mut after, entry)?;
         }
-        let after = after.ok_or(Fault::Missing)?;
+        Self::effects_given(before, entries, &after.ok_or(Fault::Missing)?)
+    }
+
+    fn effects_given(
+        before: Option<&Self>,
+        entries: &[Entry],
+        after: &Self,
+    ) -> Result<Effects, Fault> {
         let is_indexed = !entries.iter().all(|entry| {
             use DecisionEvent::*;
             matches!(entry.event, Refused { .. } | Outcome { .. } | Continued { .. })
         });
         Ok(Effects {
-            index: is_indexed.then(|| index::update(before, &after)),
+            index: is_indexed.then(|| index::update(before, after)),
             announced: true,
             replaces_history: false,
             erases_attachment: entries

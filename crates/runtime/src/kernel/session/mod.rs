@@ -35,6 +35,9 @@ use crate::log::{Fault, Record};
 /// What an envelope counts for in a history, beyond its own size.
 const ENVELOPE_OVERHEAD: usize = 256;
 
+/// A history of up to this size is replayed from one read of the store.
+const SHORT_HISTORY_BYTES: usize = 64 * 1024;
+
 /// Of a session's intent, lists show no more than this.
 const INTENT_BYTES: usize = 200;
 /// A sender who tries again and again must not fill the history with the gate's refusals.
@@ -138,6 +141,10 @@ impl Aggregate for Session {
 
     fn effects(session: Option<&Self>, records: &[Record<SessionEvent>]) -> Result<Effects, Fault> {
         Ok(index::effects(session, records))
+    }
+
+    fn is_spent(&self) -> bool {
+        self.state().is_final() && self.history_bytes <= SHORT_HISTORY_BYTES
     }
 
     /// A mode keeps no more than its payloads.

@@ -89,7 +89,7 @@ impl Decisions {
                     gate_error!(IdempotencyConflict, "the key was used for another action");
                 return Err(conflict.at("/idempotencyKey"));
             }
-            txn.append(&read, entries)?;
+            txn.append_and_keep(&read, entries, decision.clone())?;
             self.open.admit_new(&txn, &decision, temporary).await?;
             Ok((decision, false, true))
         });

@@ -7,7 +7,7 @@ use macp_policy::gate::{Caller, Decision, PolicySet, decision_id};
 use macp_types::{
     Timestamp,
     gate::{DecisionPage, Facet, GateError, PolicyScope, Status, View},
-    gate_ensure,
+    gate_ensure, json,
 };
 
 use super::Decisions;
@@ -95,7 +95,7 @@ impl DecisionListing {
         {
             read += 1;
             if let Some(view) = unless_unreadable(listed)? {
-                let json = serde_json::to_vec(&view).unwrap_or_default();
+                let json = json::to_bytes(&view);
                 (bytes, parsed) = (bytes + json.len(), parsed + parsed_bytes(&json));
                 views.push(view);
             }
