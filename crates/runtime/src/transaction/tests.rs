@@ -120,6 +120,20 @@ async fn an_attempt_that_saw_two_states_of_one_stream_runs_again() {
 }
 
 #[tokio::test]
+async fn two_streams_are_never_seen_as_they_never_were_together() {
+    let node = &node().await;
+    let seen = node.run(|txn| async move {
+        let first = txn.read::<Plain>(StreamId::new("a")).await?.head().position();
+        if first == 0 {
+            grow(node, "a", 1, 1).await;
+            grow(node, "b", 1, 1).await;
+        }
+        Ok::<_, Error>((first, txn.read::<Plain>(StreamId::new("b")).await?.head().position()))
+    });
+    assert_eq!(seen.await.unwrap(), (1, 1));
+}
+
+#[tokio::test]
 async fn a_first_attempt_guesses_and_a_wrong_guess_is_never_the_answer() {
     let (node, seen) = (node().await, &Mutex::new(Vec::new()));
     let see = |read: Read<Plain>| {

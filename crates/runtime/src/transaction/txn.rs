@@ -151,9 +151,9 @@ impl Txn {
                 if let Some(lease) = &mut lease {
                     *lease.state = Cached::new(folded.clone());
                 }
-                // Another node may have changed what was read before, while this was being read.
+                // What was read before may have changed meanwhile, unless only this node writes and holds its lease.
                 for earlier in &mut self.attempt.lock().read_set {
-                    earlier.is_confirmed &= !store.is_shared();
+                    earlier.is_confirmed &= earlier.lease.is_some() && !store.is_shared();
                 }
                 (folded, true)
             }
