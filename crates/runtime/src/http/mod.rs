@@ -13,6 +13,7 @@ use std::sync::Arc;
 use axum::{
     Router,
     extract::{Request, State},
+    handler::Handler,
     response::{IntoResponse, Response},
     routing::get,
 };
@@ -48,7 +49,8 @@ pub(crate) fn router(api: &Arc<Api>, others: Router) -> Router {
         let route = |request| routes.oneshot(strip_prefix(&api, request)).map(|Ok(answer)| answer);
         cors::apply(&api, request, route).await
     };
-    Router::new().fallback(serve).with_state(api.clone())
+    // `fallback` would give an answer to HEAD the length of its empty body.
+    Router::new().fallback_service(serve.with_state(api.clone()))
 }
 
 /// Everything that the metrics listener serves.

@@ -101,6 +101,22 @@ async fn every_answer_has_its_status_and_every_error_its_shape() {
 }
 
 #[tokio::test]
+async fn head_states_the_length_that_get_does_and_none_for_a_download() {
+    let data = tempfile::tempdir().unwrap();
+    let (server, gate) = gated_server(data.path(), &[]).await;
+    let id = gate.with_token(LEAD).decide(&request(50)).await.unwrap().record.decision_id;
+    for (tail, has_length) in [("", true), ("/evidence", false)] {
+        let url = format!("{}/gate/v1/decisions/{id}{tail}", server.http_url());
+        let length = async |request: reqwest::RequestBuilder| {
+            let response = request.bearer_auth(LEAD).send().await.unwrap();
+            response.error_for_status().unwrap().headers().get("content-length").cloned()
+        };
+        let (of_head, of_get) = (length(web().head(&url)).await, length(web().get(&url)).await);
+        assert_eq!((of_head.is_some(), of_head), (has_length, of_get), "{tail}");
+    }
+}
+
+#[tokio::test]
 async fn of_racing_changes_one_wins() {
     let data = tempfile::tempdir().unwrap();
     let (_server, gate) = gated_server(data.path(), &[]).await;
