@@ -64,41 +64,39 @@ fn evaluate() -> anyhow::Result<[f64; 2]> {
         Publication::check(&document.to_string(), Format::Json)?.policy,
         Keys::from_secrets(&[1; 32], &[2; 32])?,
     );
-    // Too many amounts for the gate to remember its answers.
-    let action = |number: u32| Action {
-        parameters: [("amount".into(), (number % (RULES * 10)).into())].into_iter().collect(),
-        ..refunds::refund(0)
-    };
-    let (actions, held): (Vec<_>, _) =
-        ((0..EVALUATIONS).map(action).collect(), ["support".to_owned()]);
+    let held = ["support".to_owned()];
 
     let mut source = String::new();
     (0..RULES).try_for_each(|number| {
         writeln!(source, "permit(principal, action, resource) when {{ {} }};", condition(number))
     })?;
     let (conditions, anyone): (PolicySet, EntityUid) = (source.parse()?, r#"Any::"one""#.parse()?);
-    let inputs = [
-        ("amount".to_owned(), RestrictedExpression::new_long(555)),
-        ("role".to_owned(), RestrictedExpression::new_string("support".into())),
-    ];
-    let request =
-        Request::new(anyone.clone(), anyone.clone(), anyone, Context::from_pairs(inputs)?, None)?;
     let (authorizer, entities) = (Authorizer::new(), Entities::empty());
 
-    let micros = |allows: &dyn Fn(&Action) -> bool| {
+    let for_both = |amount: u32| {
+        let parameters = [("amount".into(), amount.into())].into_iter().collect();
+        let inputs = Context::from_pairs([
+            ("amount".to_owned(), RestrictedExpression::new_long(amount.into())),
+            ("role".to_owned(), RestrictedExpression::new_string("support".into())),
+        ])?;
+        let request = Request::new(anyone.clone(), anyone.clone(), anyone.clone(), inputs, None)?;
+        Ok((Action { parameters, ..refunds::refund(0) }, request))
+    };
+    // Too many amounts for the gate to remember its answers.
+    let amounts = (0..EVALUATIONS).map(|number| number % (RULES * 10));
+    let asked = amounts.map(for_both).collect::<anyhow::Result<Vec<_>>>()?;
+
+    let micros = |allows: &dyn Fn(&(Action, Request)) -> bool| {
         let began = Instant::now();
-        ensure!(
-            actions.iter().all(|action| black_box(allows(action))),
-            "the action was not allowed"
-        );
+        ensure!(asked.iter().all(|one| black_box(allows(one))), "an action was not allowed");
         Ok(millis(began) * 1000.0 / f64::from(EVALUATIONS))
     };
     Ok([
-        micros(&|action| {
+        micros(&|(action, _)| {
             policy.answer(action, &held, &keys).is_ok_and(|ruling| ruling.verdict == Verdict::Allow)
         })?,
-        micros(&|_| {
-            authorizer.is_authorized(&request, &conditions, &entities).decision()
+        micros(&|(_, request)| {
+            authorizer.is_authorized(request, &conditions, &entities).decision()
                 == cedar_policy::Decision::Allow
         })?,
     ])

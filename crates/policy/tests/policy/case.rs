@@ -93,7 +93,7 @@ pub(crate) struct Asking<'a> {
 impl Asking<'_> {
     fn put_to(self, policy: &Policy, digest: String, action: &Action) -> Result<Made, Problems> {
         let Self { justification, tool_definition, session, totals } = self;
-        as_caller("requester", |requester| {
+        let made = as_caller("requester", |requester| {
             let question = Question {
                 decision_id: "d",
                 action,
@@ -105,7 +105,12 @@ impl Asking<'_> {
                 totals,
             };
             question.answer(Some((policy, policy.origin(digest, actor("admin")))), &Key)
-        })
+        })?;
+        // A server indexes a new decision as it was made, and a reindex as its entries fold.
+        let mut folded = None;
+        made.entries.iter().for_each(|entry| Decision::apply(&mut folded, entry).unwrap());
+        assert_eq!(folded.as_ref(), Some(&made.decision));
+        Ok(made)
     }
 }
 
