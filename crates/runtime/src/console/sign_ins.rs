@@ -155,10 +155,11 @@ async fn change(
     for _ in 0..MAX_ATTEMPTS {
         let (before, mut all) = read(console, bucket).await?;
         edit(&mut all);
-        let after = all.iter().map(|sign_in| sign_in.expires).max().map(|expires| Expiring {
-            value: serde_json::to_vec(&all).unwrap_or_default(),
-            expires,
-        });
+        let after = all
+            .iter()
+            .map(|sign_in| sign_in.expires)
+            .max()
+            .map(|expires| Expiring { value: macp_types::json::to_bytes(&all), expires });
         if engine
             .store()
             .compare_and_swap(&stored_name(bucket), before, after, engine.now())

@@ -96,7 +96,7 @@ impl<'a> DeliveryCursor<'a> {
 
     /// Says whether the stored cursor was still as this node last saw it.
     async fn save(&mut self, beat: Option<String>) -> Result<bool, StoreError> {
-        let value = serde_json::to_vec(&Saved { cursor: self.cursor.0, beat }).unwrap_or_default();
+        let value = macp_types::json::to_bytes(&Saved { cursor: self.cursor.0, beat });
         let expected = self.stored.replace(value.clone());
         self.store
             .compare_and_swap(

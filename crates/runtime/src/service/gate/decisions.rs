@@ -217,7 +217,7 @@ impl Decisions {
                     all.map(|(actor, event)| Record { at: read.now, actor, event }).collect();
                 let mut after = decision.clone();
                 fold_new(&mut after, &entries, &read)?;
-                txn.append(&read, entries).map(|()| after)
+                txn.append_and_keep(&read, entries, after.clone()).map(|_| after)
             };
             let after = match (judged, command) {
                 (Ok(Change::None), _) => Ok(decision.clone()),
