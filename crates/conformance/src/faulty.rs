@@ -8,7 +8,7 @@ use futures_util::{
     stream::{self, BoxStream},
 };
 use macp_runtime::{
-    log::{IndexEntry, Leaf, StreamId},
+    log::{IndexEntry, Leaf, Series, StreamId},
     store::{
         ActiveQuery, Attachments, Cluster, Cursor, Expiring, Feed, FeedPage, Housekeeping,
         IndexedStream, Indexes, Maintenance, News, Page, Records, Search, SearchHit, Store,
@@ -194,6 +194,14 @@ impl<F: Faults> Maintenance for Faulty<F> {
 
     async fn scan_indexes(&self, after: i64, limit: u32) -> Result<Vec<IndexedStream>, StoreError> {
         self.reading(self.inner.scan_indexes(after, limit)).await
+    }
+
+    async fn holds_series(&self, series: &Series) -> Result<bool, StoreError> {
+        self.reading(self.inner.holds_series(series)).await
+    }
+
+    async fn add_series(&self, series: Vec<Series>) -> Result<(), StoreError> {
+        self.inner.add_series(series).await
     }
 
     async fn replace_indexes(

@@ -3,26 +3,23 @@
 use std::{
     fs,
     process::{Command, Stdio},
-    sync::Arc,
     time::{Duration, Instant},
 };
 
 use anyhow::ensure;
-use futures_util::{StreamExt, TryStreamExt, stream};
-use macp_conformance::{InProcess, peak_kib, refunds, sample::LEAD};
-use macp_policy::gate::Format;
+use macp_conformance::{peak_kib, sample::LEAD};
 use macp_runtime::{
     client::Gate,
-    engine::{Clock, DecisionQuery, Options, SystemClock},
+    engine::{Clock, DecisionQuery, SystemClock},
     log::{Leaf, StreamId},
     store::{SqliteStore, Tree},
 };
-use macp_types::{Timestamp, gate::Facet, tlog::SignedCheckpoint};
-use tempfile::TempDir;
+use macp_types::{gate::Facet, tlog::SignedCheckpoint};
 
 use super::{
     Bench, CLIENTS,
     archive::{NEW_KEYS, paged},
+    company::{STEP_MS, Search, filled, searches},
     gate::decisions_on,
     table::{Table, Target::*},
     workload,
@@ -30,10 +27,7 @@ use super::{
 use crate::contender::{self, Running};
 
 const FEW: u32 = 1000;
-const PAGE: u32 = 100;
 const MOST_MIB: f64 = 100.0;
-/// The time between two decisions.
-const STEP_MS: i64 = 10;
 
 pub(super) async fn tree(bench: &Bench) -> anyhow::Result<()> {
     let mut table = Table::default();
@@ -91,7 +85,9 @@ pub(super) async fn run(bench: &Bench, decisions: u32) -> anyhow::Result<()> {
                 table.aim(figure, "1,000", AtMost(2.0));
             };
             proofs(&gate, &mut note).await?;
-            for (figure, expected, query) in searches(first.plus(i64::from(count / 2) * STEP_MS)) {
+            let half_way = first.plus(i64::from(count / 2) * STEP_MS);
+            for Search { figure, reader, query, expected } in searches(half_way) {
+                let gate = gate.with_token(reader);
                 let page = async || Ok(gate.decisions(&query).await?.decisions.len());
                 note(figure, paged(expected, page).await?);
             }
@@ -126,46 +122,6 @@ pub(super) async fn run(bench: &Bench, decisions: u32) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Of each five decisions, one is approved and redeemed, two are allowed and redeemed, and two are denied.
-async fn filled(count: u32, first: Timestamp) -> anyhow::Result<Arc<TempDir>> {
-    let data = contender::folder()?;
-    let server = InProcess::on(
-        Arc::new(SqliteStore::open(data.path())?),
-        Options { messages_per_minute: u32::MAX, ..Options::default() },
-    )
-    .await?;
-    let (engine, requester, approver) =
-        (&server.engine, refunds::identity(LEAD)?, refunds::identity("lead")?);
-    engine
-        .publish_gate_policy(&*refunds::identity("admin")?, refunds::POLICY.into(), Format::Yaml)
-        .await?;
-    let one = async |number: u32| {
-        if number.is_multiple_of(100_000) {
-            eprintln!("{number} of {count} decisions are made");
-        }
-        server.clock.set(first.plus(i64::from(number) * STEP_MS));
-        let mut request = refunds::request(match number % 5 {
-            0 => 180,
-            1 | 2 => 5,
-            _ => 30_000,
-        });
-        request.action.resource = format!("order:{number}");
-        let (view, _) = engine.decide(&requester, request.clone()).await?;
-        if number.is_multiple_of(5) {
-            engine.act(&approver, &view.record.decision_id, refunds::approve(&view)).await?;
-        }
-        if view.status.is_open() {
-            engine
-                .act(&requester, &view.record.decision_id, refunds::redeem(request.action, "k"))
-                .await?;
-        }
-        anyhow::Ok(())
-    };
-    stream::iter(0..count).map(one).buffer_unordered(256).try_collect::<()>().await?;
-    engine.checkpoint(&requester).await?;
-    Ok(data)
-}
-
 async fn proofs(gate: &Gate, note: &mut impl FnMut(&'static str, f64)) -> anyhow::Result<()> {
     let size = gate.checkpoint().await?.parse::<SignedCheckpoint>()?.unverified().tree.size;
     let extension =
@@ -186,40 +142,6 @@ async fn proofs(gate: &Gate, note: &mut impl FnMut(&'static str, f64)) -> anyhow
         note("Bundle with four proofs, ms", paged(4, bundle).await?);
     }
     Ok(())
-}
-
-/// Each with the size of its first page.
-fn searches(half_way: Timestamp) -> [(&'static str, u32, DecisionQuery); 11] {
-    let by = |facet, value: &str| DecisionQuery::default().with(facet, value);
-    let mut earlier = DecisionQuery::default();
-    earlier.to = Some(half_way);
-    [
-        ("Search by time, ms", PAGE, earlier),
-        ("Search by requester, ms", PAGE, by(Facet::Requester, LEAD)),
-        ("Search by person, ms", PAGE, by(Facet::Person, "owner")),
-        ("Search by approver, ms", PAGE, by(Facet::Approver, "lead")),
-        ("Search by tool, ms", PAGE, by(Facet::Tool, "payments.refund")),
-        ("Search by resource, ms", 1, by(Facet::Resource, "order:7")),
-        ("Search by policy, ms", PAGE, by(Facet::Policy, "refunds")),
-        ("Search by reason, ms", PAGE, by(Facet::Reason, "excessive-amount")),
-        (
-            "Search by tool, person and approver, ms",
-            PAGE,
-            by(Facet::Tool, "payments.refund")
-                .with(Facet::Person, "owner")
-                .with(Facet::Approver, "lead"),
-        ),
-        (
-            "Search by a common and an unknown value, ms",
-            0,
-            by(Facet::Policy, "refunds").with(Facet::Approver, "nobody"),
-        ),
-        (
-            "Search by two common values that never meet, ms",
-            0,
-            by(Facet::Reason, "petty-amount").with(Facet::Approver, "lead"),
-        ),
-    ]
 }
 
 /// Runs a command that must succeed, and gives its seconds and the most MiB that it had resident.

@@ -3,6 +3,7 @@
 
 mod archive;
 mod audit;
+mod company;
 pub(crate) mod floor;
 mod gate;
 pub(crate) mod gateway;

@@ -3,6 +3,8 @@
 use macp_types::Timestamp;
 use sha2::{Digest, Sha256};
 
+use super::Series;
+
 /// A fact by which streams are found, such as "`agent://a` reads it".
 ///
 /// It is a hash, so that its size does not depend on what callers send. Two facts can share a hash,
@@ -28,6 +30,8 @@ pub struct IndexUpdate {
     pub active_until: Option<Timestamp>,
     pub added: Vec<IndexEntry>,
     pub removed: Vec<IndexEntry>,
+    /// The series that the stream joins, if that changes. Its [entries there](super::Scope::entry) are among `added`.
+    pub series: Option<Series>,
 }
 
 impl IndexUpdate {

@@ -53,8 +53,13 @@ pub(super) fn all_hits(
     began: Range<Timestamp>,
 ) -> impl Stream<Item = Result<StreamId, Error>> + Send + use<'_> {
     let pages = stream::try_unfold(None, move |after| {
-        let search =
-            Search { all_of: all_of.clone(), began: began.clone(), after, limit: MAX_SIZE };
+        let search = Search {
+            all_of: all_of.clone(),
+            began: began.clone(),
+            after,
+            limit: MAX_SIZE,
+            series: None,
+        };
         async move {
             let hits = store.search(search).await?;
             let after = hits.last().map(|last| last.place);

@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use macp_types::Timestamp;
 
 use super::StoreError;
-use crate::log::{IndexEntry, StreamId};
+use crate::log::{IndexEntry, Series, StreamId};
 
 /// Scans of the streams and of the feed begin at 1, so they would pass over such a stream.
 pub(super) const OUT_OF_SIGHT: &str =
@@ -18,6 +18,12 @@ pub trait Maintenance {
     /// What the indexes hold of the streams whose keys follow `after`, in order of key, from one
     /// snapshot. Each call scans all index entries, so `limit` should be large.
     async fn scan_indexes(&self, after: i64, limit: u32) -> Result<Vec<IndexedStream>, StoreError>;
+
+    /// Whether searches find `series` by each of its entries.
+    async fn holds_series(&self, series: &Series) -> Result<bool, StoreError>;
+
+    /// Makes them find each of these so.
+    async fn add_series(&self, series: Vec<Series>) -> Result<(), StoreError>;
 
     /// Gives each stream the index beside it, unless the stream has grown since it was scanned.
     /// Returns how many were left alone for that reason.

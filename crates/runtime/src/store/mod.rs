@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 
 pub use maintenance::{IndexedStream, Maintenance, StreamIndex};
 pub use postgres::{DatabaseUrl, PostgresStore};
-pub use query::{ActiveQuery, Indexes, Search, SearchHit};
+pub use query::{ActiveQuery, Indexes, Search, SearchHit, SeriesSearch};
 pub use sqlite::{OpenError, SqliteStore};
 
 use crate::{

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use macp_types::Timestamp;
 
 use super::{Cursor, StoreError};
-use crate::log::{IndexEntry, StreamId};
+use crate::log::{IndexEntry, Scope, StreamId};
 
 #[async_trait]
 pub trait Indexes: Sync {
@@ -43,11 +43,29 @@ pub struct Search {
     /// The `place` of the last result of the page before.
     pub after: Option<(Timestamp, i64)>,
     pub limit: u32,
+    pub series: Option<SeriesSearch>,
+}
+
+/// A second way to the results of a [`Search`], which changes only how long it takes. Each stream that
+/// matches must be in `scope`, and in a [series](crate::log::Series) that has an entry from each of `all_of`.
+///
+/// While a store's walk along the lists of streams finds little, it takes a step of this search beside
+/// each of its own. If this one ends first, the store goes on among the streams of the series that it found.
+#[derive(Clone, Debug)]
+pub struct SeriesSearch {
+    pub scope: Scope,
+    pub all_of: Vec<Vec<IndexEntry>>,
+}
+
+impl SeriesSearch {
+    /// A walk finds little when it takes more steps than this for each result.
+    pub(super) const PATIENCE: u32 = 16;
 }
 
 impl Search {
     /// The newest place that may match: a time of beginning, and a stream's key.
     pub(super) fn bound(&self) -> (i64, i64) {
+        // No stream has the key 0, so this excludes the end of the range.
         let end = (self.began.end.0, 0);
         self.after.map_or(end, |(began, key)| end.min((began.0, key.saturating_sub(1))))
     }

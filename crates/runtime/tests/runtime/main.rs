@@ -28,6 +28,7 @@ mod overload;
 mod postgres;
 mod receivers;
 mod registries;
+mod series;
 mod sqlite;
 mod store;
 mod streams;

@@ -25,11 +25,13 @@ use crate::{
 };
 
 /// Each breaks one index. `{}` stands for what the names of the tables begin with.
-pub(crate) const BREAKAGES: [&str; 7] = [
+pub(crate) const BREAKAGES: [&str; 9] = [
     "DELETE FROM {}labels",
     "INSERT INTO {}labels SELECT 7, began, key FROM {}streams",
     "INSERT INTO {}labels VALUES (7, 0, 999999)",
     "UPDATE {}labels SET began = began + 1",
+    "DELETE FROM {}series",
+    "UPDATE {}series SET number = number + 1 WHERE label = (SELECT max(label) FROM {}series)",
     "UPDATE {}streams SET due_at = NULL",
     "UPDATE {}streams SET active_until = 5, began = 5",
     "UPDATE {}records SET announced = NOT announced",

@@ -153,7 +153,8 @@ async fn index_entries_that_wait_behind_the_log_are_checked_found_and_filed() {
     let reader = SqliteStore::open_read_only(folder.path()).unwrap();
     for (label, name) in [(entry, "b"), (IndexEntry(8), "a"), (IndexEntry(9), "a")] {
         let (began, after) = (Timestamp::MIN..Timestamp::MAX, StreamId::new(""));
-        let search = Search { all_of: vec![vec![label]], began, after: None, limit: 9 };
+        let search =
+            Search { all_of: vec![vec![label]], began, after: None, limit: 9, series: None };
         let query = ActiveQuery { since: Timestamp(0), entry: Some(label), after, limit: 9 };
         let found = reader.search(search).await.unwrap().into_iter().map(|hit| hit.stream);
         let active = reader.active(query).await.unwrap().into_iter().map(|(stream, _)| stream);

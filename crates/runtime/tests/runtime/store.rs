@@ -20,6 +20,7 @@ pub(crate) async fn suite(store: Arc<dyn Store>) {
     a_quota_holds_under_a_race(&*store).await;
     history_can_be_replaced(&*store).await;
     listings_agree_with_a_filter(&*store).await;
+    crate::series::searches_by_series_agree_with_a_filter(&*store).await;
     a_repair_leaves_a_stream_alone_that_has_grown(&*store).await;
     housekeeping_is_swapped_and_lapses(&*store).await;
 }
@@ -249,7 +250,13 @@ async fn listings_agree_with_a_filter(store: &dyn Store) {
         loop {
             let all_of = all_of.iter().map(|any| any.iter().map(label).collect()).collect();
             let page = store
-                .search(Search { all_of, began: Timestamp(10)..Timestamp(300), after, limit: 50 })
+                .search(Search {
+                    all_of,
+                    began: Timestamp(10)..Timestamp(300),
+                    after,
+                    limit: 50,
+                    series: None,
+                })
                 .await
                 .unwrap();
             found.extend(page.iter().map(|hit| hit.stream.to_string()));

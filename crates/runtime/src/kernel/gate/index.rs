@@ -3,7 +3,7 @@
 use macp_policy::gate::{Decision, person_key};
 use macp_types::gate::{Answer, Facet, Status};
 
-use crate::log::{IndexEntry, IndexUpdate};
+use crate::log::{IndexEntry, IndexUpdate, Scope, Series};
 
 pub(crate) fn status(status: Status) -> IndexEntry {
     IndexEntry::new("decision-status", status.as_str())
@@ -55,31 +55,64 @@ pub(crate) fn pending_under(digest: &str) -> IndexEntry {
     IndexEntry::new("decision-pending-under", digest)
 }
 
+/// The scope that all decisions are in.
+pub(crate) fn all() -> Scope {
+    Scope::around(IndexEntry::new("decision-series", ""))
+}
+
+/// Whether a facet's values are part of a decision's series. The others may be new each time, so each
+/// of them is a scope, as a session is.
+pub(crate) fn is_in_series(facet: Facet) -> bool {
+    level(facet).is_some()
+}
+
+/// A facet's level in a [`Series`]. The outcome comes first.
+fn level(facet: Facet) -> Option<usize> {
+    match facet {
+        Facet::Policy | Facet::Reason => Some(0),
+        Facet::Tenant | Facet::Tool => Some(1),
+        Facet::Approver => Some(2),
+        Facet::Requester => Some(3),
+        Facet::Person => Some(4),
+        _ => None,
+    }
+}
+
 /// For a decision that has changed, or is new.
 pub(super) fn update(before: Option<&Decision>, after: &Decision) -> IndexUpdate {
-    let terms = after.terms();
-    let changing = |decision: &Decision| {
-        let mut entries = vec![status(decision.status())];
-        entries.extend(decision.open_review().map(|_| in_review()));
-        entries.extend(decision.was_reviewed().then(reviewed));
-        entries.extend(decision.later_facets().map(|(kind, value)| facet(kind, value)));
-        entries.extend(decision.reader_roles().map(|name| role(name)));
-        entries
-            .extend(decision.addendum().would_be.as_ref().map(|answer| would_be(answer.decision)));
-        if let Some((_, digest)) =
-            decision.version().filter(|_| decision.status() == Status::Pending)
-        {
-            entries.extend([pending_for(&terms.requester.person), pending_under(digest)]);
-        }
-        entries
+    let ((old, left), (new, joined)) = (before.map(entries).unzip(), entries(after));
+    let mut update = IndexUpdate {
+        began: after.terms().record.issued_utc.0,
+        due: after.next_due(),
+        series: (left.as_ref() != Some(&joined)).then_some(joined),
+        ..IndexUpdate::default()
     };
-    let began = terms.record.issued_utc.0;
-    let mut update = IndexUpdate { began, due: after.next_due(), ..IndexUpdate::default() };
-    update.replace(&before.map(changing).unwrap_or_default(), &changing(after));
-    if before.is_none() {
-        let added = &mut update.added;
-        added.extend(after.fixed_facets().map(|(kind, value)| facet(kind, value)));
-        added.extend(terms.session.as_ref().map(|binding| session(&binding.session_id)));
-    }
+    update.replace(&old.unwrap_or_default(), &new);
     update
+}
+
+/// All of a decision's entries, and its series.
+fn entries(decision: &Decision) -> (Vec<IndexEntry>, Series) {
+    let terms = decision.terms();
+    let mut levels = <[Vec<_>; 5]>::default();
+    let [outcome, .., person] = &mut levels;
+    outcome.push(status(decision.status()));
+    outcome.extend(decision.open_review().map(|_| in_review()));
+    outcome.extend(decision.was_reviewed().then(reviewed));
+    outcome.extend(decision.reader_roles().map(|name| role(name)));
+    outcome.extend(decision.addendum().would_be.as_ref().map(|answer| would_be(answer.decision)));
+    if let Some((_, digest)) = decision.version().filter(|_| decision.status() == Status::Pending) {
+        outcome.push(pending_under(digest));
+        person.push(pending_for(&terms.requester.person));
+    }
+    let mut own = Vec::from_iter(terms.session.as_ref().map(|bound| session(&bound.session_id)));
+    for (kind, value) in decision.fixed_facets().chain(decision.later_facets()) {
+        let list = level(kind).and_then(|level| levels.get_mut(level));
+        list.unwrap_or(&mut own).push(facet(kind, value));
+    }
+
+    let series = Series::new(levels);
+    let scopes = own.iter().copied().map(Scope::around).chain([all()]);
+    let in_scopes = scopes.map(|scope| scope.entry(series.number));
+    (series.entries.iter().chain(&own).copied().chain(in_scopes).collect(), series)
 }

@@ -1,10 +1,11 @@
 //! Replaying every record of every stream, and comparing the indexes with what follows from them.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use futures_util::{StreamExt, stream};
 use macp_modes::Modes;
 use macp_policy::gate::{Decision, PolicySet};
+use parking_lot::Mutex;
 
 use super::{Audit, MAX_FAULTS};
 use crate::{
@@ -13,7 +14,7 @@ use crate::{
         gate::{RepeatedCall, Tally},
     },
     keys::KeyLedger,
-    log::{Fault, Head},
+    log::{Fault, Head, Series},
     store::{IndexedStream, Store, StoreError, StreamIndex},
     transaction::{Error, Reader},
 };
@@ -40,13 +41,22 @@ pub(super) async fn walk(
         let batch = store.scan_indexes(after, STREAMS_PER_SCAN).await?;
         let Some(last) = batch.last().map(|stored| stored.key) else { break };
         let before = audit.clone();
-        let replays = stream::iter(batch)
-            .map(|stored| async { (replay_any(store, modes, &stored).await, stored) });
+        // Replays that wait their turn hold connections, so the loop over them must not ask the store.
+        let held = HeldSeries::default();
+        let examine = async |stored: &IndexedStream| {
+            let Replayed { records, index, series } = replay_any(store, modes, stored).await?;
+            let lacks_series = match series {
+                Some(series) if wrong != Wrong::Ignore => !held.check(store, series).await?,
+                _ => false,
+            };
+            Ok((records, index.filter(|index| lacks_series || *index != stored.index)))
+        };
+        let replays = stream::iter(batch).map(|stored| async { (examine(&stored).await, stored) });
         let (mut replays, mut repairs) = (replays.buffered(STREAMS_AT_ONCE), Vec::new());
         while let Some((outcome, stored)) = replays.next().await {
             audit.streams += 1;
             progress();
-            let (records, index) = match outcome {
+            let (records, better_index) = match outcome {
                 Ok(replayed) => replayed,
                 // A repair that passed over this stream would seem complete.
                 Err(Error::Store(error)) if wrong == Wrong::Repair => return Err(error),
@@ -60,7 +70,7 @@ pub(super) async fn walk(
                 }
             };
             audit.records += records;
-            match index.filter(|index| *index != stored.index) {
+            match better_index {
                 Some(index) if wrong == Wrong::Repair => repairs.push((stored, index)),
                 Some(_) if wrong == Wrong::Report && audit.faults.len() < MAX_FAULTS => audit.faults.push(format!(
                     "the index of stream {} does not follow from its records; run `macp store reindex`",
@@ -68,6 +78,9 @@ pub(super) async fn walk(
                 )),
                 Some(_) | None => {}
             }
+        }
+        if wrong == Wrong::Repair {
+            held.add_missing(store).await?;
         }
         // If a stream grew before its repair, the batch is looked at again.
         let wanted = repairs.len();
@@ -82,11 +95,41 @@ pub(super) async fn walk(
     Ok(audit)
 }
 
+/// Whether the store holds each series that has been met.
+#[derive(Default)]
+struct HeldSeries(Mutex<HashMap<Series, bool>>);
+
+impl HeldSeries {
+    async fn check(&self, store: &dyn Store, series: Series) -> Result<bool, StoreError> {
+        if let Some(is_held) = self.0.lock().get(&series) {
+            return Ok(*is_held);
+        }
+        let is_held = store.holds_series(&series).await?;
+        self.0.lock().insert(series, is_held);
+        Ok(is_held)
+    }
+
+    async fn add_missing(&self, store: &dyn Store) -> Result<(), StoreError> {
+        let missing =
+            std::mem::take(&mut *self.0.lock()).into_iter().filter(|(_, is_held)| !is_held);
+        let missing: Vec<_> = missing.map(|(series, _)| series).collect();
+        if missing.is_empty() { Ok(()) } else { store.add_series(missing).await }
+    }
+}
+
+/// A stream's number of records, and how it is indexed as of the position that was scanned.
+struct Replayed {
+    records: u64,
+    /// There is none if retention has since deleted the records up to there.
+    index: Option<StreamIndex>,
+    series: Option<Series>,
+}
+
 async fn replay_any(
     store: &dyn Store,
     modes: &Modes,
     stored: &IndexedStream,
-) -> Result<(u64, Option<StreamIndex>), Error> {
+) -> Result<Replayed, Error> {
     let stream = &stored.stream;
     match stream.as_str() {
         _ if stream.session_id().is_some() => replay::<Session>(store, modes, stored).await,
@@ -106,15 +149,14 @@ async fn replay_any(
     }
 }
 
-/// Counts a stream's records, and works out its index as of the position that was scanned. There is
-/// none if retention has since deleted the records up to there.
 async fn replay<A: Aggregate>(
     store: &dyn Store,
     modes: &Modes,
     stored: &IndexedStream,
-) -> Result<(u64, Option<StreamIndex>), Error> {
+) -> Result<Replayed, Error> {
     let (mut reader, mut state) = (Reader::from_start(stored.stream.clone()), None::<A>);
     let (mut records, mut index, mut entries) = (0, None::<StreamIndex>, BTreeSet::new());
+    let mut series = None;
     while let Some(record) = reader.next(store).await? {
         let head = reader.head();
         let effects = A::effects(state.as_ref(), std::slice::from_ref(&record));
@@ -132,6 +174,7 @@ async fn replay<A: Aggregate>(
                     (update.began, update.due, update.active_until);
                 entries.retain(|entry| !update.removed.contains(entry));
                 entries.extend(update.added);
+                series = update.series.or(series);
             }
         }
     }
@@ -141,5 +184,5 @@ async fn replay<A: Aggregate>(
     if let Some(index) = &mut index {
         index.entries = entries.into_iter().map(|entry| (entry, index.began)).collect();
     }
-    Ok((records, index))
+    Ok(Replayed { records, index, series })
 }

@@ -15,10 +15,10 @@ use crate::{
     auth::Identity,
     budget::parsed_bytes,
     kernel::gate::index,
-    log::{IndexEntry, StreamId},
+    log::{IndexEntry, Scope, StreamId},
     query::DecisionQuery,
     service::paging::{LOOKUPS, PAGE_BYTES, Paging},
-    store::{Search, SearchHit},
+    store::{Search, SearchHit, SeriesSearch},
     transaction::{Error, unless_unreadable},
 };
 
@@ -69,8 +69,8 @@ impl DecisionListing {
             };
             return Ok((policies, decision_id::is_valid(id).then(hit).into_iter().collect()));
         }
-        let all_of = index_entries(query, caller.at_gate(), &policies);
-        let search = Search { all_of, began: period(query), after, limit };
+        let (all_of, series) = index_entries(query, caller.at_gate(), &policies);
+        let search = Search { all_of, began: period(query), after, limit, series: Some(series) };
         Ok((policies, transactions.store.search(search).await.map_err(Error::from)?))
     }
 
@@ -165,16 +165,19 @@ fn period(query: &DecisionQuery) -> Range<Timestamp> {
     query.from.unwrap_or(Timestamp::MIN)..query.to.unwrap_or(Timestamp::MAX)
 }
 
-/// A decision that matches has an entry from each of these lists.
+/// A decision that matches has an entry from each of these lists. The second search finds its series.
 pub(super) fn index_entries(
     query: &DecisionQuery,
     caller: Caller<'_>,
     policies: &PolicySet,
-) -> Vec<Vec<IndexEntry>> {
+) -> (Vec<Vec<IndexEntry>>, SeriesSearch) {
     let roles = || caller.roles.iter().map(|role| index::role(role));
-    let mut all_of = Vec::new();
-    all_of.extend(query.session.as_ref().map(|id| vec![index::session(id)]));
-    all_of.extend(query.facets.iter().map(|(facet, value)| vec![index::facet(*facet, value)]));
+    let (mut all_of, mut own) =
+        (Vec::new(), Vec::from_iter(query.session.as_deref().map(index::session)));
+    for (&facet, value) in &query.facets {
+        let entry = index::facet(facet, value);
+        if index::is_in_series(facet) { all_of.push(vec![entry]) } else { own.push(entry) }
+    }
     all_of.extend(query.would_be.map(|answer| vec![index::would_be(answer)]));
     all_of.extend(query.in_review.then(|| vec![index::in_review()]));
     all_of.extend(query.reviewed.then(|| vec![index::reviewed()]));
@@ -193,8 +196,11 @@ pub(super) fn index_entries(
             caller.tenants.iter().map(|tenant| index::facet(Facet::Tenant, tenant)).collect(),
         );
     }
+    let scope = own.first().copied().map_or_else(index::all, Scope::around);
+    let series = SeriesSearch { scope, all_of: all_of.clone() };
+    all_of.extend(own.into_iter().map(|entry| vec![entry]));
     if all_of.is_empty() {
         all_of.push(Status::ALL.iter().copied().map(index::status).collect());
     }
-    all_of
+    (all_of, series)
 }

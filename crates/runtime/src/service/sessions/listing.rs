@@ -79,7 +79,7 @@ impl SessionListing {
         }
         let began = query.from.unwrap_or(Timestamp::MIN)..query.until.unwrap_or(Timestamp::MAX);
         let Paging { size, after } = Paging::new(query.page_size, &query.page_token)?;
-        let search = Search { all_of, began, after, limit: size + 1 };
+        let search = Search { all_of, began, after, limit: size + 1, series: None };
         let hits = self.sessions.transactions.store.search(search).await?;
         let (hits, ids): (Vec<_>, Vec<_>) =
             hits.into_iter().filter_map(|hit| hit.stream.session_id().map(|id| (hit, id))).unzip();

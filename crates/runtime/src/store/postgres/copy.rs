@@ -18,7 +18,8 @@ use super::{
 use crate::store::sqlite;
 
 /// SQLite has every column that PostgreSQL has.
-const TABLES: [&str; 6] = ["streams", "records", "labels", "notes", "attachments", "leaves"];
+const TABLES: [&str; 7] =
+    ["streams", "records", "labels", "series", "notes", "attachments", "leaves"];
 
 impl PostgresStore {
     /// Copies all of a stopped server's store into a database that has none, in one transaction, and
@@ -61,7 +62,9 @@ impl PostgresStore {
                 &[&number("SELECT coalesce(max(sequence), 1) FROM records")?],
             )
             .await?;
-        target.batch_execute("ANALYZE macp.streams, macp.records, macp.labels").await?;
+        target
+            .batch_execute("ANALYZE macp.streams, macp.records, macp.labels, macp.series")
+            .await?;
         // First, so that no crash leaves two stores that can both be served.
         sqlite::mark_moved(folder).context("cannot mark the data folder as moved")?;
         target.commit().await?;

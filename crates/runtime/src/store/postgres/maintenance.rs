@@ -5,9 +5,12 @@ use macp_types::Timestamp;
 use tokio_postgres::Row;
 
 use super::pool;
-use super::{PostgresStore, name, position, writer::lock_key};
+use super::{
+    PostgresStore, name, position,
+    writer::{lock_key, series_rows},
+};
 use crate::{
-    log::IndexEntry,
+    log::{IndexEntry, Series},
     store::{IndexedStream, Maintenance, StoreError, StreamIndex, maintenance::OUT_OF_SIGHT},
 };
 
@@ -46,6 +49,27 @@ impl Maintenance for PostgresStore {
         let client = pool::unhurried(self.pool.database()).await?;
         let rows = client.query(sql, &[&after, &i64::from(limit)]).await?;
         Ok(rows.iter().map(indexed_stream).collect::<Result<_, _>>()?)
+    }
+
+    async fn holds_series(&self, series: &Series) -> Result<bool, StoreError> {
+        // There is nothing to mend before the upgrade, which adds the table and fills it.
+        if self.is_format_1 {
+            return Ok(true);
+        }
+        let sql = "
+            SELECT count(*) FROM unnest($1::macp.series[]) wanted WHERE NOT EXISTS (
+                SELECT FROM macp.series WHERE label = wanted.label AND number = wanted.number
+            )";
+        Ok(self.number(sql, &[&series_rows([series])]).await? == 0)
+    }
+
+    async fn add_series(&self, series: Vec<Series>) -> Result<(), StoreError> {
+        let client = pool::unhurried(self.pool.database()).await?;
+        // Appends that add the same rows wait for each statement.
+        for some in series.chunks(256) {
+            client.execute("SELECT macp.add_series($1)", &[&series_rows(some)]).await?;
+        }
+        Ok(())
     }
 
     async fn replace_indexes(

@@ -26,15 +26,17 @@ use macp_types::Timestamp;
 use news::Outbox;
 use parking_lot::Mutex;
 use pool::{Pool, Values};
+use postgres_types::ToSql;
 use tokio::{sync::mpsc, task::JoinSet};
 use tokio_postgres::Row;
 use writer::Writer;
 
 use super::{
     ActiveQuery, Announced, Attachments, Cluster, Cursor, Expiring, Feed, FeedPage, Housekeeping,
-    Indexes, News, PAGE_BYTES, Page, Records, Search, SearchHit, Store, StoreError, Write,
+    Indexes, News, PAGE_BYTES, Page, Records, Search, SearchHit, SeriesSearch, Store, StoreError,
+    Write,
 };
-use crate::log::{IndexEntry, Sealed, StreamId};
+use crate::log::{IndexEntry, Sealed, SeriesNumber, StreamId};
 
 /// Bulletins that wait to be handled. More are dropped.
 const UNREAD_NEWS: usize = 64;
@@ -45,8 +47,8 @@ pub struct PostgresStore {
     outbox: Outbox,
     news: Mutex<Option<mpsc::Receiver<News>>>,
     runtime_id: String,
-    /// False for a store in format 1 that was opened without migrating it.
-    has_tree: bool,
+    /// It was opened without migrating it, and has neither a tree nor series.
+    is_format_1: bool,
     /// They end when the store is dropped.
     tasks: JoinSet<()>,
 }
@@ -91,7 +93,7 @@ impl PostgresStore {
             return Ok(None);
         }
         let store = Self::new(database, 4, schema::meta(&*client, "runtime_id").await?)?;
-        Ok(Some(Self { has_tree: format > 1, ..store }))
+        Ok(Some(Self { is_format_1: format == 1, ..store }))
     }
 
     fn new(database: &Arc<Database>, pool_size: usize, runtime_id: String) -> anyhow::Result<Self> {
@@ -104,7 +106,7 @@ impl PostgresStore {
             outbox,
             news: Mutex::default(),
             runtime_id,
-            has_tree: true,
+            is_format_1: false,
             tasks: JoinSet::new(),
         })
     }
@@ -219,22 +221,19 @@ impl Indexes for PostgresStore {
     }
 
     async fn search(&self, search: Search) -> Result<Vec<SearchHit>, StoreError> {
-        let numbered = (0_i32..)
-            .zip(&search.all_of)
-            .flat_map(|(group, any_of)| any_of.iter().map(move |entry| (entry.0, group)));
-        let (labels, groups): (Vec<_>, Vec<_>) = numbered.unzip();
-        let (count, (began, key)) =
-            (i32::try_from(search.all_of.len()).unwrap_or(i32::MAX), search.bound());
+        let ((began, key), series) = (search.bound(), search.series.as_ref());
         let values: Values<'_> = &[
-            &labels,
-            &groups,
-            &count,
+            &groups(&search.all_of),
             &search.began.start.0,
             &began,
             &key,
             &i64::from(search.limit),
+            &series.map(|series| groups(&series.all_of)),
+            &series.map(|series| series.scope.entry(SeriesNumber(0)).0),
+            &SeriesNumber::MAX.0,
+            &i64::from(SeriesSearch::PATIENCE),
         ];
-        self.rows("SELECT * FROM macp.search($1, $2, $3, $4, $5, $6, $7)", values, |row| {
+        self.rows("SELECT * FROM macp.search($1, $2, $3, $4, $5, $6, $7, $8, $9)", values, |row| {
             Ok(SearchHit {
                 stream: name(row)?,
                 place: (Timestamp(row.try_get(1)?), row.try_get(2)?),
@@ -375,6 +374,16 @@ impl Cluster for PostgresStore {
     fn relay(&self, signal: Vec<u8>) {
         self.outbox.signal(signal);
     }
+}
+
+#[derive(Debug, ToSql)]
+#[postgres(name = "any_of")]
+struct AnyOf {
+    labels: Vec<i64>,
+}
+
+fn groups(all_of: &[Vec<IndexEntry>]) -> Vec<AnyOf> {
+    all_of.iter().map(|any_of| AnyOf { labels: any_of.iter().map(|it| it.0).collect() }).collect()
 }
 
 fn name(row: &Row) -> Result<StreamId, tokio_postgres::Error> {

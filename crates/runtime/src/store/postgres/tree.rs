@@ -12,7 +12,7 @@ use crate::{
 #[async_trait]
 impl Tree for PostgresStore {
     async fn last_leaf(&self) -> Result<Option<Leaf>, StoreError> {
-        if !self.has_tree {
+        if self.is_format_1 {
             return Ok(None);
         }
         Ok(self

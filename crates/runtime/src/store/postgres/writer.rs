@@ -1,6 +1,6 @@
 //! Group commit: the appends that queue during one commit share the next.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use macp_types::Timestamp;
 use postgres_types::ToSql;
@@ -11,7 +11,7 @@ use super::{
     pool::{Failure, Pool},
 };
 use crate::{
-    log::{IndexEntry, IndexUpdate, StreamId},
+    log::{IndexEntry, IndexUpdate, Series, StreamId},
     store::{Attachment, StoreError, Write},
 };
 
@@ -75,6 +75,21 @@ struct RecordRow<'a> {
 struct AttachmentRow<'a> {
     write: i32,
     value: Option<&'a [u8]>,
+}
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, ToSql)]
+#[postgres(name = "series")]
+pub(super) struct SeriesRow {
+    label: i64,
+    number: i64,
+}
+
+/// Each row once, since the streams of a batch are mostly alike.
+pub(super) fn series_rows<'a>(all: impl IntoIterator<Item = &'a Series>) -> Vec<SeriesRow> {
+    let rows = all.into_iter().flat_map(|series| {
+        series.entries.iter().map(|entry| SeriesRow { label: entry.0, number: series.number.0 })
+    });
+    rows.collect::<BTreeSet<_>>().into_iter().collect()
 }
 
 impl Writer {
@@ -210,12 +225,14 @@ async fn together(pool: &Pool, batch: &[Job]) -> Result<Vec<Outcome>, Failure> {
     let locks: Vec<_> =
         locks.into_iter().map(|(key, exclusive)| LockRow { key, exclusive }).collect();
     let mut outcomes = vec![Ok(()); batch.len()];
-    let refusals = if attachments.is_empty() {
+    let series =
+        series_rows(origins.iter().filter_map(|(_, write)| write.index.as_ref()?.series.as_ref()));
+    let refusals = if attachments.is_empty() && series.is_empty() {
         pool.query("SELECT * FROM macp.append_batch($1, $2, $3)", &[&locks, &writes, &records])
             .await?
     } else {
-        let sql = "SELECT * FROM macp.append_attaching($1, $2, $3, $4)";
-        pool.query(sql, &[&locks, &writes, &records, &attachments]).await?
+        let sql = "SELECT * FROM macp.append_with($1, $2, $3, $4, $5)";
+        pool.query(sql, &[&locks, &writes, &records, &attachments, &series]).await?
     };
     for row in refusals {
         let refused = usize::try_from(row.try_get::<_, i32>(0)? - 1)
@@ -241,7 +258,7 @@ async fn together(pool: &Pool, batch: &[Job]) -> Result<Vec<Outcome>, Failure> {
 impl<'a> WriteRow<'a> {
     fn new(append: usize, write: &'a Write, first_record: usize) -> Self {
         let unindexed = IndexUpdate::default();
-        let IndexUpdate { began, due, active_until, added, removed } =
+        let IndexUpdate { began, due, active_until, added, removed, series: _ } =
             write.index.as_ref().unwrap_or(&unindexed);
         Self {
             append: small(append),

@@ -5,7 +5,7 @@ use rusqlite::{CachedStatement, Connection, OptionalExtension, Result};
 use super::{
     attachments,
     backlog::{self, Changes, Unfiled},
-    listing, queries,
+    listing, queries, series,
 };
 use crate::{
     log::{IndexUpdate, StreamId},
@@ -26,10 +26,11 @@ pub(super) struct Statements<'a> {
     move_end: CachedStatement<'a>,
     insert_record: CachedStatement<'a>,
     labels: Changes,
+    series: &'a mut series::Written,
 }
 
 impl<'a> Statements<'a> {
-    pub(super) fn prepare(db: &'a Connection) -> Result<Self> {
+    pub(super) fn prepare(db: &'a Connection, series: &'a mut series::Written) -> Result<Self> {
         Ok(Self {
             db,
             // Even if the last records were deleted, a number that the tree has passed is not used again.
@@ -44,6 +45,7 @@ impl<'a> Statements<'a> {
             move_end: db.prepare_cached("UPDATE streams SET position = ? WHERE key = ?")?,
             insert_record: db.prepare_cached("INSERT INTO records VALUES (?, ?, ?, ?, ?, ?)")?,
             labels: Changes::default(),
+            series,
         })
     }
 
@@ -96,7 +98,7 @@ impl<'a> Statements<'a> {
         self.asserted.retain(|(stream, _)| *stream != write.stream);
         let key = known_key.unwrap_or(self.last_sequence + 1);
         let unindexed = IndexUpdate::default();
-        let IndexUpdate { began, due, active_until, added, removed } =
+        let IndexUpdate { began, due, active_until, added, removed, series } =
             write.index.as_ref().unwrap_or(&unindexed);
         let (due, active_until) = (due.map(|time| time.0), active_until.map(|time| time.0));
         if known_key.is_none() {
@@ -118,6 +120,9 @@ impl<'a> Statements<'a> {
             for label in labels {
                 self.labels.push([label.0, began.0, key], is_present);
             }
+        }
+        if let Some(series) = series {
+            self.series.add(self.db, series)?;
         }
         for record in &write.records {
             self.last_sequence += 1;

@@ -24,3 +24,10 @@ CREATE TABLE backlog (
     total   INTEGER PRIMARY KEY,
     changes BLOB NOT NULL
 ) STRICT;
+
+-- The series that have each label. A row may outlive the streams of its series.
+CREATE TABLE series (
+    label  INTEGER NOT NULL,
+    number INTEGER NOT NULL,
+    PRIMARY KEY (label, number)
+) STRICT, WITHOUT ROWID;

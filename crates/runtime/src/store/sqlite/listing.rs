@@ -5,16 +5,17 @@ use macp_types::Timestamp;
 use rusqlite::{Connection, Result, named_params};
 use serde_json::Value;
 
-use super::backlog::Unfiled;
+use super::{
+    backlog::Unfiled,
+    leapfrog::{Leapfrog, Place, Step},
+    series::Finder,
+};
 use crate::{
     log::{IndexEntry, StreamId},
-    store::{ActiveQuery, Cursor, Search, SearchHit},
+    store::{ActiveQuery, Cursor, Search, SearchHit, SeriesSearch},
 };
 
-type Place = (i64, i64);
-
-/// Intersects the labels' lists by leapfrogging: each jumps straight to where another has got to,
-/// so the cost follows the shortest list or the page, not the store.
+/// `unfiled` has only the changes to the search's entries, and to those of its scope.
 pub(super) fn search(
     db: &Connection,
     unfiled: &Unfiled,
@@ -24,41 +25,45 @@ pub(super) fn search(
         "SELECT began, stream FROM labels WHERE label = ? AND (began, stream) <= (?, ?)
          ORDER BY began DESC, stream DESC",
     )?;
-    let mut newest_up_to = |any_of: &[IndexEntry], (began, key): Place| {
-        let mut newest = None;
-        for &IndexEntry(label) in any_of {
-            let mut filed =
-                seek.query_map((label, began, key), |row| Ok([label, row.get(0)?, row.get(1)?]))?;
-            let filed =
-                filed.find(|entry| !entry.as_ref().is_ok_and(|entry| unfiled.overrides(entry)));
-            let waiting =
-                unfiled.present([label, i64::MIN, i64::MIN]..=[label, began, key]).next_back();
-            newest =
-                newest.max(filed.transpose()?.max(waiting).map(|[_, began, key]| (began, key)));
-        }
-        Result::<Option<Place>>::Ok(newest.filter(|(began, _)| *began >= search.began.start.0))
+    let mut newest_up_to = |IndexEntry(label), (began, key): Place| {
+        let mut filed =
+            seek.query_map((label, began, key), |row| Ok([label, row.get(0)?, row.get(1)?]))?;
+        let filed = filed.find(|entry| !entry.as_ref().is_ok_and(|entry| unfiled.overrides(entry)));
+        let waiting =
+            unfiled.present([label, i64::MIN, i64::MIN]..=[label, began, key]).next_back();
+        let newest = filed.transpose()?.max(waiting).map(|[_, began, key]| (began, key));
+        Ok(newest.filter(|(began, _)| *began >= search.began.start.0))
     };
     let mut describe = db.prepare_cached("SELECT name, due_at FROM streams WHERE key = ?")?;
 
-    // No stream has the key 0, so this bound excludes the end of the range.
-    let mut bound = search.bound();
-    let (mut found, mut agreeing) = (Vec::new(), 0);
-    for any_of in search.all_of.iter().cycle() {
-        let Some(place @ (began, key)) = newest_up_to(any_of, bound)? else { break };
-        agreeing = if place == bound { agreeing + 1 } else { 1 };
-        bound = place;
-        if agreeing == search.all_of.len() {
-            let (name, due): (String, Option<i64>) =
-                describe.query_row([key], |row| row.try_into())?;
-            found.push(SearchHit {
-                stream: StreamId::new(name),
-                place: (Timestamp(began), key),
-                due: due.map(Timestamp),
-            });
-            (bound, agreeing) = ((began, key - 1), 0);
-            if found.len() >= search.limit as usize {
-                break;
+    let mut walk = Leapfrog::new(search.bound());
+    for any_of in &search.all_of {
+        walk.require(any_of.iter().copied());
+    }
+    let (mut found, mut finder) = (Vec::new(), search.series.as_ref().map(Finder::new));
+    let mut patience = SeriesSearch::PATIENCE;
+    while found.len() < search.limit as usize {
+        match walk.step(&mut newest_up_to)? {
+            Step::Found((began, key)) => {
+                let (name, due): (String, Option<i64>) =
+                    describe.query_row([key], |row| row.try_into())?;
+                found.push(SearchHit {
+                    stream: StreamId::new(name),
+                    place: (Timestamp(began), key),
+                    due: due.map(Timestamp),
+                });
+                patience = patience.saturating_add(SeriesSearch::PATIENCE);
             }
+            Step::Moved if patience > 0 => patience -= 1,
+            Step::Moved => {
+                if let Some(unfinished) = &mut finder
+                    && let Some(series) = unfinished.step(db, unfiled)?
+                {
+                    walk.require(series);
+                    finder = None;
+                }
+            }
+            Step::Ended => break,
         }
     }
     Ok(found)

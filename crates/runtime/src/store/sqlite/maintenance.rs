@@ -11,10 +11,10 @@ use super::{
     SqliteStore,
     backlog::{self, Unfiled},
     queries::position,
-    run,
+    run, series,
 };
 use crate::{
-    log::{IndexEntry, StreamId},
+    log::{IndexEntry, Series, StreamId},
     store::{IndexedStream, Maintenance, StoreError, StreamIndex, maintenance::OUT_OF_SIGHT},
 };
 
@@ -47,6 +47,21 @@ impl Maintenance for SqliteStore {
 
     async fn scan_indexes(&self, after: i64, limit: u32) -> Result<Vec<IndexedStream>, StoreError> {
         self.read_labels(|_| true, move |db, unfiled| scan(db, unfiled, after, limit)).await
+    }
+
+    async fn holds_series(&self, series: &Series) -> Result<bool, StoreError> {
+        let series = series.clone();
+        run(self.reader(), move |db| series::holds(db, &series)).await
+    }
+
+    async fn add_series(&self, series: Vec<Series>) -> Result<(), StoreError> {
+        run(&self.writable, move |db| {
+            let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            let mut written = series::Written::default();
+            series.iter().try_for_each(|series| written.add(&transaction, series))?;
+            transaction.commit()
+        })
+        .await
     }
 
     async fn replace_indexes(

@@ -6,10 +6,12 @@ mod backlog;
 mod backup;
 mod checkpoint;
 mod housekeeping;
+mod leapfrog;
 mod listing;
 mod maintenance;
 mod open;
 mod queries;
+mod series;
 mod tree;
 mod writer;
 
@@ -35,7 +37,7 @@ use super::{
     ActiveQuery, Cluster, Cursor, Expiring, Feed, FeedPage, Housekeeping, Indexes, Page, Records,
     Search, SearchHit, Store, StoreError, Write,
 };
-use crate::log::{IndexEntry, StreamId};
+use crate::log::{IndexEntry, Scope, StreamId};
 use backlog::Unfiled;
 use writer::Writer;
 
@@ -219,8 +221,9 @@ impl Indexes for SqliteStore {
 
     async fn search(&self, search: Search) -> Result<Vec<SearchHit>, StoreError> {
         let wanted: BTreeSet<_> = search.all_of.iter().flatten().copied().collect();
+        let scope = search.series.as_ref().map(|series| series.scope);
         self.read_labels(
-            move |label| wanted.contains(&label),
+            move |label| wanted.contains(&label) || scope == Some(Scope::around(label)),
             move |db, unfiled| listing::search(db, unfiled, &search),
         )
         .await

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use rusqlite::{Connection, ErrorCode, TransactionBehavior};
 use tokio::sync::{MutexGuard, mpsc, oneshot};
 
-use super::{SharedConnection, append::Statements, checkpoint::Checkpoints};
+use super::{SharedConnection, append::Statements, checkpoint::Checkpoints, series::Written};
 use crate::store::{Attachment, StoreError, Write};
 
 /// The most appends in one commit, and the most that queue for the next. Others wait their turn.
@@ -47,9 +47,9 @@ impl Writer {
         let shared = (db.clone(), has_erased.clone());
         let thread = thread::Builder::new().name("sqlite-writer".into()).spawn(move || {
             let ((db, has_erased), mut batch) = (shared, Vec::new());
-            let mut checkpoints = Checkpoints::default();
+            let (mut checkpoints, mut series) = (Checkpoints::default(), Written::default());
             while jobs.blocking_recv_many(&mut batch, BATCH) > 0 {
-                answer(db.connection.blocking_lock(), &mut batch, &has_erased);
+                answer(db.connection.blocking_lock(), &mut batch, &has_erased, &mut series);
                 checkpoints.after_commit(&db);
             }
         })?;
@@ -70,7 +70,7 @@ impl Writer {
             let connection = self.db.connection.lock().await;
             let mut batch: Vec<_> = iter::from_fn(|| jobs.lock().try_recv().ok()).collect();
             if !batch.is_empty() {
-                answer(connection, &mut batch, &self.has_erased);
+                answer(connection, &mut batch, &self.has_erased, &mut Written::default());
             }
         }
         outcome.await.map_err(|_| stopped())?.0
@@ -87,8 +87,13 @@ impl Drop for Writer {
     }
 }
 
-fn answer(mut db: MutexGuard<'_, Connection>, batch: &mut Vec<Job>, has_erased: &AtomicBool) {
-    let outcomes = commit(&mut db, batch);
+fn answer(
+    mut db: MutexGuard<'_, Connection>,
+    batch: &mut Vec<Job>,
+    has_erased: &AtomicBool,
+    series: &mut Written,
+) {
+    let outcomes = commit(&mut db, batch, series);
     let mut writes = batch.iter().flat_map(|job| &job.writes);
     let erases = writes.any(|write| write.attachment == Some(Attachment::Erase));
     has_erased.fetch_or(erases, Ordering::Relaxed);
@@ -99,14 +104,18 @@ fn answer(mut db: MutexGuard<'_, Connection>, batch: &mut Vec<Job>, has_erased: 
     }
 }
 
-fn commit(db: &mut Connection, batch: &[Job]) -> Vec<Outcome> {
-    let together = |db: &mut Connection| {
+fn commit(db: &mut Connection, batch: &[Job], series: &mut Written) -> Vec<Outcome> {
+    let mut together = |db: &mut Connection| -> rusqlite::Result<_> {
+        // It is put back only if the commit is made.
+        let mut written = std::mem::take(series);
         let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        let mut statements = Statements::prepare(&transaction)?;
+        let mut statements = Statements::prepare(&transaction, &mut written)?;
         let outcomes = batch.iter().map(|job| statements.append(&job.writes));
         let outcomes = outcomes.collect::<rusqlite::Result<Vec<_>>>()?;
         statements.finish()?;
-        transaction.commit().map(|()| outcomes)
+        transaction.commit()?;
+        *series = written;
+        Ok(outcomes)
     };
     match together(db) {
         Ok(outcomes) => outcomes,
@@ -118,7 +127,7 @@ fn commit(db: &mut Connection, batch: &[Job]) -> Vec<Outcome> {
                     Some(ErrorCode::ConstraintViolation | ErrorCode::DatabaseCorrupt)
                 ) =>
         {
-            batch.chunks(1).flat_map(|alone| commit(db, alone)).collect()
+            batch.chunks(1).flat_map(|alone| commit(db, alone, series)).collect()
         }
         Err(error) => {
             tracing::error!(%error, appends = batch.len(), "a commit failed");

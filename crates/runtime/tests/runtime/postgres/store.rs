@@ -8,8 +8,8 @@ use macp_conformance::{
 use macp_policy::gate::Format;
 use macp_runtime::{
     engine::{Clock, Options, SystemClock},
-    log::{IndexEntry, IndexUpdate, StreamId},
-    store::{Feed, PostgresStore, Records, SqliteStore, StoreError, Write},
+    log::{IndexEntry, IndexUpdate, Series, SeriesNumber, StreamId},
+    store::{Feed, Maintenance, PostgresStore, Records, SqliteStore, StoreError, Write},
 };
 use macp_types::gate::{GateCode, Status};
 
@@ -85,6 +85,27 @@ async fn crossing_batches_neither_deadlock_nor_pass_a_quota() {
         }])
     });
     assert_eq!(join_all(takers).await.iter().flatten().count(), 7);
+}
+
+#[tokio::test]
+async fn nodes_that_add_the_same_series_in_any_order_all_commit() {
+    let cluster = Cluster::new();
+    let stores = [open(&cluster).await, open(&cluster).await];
+    for round in 0..20 {
+        let series = |number: i64| Series {
+            number: SeriesNumber(round * 100 + number),
+            entries: (0..20).map(IndexEntry).collect(),
+        };
+        let appends =
+            (0..100).flat_map(|turn| [(0, turn), (1, 99 - turn)]).map(|(node, number)| {
+                let index = Some(IndexUpdate { series: Some(series(number)), ..<_>::default() });
+                let name = format!("{round}-{node}-{number}");
+                stores[node].append(vec![Write { index, ..write(&name, 0, &["x"]) }])
+            });
+        assert_eq!(join_all(appends).await, vec![Ok(()); 200]);
+        assert_eq!(stores[0].holds_series(&series(99)).await, Ok(true));
+        assert_eq!(stores[0].holds_series(&series(100)).await, Ok(false));
+    }
 }
 
 #[tokio::test]

@@ -57,7 +57,7 @@ impl Evidence {
         self.sessions.rates.count_request(caller)?;
         let (transactions, reader) = (&self.sessions.transactions, caller.at_gate());
         let policies = transactions.registry::<PolicySet>().await?;
-        let all_of = index_entries(&DecisionQuery::default(), reader, &policies);
+        let (all_of, _) = index_entries(&DecisionQuery::default(), reader, &policies);
         let mut period =
             Period::new(&self.runtime_id, transactions.clock.now(), times.start, times.end);
         period.tenants = reader.tenants.to_vec();
