@@ -14,7 +14,13 @@ pub struct IndexEntry(pub i64);
 
 impl IndexEntry {
     pub fn new(kind: &'static str, value: &str) -> Self {
-        let hash = Sha256::new_with_prefix(kind).chain_update([0]).chain_update(value).finalize();
+        Self::joined(kind, &[value])
+    }
+
+    /// For the value that `parts` make together.
+    pub(crate) fn joined(kind: &'static str, parts: &[&str]) -> Self {
+        let start = Sha256::new_with_prefix(kind).chain_update([0]);
+        let hash = parts.iter().fold(start, Digest::chain_update).finalize();
         Self(i64::from_be_bytes(hash.first_chunk().copied().unwrap_or_default()))
     }
 }

@@ -18,7 +18,7 @@ pub(crate) use fault::{Fault, Unreadable};
 pub use index::{IndexEntry, IndexUpdate};
 pub(crate) use macp_types::Record;
 pub use macp_types::gate::Actor;
-pub use series::{Scope, Series, SeriesNumber};
+pub use series::{Level, Scope, Series, SeriesNumber};
 pub use tree::Leaf;
 pub(crate) use tree::{Frontier, Span, leaf_data};
 

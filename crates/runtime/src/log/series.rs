@@ -5,8 +5,25 @@
 
 use super::IndexEntry;
 
-/// How many bits of a series' number follow from each level of its entries.
-const LEVEL_BITS: [u32; 5] = [10, 8, 6, 6, 14];
+/// How early an entry counts in the number of its series. Series that agree on their first levels get
+/// neighbouring numbers, and a search can jump over them all at once. So what varies least comes first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Level {
+    First,
+    Second,
+    Third,
+    Fourth,
+    Fifth,
+}
+
+/// How many bits of the number each level gives.
+const LEVEL_BITS: [(Level, u32); 5] = [
+    (Level::First, 10),
+    (Level::Second, 8),
+    (Level::Third, 6),
+    (Level::Fourth, 6),
+    (Level::Fifth, 14),
+];
 /// Their sum. The rest of an entry names a [`Scope`].
 const NUMBER_BITS: u32 = 44;
 
@@ -21,25 +38,22 @@ impl SeriesNumber {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Series {
     pub number: SeriesNumber,
-    /// What its streams share, in order.
+    /// What its streams share.
     pub entries: Vec<IndexEntry>,
 }
 
 impl Series {
-    /// Series that agree on their first levels get neighbouring numbers, so a search can jump over all
-    /// of them at once. The entries that vary the least should therefore come first.
-    pub fn new(levels: [Vec<IndexEntry>; LEVEL_BITS.len()]) -> Self {
-        let (mut number, mut hash, mut entries) = (0, 0_u64, Vec::new());
-        for (mut level, bits) in levels.into_iter().zip(LEVEL_BITS) {
-            level.sort_unstable();
-            level.dedup();
-            // Entries are hashes already, so a sum mixes them well enough.
-            hash = level.iter().fold(hash.rotate_left(16), |sum, it| sum.wrapping_add_signed(it.0));
-            number = number << bits | (hash >> (u64::BITS - bits)).cast_signed();
-            entries.append(&mut level);
-        }
+    pub fn new(mut entries: Vec<(Level, IndexEntry)>) -> Self {
         entries.sort_unstable();
-        Self { number: SeriesNumber(number), entries }
+        entries.dedup();
+        let (mut number, mut hash) = (0, 0_u64);
+        for (level, bits) in LEVEL_BITS {
+            // Entries are hashes already, so a sum mixes them well enough.
+            let own = entries.iter().filter(|(its, _)| *its == level);
+            hash = own.fold(hash.rotate_left(16), |sum, (_, it)| sum.wrapping_add_signed(it.0));
+            number = number << bits | (hash >> (u64::BITS - bits)).cast_signed();
+        }
+        Self { number: SeriesNumber(number), entries: entries.iter().map(|(_, it)| *it).collect() }
     }
 }
 
@@ -59,5 +73,25 @@ impl Scope {
     /// The entry of the streams that are in both this scope and that series.
     pub fn entry(self, series: SeriesNumber) -> IndexEntry {
         IndexEntry(self.0 | series.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Stores hold these numbers.
+    #[test]
+    fn a_number_begins_with_what_its_first_levels_give() {
+        let number = |values: &[(Level, &str)]| {
+            let entries = values.iter().map(|(level, it)| (*level, IndexEntry::new("test", it)));
+            Series::new(entries.collect()).number.0
+        };
+        let (a, b) = ((Level::First, "a"), (Level::Second, "b"));
+        let [x, y] = ["x", "y"].map(|person| number(&[a, b, (Level::Fifth, person)]));
+        assert_eq!([x, y], [0x43e_8fa4_2019, 0x43e_8fa4_3855]);
+        assert_eq!(x >> 14, y >> 14);
+        assert_eq!(number(&[(Level::Fifth, "x"), b, a, b]), x);
+        assert_eq!(LEVEL_BITS.iter().map(|(_, bits)| bits).sum::<u32>(), NUMBER_BITS);
     }
 }

@@ -49,7 +49,7 @@ pub struct Search {
 /// A second way to the results of a [`Search`], which changes only how long it takes. Each stream that
 /// matches must be in `scope`, and in a [series](crate::log::Series) that has an entry from each of `all_of`.
 ///
-/// While a store's walk along the lists of streams finds little, it takes a step of this search beside
+/// While a store's walk along the lists of streams finds little, it takes a few steps of this search beside
 /// each of its own. If this one ends first, the store goes on among the streams of the series that it found.
 #[derive(Clone, Debug)]
 pub struct SeriesSearch {
@@ -60,9 +60,16 @@ pub struct SeriesSearch {
 impl SeriesSearch {
     /// A walk finds little when it takes more steps than this for each result.
     pub(super) const PATIENCE: u32 = 16;
+    /// The steps among series for each step of the walk. Their table is small, so they are cheaper.
+    pub(super) const STRIDE: u32 = 4;
 }
 
 impl Search {
+    /// A search for series that asks nothing of them would narrow nothing.
+    pub(super) fn useful_series(&self) -> Option<&SeriesSearch> {
+        self.series.as_ref().filter(|series| !series.all_of.is_empty())
+    }
+
     /// The newest place that may match: a time of beginning, and a stream's key.
     pub(super) fn bound(&self) -> (i64, i64) {
         // No stream has the key 0, so this excludes the end of the range.

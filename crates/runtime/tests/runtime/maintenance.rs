@@ -88,7 +88,7 @@ async fn every_index_is_checked_and_rebuilt_from_the_log() {
         db.query_one(sql, [], |row| row.get::<_, String>(0)).unwrap()
     };
     let written = indexes();
-    let stray = hex::encode([7, 0, 999_999, 1].map(i64::to_le_bytes).as_flattened());
+    let stray = hex::encode([0, 999_999, 0, 1, 7].map(i64::to_le_bytes).as_flattened());
     let unfiled = format!("INSERT INTO backlog VALUES (1, x'{stray}')");
     for breakage in BREAKAGES.into_iter().chain([&*unfiled]) {
         db.execute_batch(&breakage.replace("{}", "")).unwrap();

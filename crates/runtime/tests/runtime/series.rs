@@ -141,13 +141,14 @@ pub(crate) async fn searches_by_series_agree_with_a_filter(store: &dyn Store) {
     assert!(total > 1000, "{total}");
 
     let all_of = vec![vec![entry(0, 0)], vec![entry(1, 1)]];
-    let series = SeriesSearch { scope: scopes()[0], all_of: all_of.clone() };
+    let series = |all_of| Some(SeriesSearch { scope: scopes()[0], all_of });
     let mut found = Vec::new();
-    for series in [None, Some(series)] {
+    for series in [None, series(all_of.clone()), series(Vec::new())] {
         let (all_of, began) = (all_of.clone(), Timestamp::MIN..Timestamp::MAX);
         let search = Search { all_of, began, after: None, limit: 1000, series };
         found.push(all_pages(store, search).await);
     }
+    assert_eq!(found[0], found[2]);
     assert_eq!(found[0].pop().unwrap(), "row-outside");
     assert_eq!(found[0], found[1]);
 }

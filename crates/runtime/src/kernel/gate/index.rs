@@ -1,9 +1,13 @@
 //! How decisions are indexed.
 
+use std::iter;
+
 use macp_policy::gate::{Decision, person_key};
 use macp_types::gate::{Answer, Facet, Status};
 
-use crate::log::{IndexEntry, IndexUpdate, Scope, Series};
+use crate::log::{IndexEntry, IndexUpdate, Level, Scope, Series};
+
+const USUAL_ENTRIES: usize = 16;
 
 pub(crate) fn status(status: Status) -> IndexEntry {
     IndexEntry::new("decision-status", status.as_str())
@@ -18,7 +22,7 @@ pub(crate) fn facet(facet: Facet, value: &str) -> IndexEntry {
     match facet {
         Facet::Tenant => IndexEntry::new("decision-tenant", value),
         Facet::Person => IndexEntry::new("decision-requester", value),
-        _ => IndexEntry::new("decision-facet", &[facet.as_str(), value].join(":")),
+        _ => IndexEntry::joined("decision-facet", &[facet.as_str(), ":", value]),
     }
 }
 
@@ -60,20 +64,15 @@ pub(crate) fn all() -> Scope {
     Scope::around(IndexEntry::new("decision-series", ""))
 }
 
-/// Whether a facet's values are part of a decision's series. The others may be new each time, so each
-/// of them is a scope, as a session is.
-pub(crate) fn is_in_series(facet: Facet) -> bool {
-    level(facet).is_some()
-}
-
-/// A facet's level in a [`Series`]. The outcome comes first.
-fn level(facet: Facet) -> Option<usize> {
+/// A facet's place in a decision's series. A resource has none, since each may be new. It is a scope
+/// instead, as a session is.
+pub(crate) fn level(facet: Facet) -> Option<Level> {
     match facet {
-        Facet::Policy | Facet::Reason => Some(0),
-        Facet::Tenant | Facet::Tool => Some(1),
-        Facet::Approver => Some(2),
-        Facet::Requester => Some(3),
-        Facet::Person => Some(4),
+        Facet::Policy | Facet::Reason => Some(Level::First),
+        Facet::Tenant | Facet::Tool => Some(Level::Second),
+        Facet::Approver => Some(Level::Third),
+        Facet::Requester => Some(Level::Fourth),
+        Facet::Person => Some(Level::Fifth),
         _ => None,
     }
 }
@@ -87,31 +86,36 @@ pub(super) fn update(before: Option<&Decision>, after: &Decision) -> IndexUpdate
         series: (left.as_ref() != Some(&joined)).then_some(joined),
         ..IndexUpdate::default()
     };
-    update.replace(&old.unwrap_or_default(), &new);
+    match old {
+        Some(old) => update.replace(&old, &new),
+        None => update.added = new,
+    }
     update
 }
 
 /// All of a decision's entries, and its series.
 fn entries(decision: &Decision) -> (Vec<IndexEntry>, Series) {
     let terms = decision.terms();
-    let mut levels = <[Vec<_>; 5]>::default();
-    let [outcome, .., person] = &mut levels;
-    outcome.push(status(decision.status()));
-    outcome.extend(decision.open_review().map(|_| in_review()));
-    outcome.extend(decision.was_reviewed().then(reviewed));
-    outcome.extend(decision.reader_roles().map(|name| role(name)));
-    outcome.extend(decision.addendum().would_be.as_ref().map(|answer| would_be(answer.decision)));
+    let outcome = iter::once(status(decision.status()))
+        .chain(decision.open_review().map(|_| in_review()))
+        .chain(decision.was_reviewed().then(reviewed))
+        .chain(decision.reader_roles().map(|name| role(name)))
+        .chain(decision.addendum().would_be.as_ref().map(|answer| would_be(answer.decision)));
+    let (mut shared, mut own) = (Vec::with_capacity(USUAL_ENTRIES), Vec::new());
+    shared.extend(outcome.map(|entry| (Level::First, entry)));
     if let Some((_, digest)) = decision.version().filter(|_| decision.status() == Status::Pending) {
-        outcome.push(pending_under(digest));
-        person.push(pending_for(&terms.requester.person));
+        shared.push((Level::First, pending_under(digest)));
+        shared.push((Level::Fifth, pending_for(&terms.requester.person)));
     }
-    let mut own = Vec::from_iter(terms.session.as_ref().map(|bound| session(&bound.session_id)));
+    own.extend(terms.session.as_ref().map(|binding| session(&binding.session_id)));
     for (kind, value) in decision.fixed_facets().chain(decision.later_facets()) {
-        let list = level(kind).and_then(|level| levels.get_mut(level));
-        list.unwrap_or(&mut own).push(facet(kind, value));
+        match level(kind) {
+            Some(level) => shared.push((level, facet(kind, value))),
+            None => own.push(facet(kind, value)),
+        }
     }
 
-    let series = Series::new(levels);
+    let series = Series::new(shared);
     let scopes = own.iter().copied().map(Scope::around).chain([all()]);
     let in_scopes = scopes.map(|scope| scope.entry(series.number));
     (series.entries.iter().chain(&own).copied().chain(in_scopes).collect(), series)

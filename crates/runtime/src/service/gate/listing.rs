@@ -176,7 +176,7 @@ pub(super) fn index_entries(
         (Vec::new(), Vec::from_iter(query.session.as_deref().map(index::session)));
     for (&facet, value) in &query.facets {
         let entry = index::facet(facet, value);
-        if index::is_in_series(facet) { all_of.push(vec![entry]) } else { own.push(entry) }
+        if index::level(facet).is_some() { all_of.push(vec![entry]) } else { own.push(entry) }
     }
     all_of.extend(query.would_be.map(|answer| vec![index::would_be(answer)]));
     all_of.extend(query.in_review.then(|| vec![index::in_review()]));

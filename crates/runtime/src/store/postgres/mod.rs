@@ -221,7 +221,7 @@ impl Indexes for PostgresStore {
     }
 
     async fn search(&self, search: Search) -> Result<Vec<SearchHit>, StoreError> {
-        let ((began, key), series) = (search.bound(), search.series.as_ref());
+        let ((began, key), series) = (search.bound(), search.useful_series());
         let values: Values<'_> = &[
             &groups(&search.all_of),
             &search.began.start.0,
@@ -232,8 +232,10 @@ impl Indexes for PostgresStore {
             &series.map(|series| series.scope.entry(SeriesNumber(0)).0),
             &SeriesNumber::MAX.0,
             &i64::from(SeriesSearch::PATIENCE),
+            &i64::from(SeriesSearch::STRIDE),
         ];
-        self.rows("SELECT * FROM macp.search($1, $2, $3, $4, $5, $6, $7, $8, $9)", values, |row| {
+        let sql = "SELECT * FROM macp.search($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)";
+        self.rows(sql, values, |row| {
             Ok(SearchHit {
                 stream: name(row)?,
                 place: (Timestamp(row.try_get(1)?), row.try_get(2)?),

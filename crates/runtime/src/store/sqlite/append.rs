@@ -98,7 +98,7 @@ impl<'a> Statements<'a> {
         self.asserted.retain(|(stream, _)| *stream != write.stream);
         let key = known_key.unwrap_or(self.last_sequence + 1);
         let unindexed = IndexUpdate::default();
-        let IndexUpdate { began, due, active_until, added, removed, series } =
+        let index @ IndexUpdate { began, due, active_until, series, .. } =
             write.index.as_ref().unwrap_or(&unindexed);
         let (due, active_until) = (due.map(|time| time.0), active_until.map(|time| time.0));
         if known_key.is_none() {
@@ -116,11 +116,7 @@ impl<'a> Statements<'a> {
             let sql = "UPDATE streams SET position = ?, due_at = ?, active_until = ? WHERE key = ?";
             self.db.prepare_cached(sql)?.execute((end, due, active_until, key))?;
         }
-        for (labels, is_present) in [(removed, false), (added, true)] {
-            for label in labels {
-                self.labels.push([label.0, began.0, key], is_present);
-            }
-        }
+        self.labels.push(key, index);
         if let Some(series) = series {
             self.series.add(self.db, series)?;
         }

@@ -6,37 +6,51 @@
 
 use std::{collections::BTreeMap, ops::RangeBounds};
 
-use rusqlite::{Connection, Result};
+use rusqlite::{Connection, Result, params_from_iter};
 
-use crate::log::IndexEntry;
+use crate::log::{IndexEntry, IndexUpdate};
 
 /// A backlog of this many changes is filed, which takes a few milliseconds.
 const LONGEST: i64 = 4096;
+const ROWS_PER_INSERT: usize = 32;
 
 /// A row of `labels`: the label, when the stream began, and the stream's key.
 pub(super) type Entry = [i64; 3];
 
-/// The changes of the commit under way.
+/// The changes of the commit under way, as 64-bit words. Each stream's are: when it began, its key,
+/// the numbers of labels that are removed and that are added, and those labels.
 #[derive(Default)]
-pub(super) struct Changes(Vec<[[u8; 8]; 4]>);
+pub(super) struct Changes {
+    words: Vec<[u8; 8]>,
+    count: usize,
+}
 
 impl Changes {
-    pub(super) fn push(&mut self, [label, began, stream]: Entry, is_present: bool) {
-        self.0.push([label, began, stream, is_present.into()].map(i64::to_le_bytes));
+    pub(super) fn push(
+        &mut self,
+        key: i64,
+        IndexUpdate { began, added, removed, .. }: &IndexUpdate,
+    ) {
+        if !(removed.is_empty() && added.is_empty()) {
+            self.words.extend([began.0, key].map(i64::to_le_bytes));
+            self.words.extend([removed, added].map(|list| (list.len() as u64).to_le_bytes()));
+            self.words.extend(removed.iter().chain(added).map(|label| label.0.to_le_bytes()));
+            self.count += removed.len() + added.len();
+        }
     }
 
     /// Adds them to the backlog, and says whether that should now be filed.
     pub(super) fn save(&mut self, db: &Connection) -> Result<bool> {
-        let changes = std::mem::take(&mut self.0);
-        if changes.is_empty() {
+        let Self { words, count } = std::mem::take(self);
+        if count == 0 {
             return Ok(false);
         }
         let before: i64 = db
             .prepare_cached("SELECT coalesce(max(total), 0) FROM backlog")?
             .query_row([], |row| row.get(0))?;
-        let total = before.saturating_add_unsigned(changes.len() as u64);
+        let total = before.saturating_add_unsigned(count as u64);
         db.prepare_cached("INSERT INTO backlog VALUES (?, ?)")?
-            .execute((total, changes.as_flattened().as_flattened()))?;
+            .execute((total, words.as_flattened()))?;
         Ok(total >= LONGEST)
     }
 }
@@ -51,11 +65,20 @@ impl Unfiled {
         let (mut rows, mut entries) = (select.query([])?, Vec::new());
         while let Some(row) = rows.next()? {
             // What a damaged row has lost, a check of the indexes reports.
-            for change in row.get_ref(0)?.as_blob()?.as_chunks::<8>().0.as_chunks::<4>().0 {
-                let [label, began, stream, is_present] = change.map(i64::from_le_bytes);
-                if is_wanted(IndexEntry(label)) {
-                    entries.push(([label, began, stream], is_present != 0));
+            let mut words = row.get_ref(0)?.as_blob()?.as_chunks::<8>().0;
+            while let Some((head, rest)) = words.split_first_chunk() {
+                let [began, stream, removed, added] = head.map(i64::from_le_bytes);
+                let count = usize::try_from(removed.saturating_add(added));
+                let Some((labels, rest)) = count.ok().and_then(|it| rest.split_at_checked(it))
+                else {
+                    break;
+                };
+                for (number, label) in (0..).zip(labels.iter().copied().map(i64::from_le_bytes)) {
+                    if is_wanted(IndexEntry(label)) {
+                        entries.push(([label, began, stream], number >= removed));
+                    }
                 }
+                words = rest;
             }
         }
         // The last change to an entry is the one that holds. A map is built fastest from a sorted list.
@@ -85,11 +108,22 @@ impl Unfiled {
 
 /// Moves the backlog into `labels`, as part of the caller's transaction.
 pub(super) fn file(db: &Connection) -> Result<()> {
-    let mut add = db.prepare_cached("INSERT OR IGNORE INTO labels VALUES (?, ?, ?)")?;
-    let mut remove =
-        db.prepare_cached("DELETE FROM labels WHERE label = ? AND began = ? AND stream = ?")?;
+    let (mut added, mut remove) = (
+        Vec::new(),
+        db.prepare_cached("DELETE FROM labels WHERE label = ? AND began = ? AND stream = ?")?,
+    );
     for (entry, is_present) in Unfiled::read(db, |_| true)?.0 {
-        if is_present { &mut add } else { &mut remove }.execute(entry)?;
+        if is_present { added.push(entry) } else { remove.execute(entry).map(drop)? }
+    }
+    // Starting a statement costs about as much as adding a row.
+    let (runs, rest) = added.as_chunks::<ROWS_PER_INSERT>();
+    for (rows, entries) in [(ROWS_PER_INSERT, runs.as_flattened()), (1, rest)] {
+        let values = vec!["(?, ?, ?)"; rows].join(",");
+        let mut add =
+            db.prepare_cached(&format!("INSERT OR IGNORE INTO labels VALUES {values}"))?;
+        for run in entries.chunks(rows) {
+            add.execute(params_from_iter(run.as_flattened()))?;
+        }
     }
     db.prepare_cached("DELETE FROM backlog")?.execute([]).map(drop)
 }

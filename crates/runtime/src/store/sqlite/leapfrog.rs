@@ -5,6 +5,8 @@ use std::collections::{BinaryHeap, binary_heap::PeekMut};
 
 use rusqlite::Result;
 
+use crate::log::IndexEntry;
+
 pub(super) type Place = (i64, i64);
 
 /// Where a list stands until it is first read.
@@ -17,31 +19,36 @@ pub(super) enum Step {
     Ended,
 }
 
-pub(super) struct Leapfrog<List> {
+pub(super) struct Leapfrog {
     /// Each list with its highest place that has not been passed.
-    groups: Vec<BinaryHeap<(Place, List)>>,
+    groups: Vec<BinaryHeap<(Place, IndexEntry)>>,
     turn: usize,
     /// How many groups in a row have had `bound`.
     agreeing: usize,
     bound: Place,
 }
 
-impl<List: Copy + Ord> Leapfrog<List> {
+impl Leapfrog {
     /// It finds `bound` and what lies below.
     pub(super) fn new(bound: Place) -> Self {
         Self { groups: Vec::new(), turn: 0, agreeing: 0, bound }
     }
 
     /// From now on, a place must also be in one of these lists.
-    pub(super) fn require(&mut self, any_of: impl IntoIterator<Item = List>) {
+    pub(super) fn require(&mut self, any_of: impl IntoIterator<Item = IndexEntry>) {
         self.groups.push(any_of.into_iter().map(|list| (UNREAD, list)).collect());
         self.agreeing = 0;
+    }
+
+    /// Passes over every place above `bound`.
+    pub(super) fn skip_to(&mut self, bound: Place) {
+        (self.bound, self.agreeing) = (self.bound.min(bound), 0);
     }
 
     /// Gives the next group its turn. `seek` finds a list's highest place up to a bound.
     pub(super) fn step(
         &mut self,
-        mut seek: impl FnMut(List, Place) -> Result<Option<Place>>,
+        mut seek: impl FnMut(IndexEntry, Place) -> Result<Option<Place>>,
     ) -> Result<Step> {
         let Some(group) = self.groups.get_mut(self.turn) else { return Ok(Step::Ended) };
         let place = loop {
@@ -61,7 +68,7 @@ impl<List: Copy + Ord> Leapfrog<List> {
         if self.agreeing < self.groups.len() {
             return Ok(Step::Moved);
         }
-        (self.bound.1, self.agreeing) = (place.1.saturating_sub(1), 0);
+        self.skip_to((place.0, place.1.saturating_sub(1)));
         Ok(Step::Found(place))
     }
 }

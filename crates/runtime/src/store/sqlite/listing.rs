@@ -40,7 +40,7 @@ pub(super) fn search(
     for any_of in &search.all_of {
         walk.require(any_of.iter().copied());
     }
-    let (mut found, mut finder) = (Vec::new(), search.series.as_ref().map(Finder::new));
+    let (mut found, mut finder) = (Vec::new(), search.useful_series().map(Finder::new));
     let mut patience = SeriesSearch::PATIENCE;
     while found.len() < search.limit as usize {
         match walk.step(&mut newest_up_to)? {
@@ -57,7 +57,7 @@ pub(super) fn search(
             Step::Moved if patience > 0 => patience -= 1,
             Step::Moved => {
                 if let Some(unfinished) = &mut finder
-                    && let Some(series) = unfinished.step(db, unfiled)?
+                    && let Some(series) = unfinished.stride(db, unfiled)?
                 {
                     walk.require(series);
                     finder = None;

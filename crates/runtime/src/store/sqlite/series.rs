@@ -6,7 +6,7 @@ use rusqlite::{Connection, Result};
 
 use super::{
     backlog::Unfiled,
-    leapfrog::{Leapfrog, Step},
+    leapfrog::{Leapfrog, Place, Step},
 };
 use crate::{
     log::{IndexEntry, Scope, Series, SeriesNumber},
@@ -45,15 +45,9 @@ pub(super) fn holds(db: &Connection, series: &Series) -> Result<bool> {
         .try_fold(true, |so_far, entry| Ok(so_far && select.exists((entry.0, series.number.0))?))
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum List {
-    Having(IndexEntry),
-    InScope,
-}
-
 /// A search for series that is under way.
 pub(super) struct Finder {
-    walk: Leapfrog<List>,
+    walk: Leapfrog,
     scope: Scope,
     found: Vec<IndexEntry>,
 }
@@ -62,35 +56,38 @@ impl Finder {
     pub(super) fn new(SeriesSearch { scope, all_of }: &SeriesSearch) -> Self {
         let mut walk = Leapfrog::new((0, SeriesNumber::MAX.0));
         for any_of in all_of {
-            walk.require(any_of.iter().copied().map(List::Having));
+            walk.require(any_of.iter().copied());
         }
-        walk.require([List::InScope]);
         Self { walk, scope: *scope, found: Vec::new() }
     }
 
-    /// After its last step, it gives an entry for each series that matches.
-    pub(super) fn step(
+    /// Takes a few steps. After the last, it gives an entry for each series that matches.
+    pub(super) fn stride(
         &mut self,
         db: &Connection,
         unfiled: &Unfiled,
     ) -> Result<Option<Vec<IndexEntry>>> {
-        let scope = self.scope;
-        let step = self.walk.step(|list, (_, bound)| {
-            let highest = match list {
-                _ if bound < 0 => None,
-                List::Having(entry) => db
-                    .prepare_cached(
-                        "SELECT max(number) FROM series WHERE label = ? AND number <= ?",
-                    )?
-                    .query_row((entry.0, bound), |row| row.get(0))?,
-                List::InScope => in_scope(db, unfiled, scope, SeriesNumber(bound))?,
-            };
+        let mut select = db.prepare_cached(
+            "SELECT max(number) FROM series WHERE label = ? AND number BETWEEN 0 AND ?",
+        )?;
+        let mut highest_up_to = |entry: IndexEntry, (_, bound): Place| {
+            let highest: Option<i64> = select.query_row((entry.0, bound), |row| row.get(0))?;
             Ok(highest.map(|number| (0, number)))
-        })?;
-        match step {
-            Step::Found((_, number)) => self.found.push(scope.entry(SeriesNumber(number))),
-            Step::Moved => {}
-            Step::Ended => return Ok(Some(std::mem::take(&mut self.found))),
+        };
+        for _ in 0..SeriesSearch::STRIDE {
+            // The scope is asked last, since each of its series lies on another page of a large table.
+            let (number, in_scope) = match self.walk.step(&mut highest_up_to)? {
+                Step::Moved => continue,
+                Step::Found((_, number)) => {
+                    (number, in_scope(db, unfiled, self.scope, SeriesNumber(number))?)
+                }
+                Step::Ended => return Ok(Some(std::mem::take(&mut self.found))),
+            };
+            match in_scope {
+                Some(lower) if lower < number => self.walk.skip_to((0, lower)),
+                Some(_) => self.found.push(self.scope.entry(SeriesNumber(number))),
+                None => return Ok(Some(std::mem::take(&mut self.found))),
+            }
         }
         Ok(None)
     }
