@@ -143,6 +143,11 @@ pub(super) fn searches(half_way: Timestamp) -> Vec<Search> {
             &[(Person, "person-0"), (Approver, "approver-5")],
         ),
         by(
+            "Never together: requester and person, ms",
+            0,
+            &[(Requester, "agent-0"), (Person, "person-1")],
+        ),
+        by(
             "Together only in pairs: tool, requester and approver, ms",
             0,
             &[(Tool, "tool-0"), (Requester, "agent-9"), (Approver, "approver-0")],

@@ -17,6 +17,11 @@ impl IndexEntry {
         Self::joined(kind, &[value])
     }
 
+    /// One that stands for both, in either order. Entries are hashes already, so a sum will do.
+    pub(crate) fn with(self, other: Self) -> Self {
+        Self(self.0.wrapping_add(other.0))
+    }
+
     /// For the value that `parts` make together.
     pub(crate) fn joined(kind: &'static str, parts: &[&str]) -> Self {
         let start = Sha256::new_with_prefix(kind).chain_update([0]);

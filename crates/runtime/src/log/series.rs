@@ -1,7 +1,7 @@
 //! Streams that have the same index entries.
 //!
 //! Each entry's list of streams grows with the log, and so does the time to find that two lists never
-//! meet. But streams repeat each other, so the lists of series stay short.
+//! meet. But streams repeat each other, so the lists of series grow only with the variety of streams.
 
 use super::IndexEntry;
 
@@ -38,7 +38,7 @@ impl SeriesNumber {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Series {
     pub number: SeriesNumber,
-    /// What its streams share.
+    /// What it is found by: the entries that its streams share, and any that follow from those.
     pub entries: Vec<IndexEntry>,
 }
 

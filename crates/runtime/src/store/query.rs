@@ -49,8 +49,8 @@ pub struct Search {
 /// A second way to the results of a [`Search`], which changes only how long it takes. Each stream that
 /// matches must be in `scope`, and in a [series](crate::log::Series) that has an entry from each of `all_of`.
 ///
-/// While a store's walk along the lists of streams finds little, it takes a few steps of this search beside
-/// each of its own. If this one ends first, the store goes on among the streams of the series that it found.
+/// While a store's walk along the lists of streams finds little, it takes turns with this search.
+/// If this one ends first, the store goes on among the streams of the series that it found.
 #[derive(Clone, Debug)]
 pub struct SeriesSearch {
     pub scope: Scope,
@@ -60,8 +60,6 @@ pub struct SeriesSearch {
 impl SeriesSearch {
     /// A walk finds little when it takes more steps than this for each result.
     pub(super) const PATIENCE: u32 = 16;
-    /// The steps among series for each step of the walk. Their table is small, so they are cheaper.
-    pub(super) const STRIDE: u32 = 4;
 }
 
 impl Search {

@@ -194,6 +194,7 @@ async fn decisions_behind_many_that_half_match_are_found_by_their_series() {
     let cases = [
         ("observer", by(Facet::Requester, "admin").with(Facet::Approver, "lead"), &rejected),
         ("auditor", by(Facet::Resource, "rare").with(Facet::Approver, "lead"), &rejected),
+        ("auditor", by(Facet::Person, "admin").with(Facet::Approver, "lead"), &rejected),
         ("observer", waiting, &pending),
         ("peer", inbox, &pending),
     ];

@@ -77,6 +77,19 @@ pub(crate) fn level(facet: Facet) -> Option<Level> {
     }
 }
 
+/// What a series has if it has both values. Two long lists of series can take turns many times and
+/// never meet, while a pair's list has only those that do. The first level needs no pairs, since it
+/// has few values and the lists are sorted by it.
+pub(crate) fn pair(a: (Facet, IndexEntry), b: (Facet, IndexEntry)) -> Option<IndexEntry> {
+    let is_paired = a.0 != b.0 && [a.0, b.0].into_iter().all(|it| level(it) > Some(Level::First));
+    is_paired.then(|| a.1.with(b.1))
+}
+
+pub(crate) fn pairs(values: &[(Facet, IndexEntry)]) -> impl Iterator<Item = IndexEntry> {
+    let each = values.iter().enumerate();
+    each.flat_map(|(before, a)| values.iter().take(before).filter_map(|b| pair(*a, *b)))
+}
+
 /// For a decision that has changed, or is new.
 pub(super) fn update(before: Option<&Decision>, after: &Decision) -> IndexUpdate {
     let ((old, left), (new, joined)) = (before.map(entries).unzip(), entries(after));
@@ -108,15 +121,38 @@ fn entries(decision: &Decision) -> (Vec<IndexEntry>, Series) {
         shared.push((Level::Fifth, pending_for(&terms.requester.person)));
     }
     own.extend(terms.session.as_ref().map(|binding| session(&binding.session_id)));
-    for (kind, value) in decision.fixed_facets().chain(decision.later_facets()) {
+    let facets = decision.fixed_facets().chain(decision.later_facets());
+    let values: Vec<_> = facets.map(|(kind, value)| (kind, facet(kind, value))).collect();
+    for &(kind, entry) in &values {
         match level(kind) {
-            Some(level) => shared.push((level, facet(kind, value))),
-            None => own.push(facet(kind, value)),
+            Some(level) => shared.push((level, entry)),
+            None => own.push(entry),
         }
     }
 
-    let series = Series::new(shared);
+    let mut series = Series::new(shared);
     let scopes = own.iter().copied().map(Scope::around).chain([all()]);
     let in_scopes = scopes.map(|scope| scope.entry(series.number));
-    (series.entries.iter().chain(&own).copied().chain(in_scopes).collect(), series)
+    let entries = series.entries.iter().chain(&own).copied().chain(in_scopes).collect();
+    series.entries.extend(pairs(&values));
+    (entries, series)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Stores hold these entries.
+    #[test]
+    fn values_of_different_facets_past_the_first_level_are_paired_in_either_order() {
+        use Facet::*;
+
+        let mut values =
+            [(Reason, 1), (Resource, 2), (Approver, 4), (Approver, 8), (Tool, i64::MAX)]
+                .map(|(facet, hash)| (facet, IndexEntry(hash)));
+        let sums = [i64::MIN + 3, i64::MIN + 7].map(IndexEntry);
+        assert!(pairs(&values).eq(sums));
+        values.reverse();
+        assert!(pairs(&values).eq(sums.into_iter().rev()));
+    }
 }

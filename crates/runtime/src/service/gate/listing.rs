@@ -174,8 +174,10 @@ pub(super) fn index_entries(
     let roles = || caller.roles.iter().map(|role| index::role(role));
     let (mut all_of, mut own) =
         (Vec::new(), Vec::from_iter(query.session.as_deref().map(index::session)));
-    for (&facet, value) in &query.facets {
-        let entry = index::facet(facet, value);
+    let values: Vec<_> =
+        query.facets.iter().map(|(&facet, value)| (facet, index::facet(facet, value))).collect();
+    let mut pairs: Vec<_> = index::pairs(&values).map(|pair| vec![pair]).collect();
+    for &(facet, entry) in &values {
         if index::level(facet).is_some() { all_of.push(vec![entry]) } else { own.push(entry) }
     }
     all_of.extend(query.would_be.map(|answer| vec![index::would_be(answer)]));
@@ -192,12 +194,16 @@ pub(super) fn index_entries(
         all_of.push(roles().chain([index::facet(Facet::Person, &caller.actor.person)]).collect());
     }
     if !caller.has_tenant(PolicyScope::ANY) {
-        all_of.push(
-            caller.tenants.iter().map(|tenant| index::facet(Facet::Tenant, tenant)).collect(),
-        );
+        let tenants: Vec<_> =
+            caller.tenants.iter().map(|tenant| index::facet(Facet::Tenant, tenant)).collect();
+        let with_tenants = |value: &(Facet, IndexEntry)| -> Vec<_> {
+            tenants.iter().filter_map(|it| index::pair((Facet::Tenant, *it), *value)).collect()
+        };
+        pairs.extend(values.iter().map(with_tenants).filter(|any_of| !any_of.is_empty()));
+        all_of.push(tenants);
     }
     let scope = own.first().copied().map_or_else(index::all, Scope::around);
-    let series = SeriesSearch { scope, all_of: all_of.clone() };
+    let series = SeriesSearch { scope, all_of: pairs.into_iter().chain(all_of.clone()).collect() };
     all_of.extend(own.into_iter().map(|entry| vec![entry]));
     if all_of.is_empty() {
         all_of.push(Status::ALL.iter().copied().map(index::status).collect());

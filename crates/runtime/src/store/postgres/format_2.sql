@@ -71,10 +71,11 @@ DROP FUNCTION macp.search;
 -- the place that the last one found, so a rare label skips over a common one.
 --
 -- While that finds little, the series that have a label of each of `shared` are sought in the same
--- way, and kept if the labels from `scope` up include theirs. If that ends first, only their streams are left to look at.
+-- way, a step for each step. A series' streams in the scope have the label `scope` plus its number.
+-- If all such labels are found first, only their streams are left to look at.
 CREATE FUNCTION macp.search(
     all_of macp.any_of[], earliest bigint, bound_began bigint, bound_key bigint, most bigint,
-    shared macp.any_of[], scope bigint, bound_number bigint, patience_per_hit bigint, stride bigint
+    shared macp.any_of[], scope bigint, bound_number bigint, patience_per_hit bigint
 ) RETURNS SETOF macp.hit LANGUAGE plpgsql STABLE
 SET enable_seqscan = off SET enable_bitmapscan = off SET plan_cache_mode = force_generic_plan
 AS $$
@@ -109,25 +110,23 @@ BEGIN
         ELSIF patience > 0 THEN
             patience := patience - 1;
         ELSIF scope IS NOT NULL THEN
-            FOR step IN 1..stride LOOP
-                found_number := max((SELECT max(number) FROM macp.series WHERE label = wanted AND number BETWEEN 0 AND bound_number))
-                FROM unnest((shared[series_turn]).labels) wanted;
-                series_agreeing := CASE WHEN found_number = bound_number THEN series_agreeing + 1 ELSE 1 END;
-                series_turn := series_turn % cardinality(shared) + 1;
-                bound_number := found_number;
-                IF series_agreeing = cardinality(shared) THEN
-                    series_agreeing := 0;
-                    bound_number := max(label) - scope FROM macp.labels WHERE label BETWEEN scope AND scope + found_number;
-                    IF bound_number = found_number THEN
-                        series_labels := series_labels || (scope + found_number);
-                        bound_number := bound_number - 1;
-                    END IF;
+            found_number := max((SELECT max(number) FROM macp.series WHERE label = wanted AND number BETWEEN 0 AND bound_number))
+            FROM unnest((shared[series_turn]).labels) wanted;
+            series_agreeing := CASE WHEN found_number = bound_number THEN series_agreeing + 1 ELSE 1 END;
+            series_turn := series_turn % cardinality(shared) + 1;
+            bound_number := found_number;
+            IF series_agreeing = cardinality(shared) THEN
+                series_agreeing := 0;
+                bound_number := max(label) - scope FROM macp.labels WHERE label BETWEEN scope AND scope + found_number;
+                IF bound_number = found_number THEN
+                    series_labels := series_labels || (scope + found_number);
+                    bound_number := bound_number - 1;
                 END IF;
-                IF bound_number IS NULL THEN
-                    RETURN QUERY SELECT * FROM macp.search_among(series_labels, all_of, earliest, bound_began, bound_key, most);
-                    RETURN;
-                END IF;
-            END LOOP;
+            END IF;
+            IF bound_number IS NULL THEN
+                RETURN QUERY SELECT * FROM macp.search_among(series_labels, all_of, earliest, bound_began, bound_key, most);
+                RETURN;
+            END IF;
         END IF;
     END LOOP;
 END $$;

@@ -232,9 +232,8 @@ impl Indexes for PostgresStore {
             &series.map(|series| series.scope.entry(SeriesNumber(0)).0),
             &SeriesNumber::MAX.0,
             &i64::from(SeriesSearch::PATIENCE),
-            &i64::from(SeriesSearch::STRIDE),
         ];
-        let sql = "SELECT * FROM macp.search($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)";
+        let sql = "SELECT * FROM macp.search($1, $2, $3, $4, $5, $6, $7, $8, $9)";
         self.rows(sql, values, |row| {
             Ok(SearchHit {
                 stream: name(row)?,

@@ -15,6 +15,8 @@ use crate::{
 
 /// This many series take a few MiB.
 const REMEMBERED: usize = 16 * 1024;
+/// The steps among series for each step along the lists of streams, whose pages are seldom cached.
+const STRIDE: u32 = 4;
 
 /// Series that the table holds, so that most appends need not look. It must not outlive a rollback.
 #[derive(Default)]
@@ -74,7 +76,7 @@ impl Finder {
             let highest: Option<i64> = select.query_row((entry.0, bound), |row| row.get(0))?;
             Ok(highest.map(|number| (0, number)))
         };
-        for _ in 0..SeriesSearch::STRIDE {
+        for _ in 0..STRIDE {
             // The scope is asked last, since each of its series lies on another page of a large table.
             let (number, in_scope) = match self.walk.step(&mut highest_up_to)? {
                 Step::Moved => continue,
