@@ -4,7 +4,7 @@ use futures_util::StreamExt;
 use macp_conformance::{refunds, sample::LEAD};
 use serde_json::{Value, json};
 
-use super::{Agent, Gateway, NEW, OLD, ToolServer, decision_of, text};
+use super::{Agent, Gateway, NEW, OLD, ToolServer, agent::next_relayed, decision_of, text};
 use crate::{
     jwt::Issuer,
     support::{eventually, tokens, web},
@@ -105,9 +105,9 @@ async fn a_foreign_origin_tenant_or_session_is_refused() {
     ] {
         assert_eq!(status(&changed, &[]).await, expected);
     }
-    let stream = agent.listen(Value::Null).await;
+    let mut stream = agent.listen(Value::Null).await;
     assert_eq!(agent.http(http::Method::DELETE).send().await.unwrap().status(), 200);
-    assert_eq!((eventually(stream.count()).await, status(&agent, &[]).await), (0, 404));
+    assert_eq!((next_relayed(&mut stream).await, status(&agent, &[]).await), (None, 404));
     assert_eq!(
         gateway.agent(NEW).await.http(http::Method::GET).send().await.unwrap().status(),
         405

@@ -1,12 +1,12 @@
 //! An MCP client of any revision, which shows all that it is sent.
 
-use std::pin::Pin;
+use std::{future::ready, pin::Pin};
 
 use eventsource_stream::Eventsource;
 use futures_util::{Stream, StreamExt, stream};
 use serde_json::{Value, json};
 
-use super::NEW;
+use super::{NEW, tool_server::ANNOUNCED};
 use crate::support::{eventually, web};
 
 pub(crate) type Messages = Pin<Box<dyn Stream<Item = Value> + Send>>;
@@ -32,6 +32,17 @@ pub(crate) fn decision_of(response: &Value) -> (String, &str) {
     let decision = &response["result"]["_meta"]["macp/decision"];
     let id = decision["decisionId"].as_str().unwrap_or_else(|| panic!("{response}"));
     (id.to_owned(), decision["status"].as_str().unwrap())
+}
+
+/// The next notice, other than one of a change of policy. The gateway sends those after it has
+/// answered the publisher, so that of a test's first policy can reach a session that began later.
+pub(super) async fn next_relayed(notices: &mut Messages) -> Option<Value> {
+    let mut relayed = notices.filter(|notice| ready(!is_about_policies(notice)));
+    eventually(relayed.next()).await
+}
+
+pub(super) fn is_about_policies(notice: &Value) -> bool {
+    notice["method"] == "notifications/tools/list_changed" && notice["params"][ANNOUNCED].is_null()
 }
 
 pub(crate) async fn messages(response: reqwest::Response) -> Messages {

@@ -5,8 +5,10 @@ use macp_conformance::sample::LEAD;
 use macp_types::gate::HaltRequest;
 use serde_json::{Value, json};
 
-use super::{Agent, Gateway, NEW, OLD, REVISIONS, ToolServer, decision_of, text};
-use crate::support::{eventually, until};
+use super::{
+    Agent, Gateway, NEW, OLD, REVISIONS, ToolServer, agent::next_relayed, decision_of, text,
+};
+use crate::support::until;
 
 async fn askable(gateway: &Gateway, revision: &'static str) -> Agent {
     Agent::new(&gateway.url("t"), LEAD, revision)
@@ -208,7 +210,7 @@ async fn resources_and_prompts_are_served_only_if_they_are_passed_through() {
         for uri in ["file:///b", "file:///a"] {
             tool.announce("resources/updated", json!({ "uri": uri })).await;
         }
-        let change = eventually(changes.next()).await.unwrap();
+        let change = next_relayed(&mut changes).await.unwrap();
         assert_eq!(change["params"]["uri"], "file:///a");
         assert_eq!(
             change["params"]["_meta"]["io.modelcontextprotocol/subscriptionId"].as_i64(),

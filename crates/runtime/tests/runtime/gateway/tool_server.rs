@@ -16,6 +16,8 @@ use super::NEW;
 
 const SESSION: &str = "the-session";
 const STATE: &str = "the tool's own state";
+/// A key in the `params` of its announcements, which tells them from the gateway's own.
+pub(super) const ANNOUNCED: &str = "x-announced";
 
 #[derive(Clone)]
 pub(crate) struct ToolServer {
@@ -96,7 +98,8 @@ impl ToolServer {
             .collect()
     }
 
-    pub(crate) async fn announce(&self, method: &str, params: Value) {
+    pub(crate) async fn announce(&self, method: &str, mut params: Value) {
+        params[ANNOUNCED] = true.into();
         crate::support::until(async || self.notices.receiver_count() > 0).await;
         self.notices.send(notice(method, &params)).unwrap();
     }
